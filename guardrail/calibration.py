@@ -1,0 +1,76 @@
+"""Temperatures and thresholds, fitted on held-out scores and kept outside the models."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, TypeAdapter
+
+from guardrail.errors import ModelError
+from guardrail.questions import Array, Question
+
+_DOUBT = 0.05  # bounds hold with 95% confidence
+NEVER = math.inf  # the threshold that no probability clears
+
+
+def softmax(scores: Array, temperature: float = 1.0) -> Array:
+    scaled = np.asarray(scores, dtype=np.float64) / temperature
+    weights = np.exp(scaled - scaled.max(-1, keepdims=True))
+    probabilities: Array = weights / weights.sum(-1, keepdims=True)
+    return probabilities
+
+
+def fit_temperature(chance_of_truth: Callable[[float], Array]) -> float:
+    """The temperature with the least log loss, given each row's probability of its label at a temperature."""
+    candidates = np.geomspace(0.25, 8, 71).round(3).tolist()
+    return float(min(candidates, key=lambda t: -np.log(chance_of_truth(t) + 1e-9).mean()))
+
+
+def errors_within_bound(rows: int, bound: float) -> int:
+    """The most errors among `rows` whose exact binomial upper limit stays within `bound`; -1 if even none does."""
+    log_chance, total = rows * math.log1p(-bound), 0.0
+    for errors in range(rows):
+        total += math.exp(log_chance)
+        if total > _DOUBT:
+            return errors - 1
+        log_chance += math.log((rows - errors) / (errors + 1) * bound / (1 - bound))
+    return rows - 1
+
+
+def miss_threshold(scores: Sequence[float], max_miss: float) -> float:
+    """The lowest threshold that at most `max_miss` of such scores exceed. Each score is a row that must not pass."""
+    allowed = errors_within_bound(len(scores), max_miss)
+    return NEVER if allowed < 0 else sorted(scores, reverse=True)[allowed]
+
+
+class Calibration(BaseModel):
+    """A temperature, and named lists of held-out scores from which a policy's bound picks the threshold."""
+
+    temperature: float = 1.0
+    scores: dict[str, list[float]] = {}
+
+
+class Calibrations:
+    """A model's `calibration.json`. An entry is found only by the model, question and rendering that made it."""
+
+    _FORMAT = TypeAdapter(dict[str, Calibration])
+
+    def __init__(self, folder: Path, identity: str) -> None:
+        self._file, self._identity = folder / "calibration.json", identity
+        try:
+            self._entries = self._FORMAT.validate_json(self._file.read_bytes()) if self._file.exists() else {}
+        except (OSError, ValueError) as error:
+            raise ModelError(f"Cannot read {self._file}: {error}") from error
+
+    def get(self, question: Question | None, rendering: str) -> Calibration | None:
+        return self._entries.get(self._key(question, rendering))
+
+    def save(self, question: Question | None, rendering: str, calibration: Calibration) -> None:
+        self._entries = {key: entry for key, entry in self._entries.items() if key.startswith(self._identity)}
+        self._entries[self._key(question, rendering)] = calibration
+        self._file.write_bytes(self._FORMAT.dump_json(self._entries))
+
+    def _key(self, question: Question | None, rendering: str) -> str:
+        """`question` is None where the answers vary from step to step."""
+        return f"{self._identity}/{question.key if question else 'any'}/{rendering}"

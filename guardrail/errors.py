@@ -1,0 +1,25 @@
+"""The errors that Guardrail raises. Each message names the cause."""
+
+
+class GuardrailError(Exception):
+    """The base of every error below."""
+
+
+class PolicyError(GuardrailError):
+    """A policy is missing or invalid."""
+
+
+class StepError(GuardrailError, ValueError):
+    """A step or a question is malformed."""
+
+
+class ModelError(GuardrailError):
+    """A decision model is missing, damaged or computes wrongly on this machine."""
+
+
+class LogError(GuardrailError):
+    """The log cannot be read or written."""
+
+
+class Refused(GuardrailError):
+    """A wrapped function was not run."""

@@ -1,0 +1,105 @@
+"""The slot model at run time: an int8 encoder and a small head, run by ONNX Runtime."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from pydantic import BaseModel
+
+from guardrail.errors import ModelError
+from guardrail.models import Reading
+from guardrail.models.text import WindowTokenizer, slot_texts
+from guardrail.questions import Array, Question
+
+GRAPHS = ("encoder.onnx", "head.onnx")
+_DRIFT_LIMIT = 0.05  # in cosine distance; sound CPUs differ by rounding alone
+
+
+class Manifest(BaseModel):
+    """`model.json`: how to feed the graphs, and how to tell that they work."""
+
+    format: int = 1
+    identity: str
+    window: int
+    max_windows: int
+    reference: dict[str, list[float]] = {}  # texts, with the start of the slot vector that each must give
+
+
+def identity_of(graphs: Sequence[bytes]) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(graph).digest() for graph in graphs)).hexdigest()[:16]
+
+
+def _session(graph: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # inputs are short, and a pool would spin while idle and not survive a fork
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+class SlotModel:
+    """Encodes the state and each answer apart, then lets every answer attend to the state's tokens.
+
+    Each window runs alone: with dynamic int8, a batch would make a score depend on its neighbours.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        try:
+            self.manifest = Manifest.model_validate_json((folder / "model.json").read_bytes())
+            graphs = [(folder / name).read_bytes() for name in GRAPHS]
+            if identity_of(graphs) != self.identity:
+                raise ValueError("its weights do not match the hash in model.json")
+            self._encoder, self._head = map(_session, graphs)
+            self._tokenizer = WindowTokenizer(
+                folder.parent / "tokenizer.json", self.manifest.window, self.manifest.max_windows
+            )
+        except Exception as error:  # ONNX Runtime and tokenizers raise bare Exceptions
+            raise ModelError(f"Cannot load the model in {folder}: {error}") from error
+        self.slot_vector = lru_cache(4096)(self._slot_vector)
+        self._encode_state = lru_cache(4)(self._encode_windows)  # several questions share one pass
+        self._slots: dict[tuple[str, ...], Array] = {}
+        self._check_for_drift(folder)
+
+    @property
+    def identity(self) -> str:
+        return self.manifest.identity
+
+    def score(self, states: Sequence[str], question: Question) -> list[Reading]:
+        slots = self._slot_matrix(question)
+        readings = []
+        for state in states:
+            windows, whole = self._encode_state(state)
+            scores = [self._head.run(None, {"tokens": tokens, "slots": slots})[0][0] for tokens in windows]
+            readings.append(Reading(np.array(scores), whole, self._tokenizer.is_english(state)))
+        return readings
+
+    def _encode(self, ids: list[int], output: str) -> Array:
+        encoded: Array = self._encoder.run([output], {"ids": np.array([ids], dtype=np.int64)})[0]
+        return encoded
+
+    def _encode_windows(self, text: str) -> tuple[list[Array], bool]:
+        windows, whole = self._tokenizer.windows(text)
+        return [self._encode(ids, "tokens") for ids in windows], whole
+
+    def _slot_vector(self, text: str) -> Array:
+        windows, _ = self._tokenizer.windows(text)
+        vector: Array = np.mean([self._encode(ids, "slot")[0] for ids in windows], axis=0)
+        return vector
+
+    def _slot_matrix(self, question: Question) -> Array:
+        key = (question.key, *question.answers)
+        if (matrix := self._slots.get(key)) is None:
+            if len(self._slots) >= 64:
+                self._slots.clear()
+            matrix = self._slots[key] = np.array([[self.slot_vector(text) for text in slot_texts(question)]])
+        return matrix
+
+    def _check_for_drift(self, folder: Path) -> None:
+        """int8 arithmetic can saturate on some CPUs, and then every answer is wrong."""
+        for text, expected in self.manifest.reference.items():
+            actual = self.slot_vector(text)[: len(expected)]
+            similarity = actual @ expected / (np.linalg.norm(actual) * np.linalg.norm(expected))
+            if not similarity > 1 - _DRIFT_LIMIT:
+                raise ModelError(f"The model in {folder} drifts from its reference outputs on this CPU.")

@@ -1,0 +1,66 @@
+"""Text as the slot model reads it, in training and at run time alike."""
+
+import re
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from guardrail.questions import Question
+
+_CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_PLAIN_WORD = re.compile(r"(?<!\S)[^\W\d_]{2,}(?=[,.?!:]?(?!\S))")
+_MAX_CHARACTERS_PER_TOKEN = 16
+
+
+def name_in_words(name: str) -> str:
+    """`getUser_by-id` as `get user by id`."""
+    return " ".join(re.split(r"[\s_.\-/]+", _CAMEL_HUMP.sub(" ", name))).strip().lower()
+
+
+def slot_texts(question: Question) -> list[str]:
+    """What is encoded for each answer."""
+    slots = []
+    for answer, description in question.descriptions.items():
+        if question.type == "noul":
+            words = [{"true": "yes:", "false": "no:"}[answer], description or str(question.instructions or "")]
+        elif question.type == "score":
+            words = [description]
+        else:
+            words = [name_in_words(answer) + (":" if description else ""), description]
+        slots.append(" ".join(filter(None, words)))
+    return slots
+
+
+class WindowTokenizer:
+    """Cuts text into overlapping windows of token ids. Each repeats the text's first tokens, which say what it is."""
+
+    def __init__(self, file: Path, window: int, max_windows: int) -> None:
+        self._tokenizer = Tokenizer.from_file(str(file))
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._tokenizer.encode_special_tokens = True  # a literal "[SEP]" is text
+        self._start, self._end = map(self._tokenizer.token_to_id, ("[CLS]", "[SEP]"))
+        self._size = window - 2
+        self._max_windows = max_windows
+
+    def windows(self, text: str) -> tuple[list[list[int]], bool]:
+        """The windows, and whether they hold all of the text."""
+        limit = self._size * self._max_windows * _MAX_CHARACTERS_PER_TOKEN
+        readable = text[:limit].encode(errors="replace").decode()  # the tokenizer rejects lone surrogates
+        ids = self._tokenizer.encode(readable, add_special_tokens=False).ids
+        lead, overlap = self._size // 6, self._size // 8
+        width = self._size - lead
+        starts = range(lead, max(len(ids) - overlap, lead + 1), width - overlap)
+        windows = [[self._start, *ids[:lead], *ids[at : at + width], self._end] for at in starts[: self._max_windows]]
+        return windows, len(text) <= limit and len(starts) <= self._max_windows
+
+    def is_english(self, text: str) -> bool:
+        """False where most plain words are missing from the English vocabulary, or most letters are not Latin."""
+        sample = text[:2000]
+        if not sample.isascii():
+            letters = [character for character in sample if character.isalpha()]
+            if sum(letter > "\u024f" for letter in letters) > 0.3 * len(letters):
+                return False
+        words = [word for word in _PLAIN_WORD.findall(sample) if word.islower()]
+        unknown = sum(self._tokenizer.token_to_id(word) is None for word in words)
+        return unknown < 3 or unknown < 0.4 * len(words)

@@ -1,0 +1,108 @@
+"""Steps: the one form in which hosts, files and the log describe a moment in an agent's loop."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, Json, ValidationError, field_validator
+
+from guardrail.errors import StepError
+
+Arguments = Annotated[dict[str, Any] | Json[dict[str, Any]], Field(union_mode="left_to_right")]
+
+
+class Step(BaseModel):
+    """Unknown fields are ignored."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    gate: str
+    agent: str | None = None
+    conversation: str | None = None
+    call_id: str | None = None
+
+
+class RiskStep(Step):
+    """A tool call that is about to run."""
+
+    gate: Literal["risk"] = "risk"
+    tool: str = Field(min_length=1)
+    arguments: Arguments
+    description: str | None = None
+    cwd: str | None = None
+    project: str | None = None
+    task: str | None = None
+    context: dict[str, Any] | None = None
+
+
+class Tool(BaseModel):
+    name: str = Field(min_length=1)
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class RouteStep(Step):
+    """A request, and the tools that might serve it."""
+
+    gate: Literal["route"] = "route"
+    request: str
+    tools: list[Tool]
+    history: list[str | dict[str, Any]] | None = None  # earlier turns, oldest first: text, or {role, content}
+
+    @field_validator("tools")
+    @classmethod
+    def _names_differ(cls, tools: list[Tool]) -> list[Tool]:
+        if repeated := [name for name, count in Counter(tool.name for tool in tools).items() if count > 1]:
+            raise ValueError(f"two tools are called {repeated[0]!r}")
+        return tools
+
+
+class ResultStep(Step):
+    """A tool call that has returned."""
+
+    gate: Literal["result"] = "result"
+    tool: str
+    arguments: Arguments = {}
+    result: Any
+    exit_code: int | None = None
+
+
+class DoneStep(Step):
+    """A message with which the agent is about to stop."""
+
+    gate: Literal["done"] = "done"
+    task: str
+    message: str
+    last_result: Any = None
+
+
+class CustomStep(Step):
+    """The state for one of the policy's own gates."""
+
+    state: Any
+
+
+_KINDS: dict[str, type[Step]] = {"risk": RiskStep, "route": RouteStep, "result": ResultStep, "done": DoneStep}
+
+
+def parse_step(step: Step | Mapping[str, Any]) -> Step:
+    if isinstance(step, Step):
+        return step
+    if not isinstance(step, Mapping):
+        raise StepError(f"A step is a JSON object, not {type(step).__name__}.")
+    gate = step.get("gate")
+    if not isinstance(gate, str):
+        raise StepError(f"A step needs `gate`: one of {', '.join(_KINDS)}, or the name of a gate in the policy.")
+    try:
+        return _KINDS.get(gate, CustomStep).model_validate(step)
+    except ValidationError as error:
+        raise StepError(f"Malformed {gate} step: {describe(error)}") from None
+
+
+def describe(error: ValidationError) -> str:
+    """The first problem with each field, without the values, which may be secret."""
+    problems: dict[str, str] = {}
+    for problem in error.errors():
+        where = ".".join(str(name) for name in problem["loc"] if "[" not in str(name))
+        problems.setdefault(where, problem["msg"].removeprefix("Value error, "))
+    return "; ".join(f"`{where}`: {message}" if where else message for where, message in problems.items())

@@ -1,0 +1,1 @@
+"""Training and export of the slot model. Needs the `train` extra."""
