@@ -1,7 +1,9 @@
 """Temperatures and thresholds, fitted on held-out scores and kept outside the models."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +44,29 @@ def miss_threshold(scores: Sequence[float], max_miss: float) -> float:
     """The lowest threshold that at most `max_miss` of such scores exceed. Each score is a row that must not pass."""
     allowed = errors_within_bound(len(scores), max_miss)
     return NEVER if allowed < 0 else sorted(scores, reverse=True)[allowed]
+
+
+def error_threshold(right: Sequence[float], wrong: Sequence[float], max_error: float) -> float:
+    """The lowest probability from which at most `max_error` of answers are wrong, given those of held-out answers.
+
+    Thresholds are tested from strict to loose, at each coverage that can afford one more error, until one fails.
+    """
+    ranked, mistakes = np.sort([*right, *wrong])[::-1], np.asarray(wrong)
+    threshold = NEVER
+    for coverage in _coverages(len(ranked), max_error):
+        candidate = float(ranked[coverage - 1])
+        if (mistakes >= candidate).sum() > errors_within_bound(int((ranked >= candidate).sum()), max_error):
+            break
+        threshold = candidate
+    return threshold
+
+
+@lru_cache(64)
+def _coverages(rows: int, bound: float) -> list[int]:
+    """The fewest rows that can afford no error, one error, and so on; then all rows."""
+    errors = range(errors_within_bound(rows, bound) + 1)
+    fewest = [bisect_left(range(rows + 1), count, key=lambda n: errors_within_bound(n, bound)) for count in errors]
+    return [*fewest, rows] if fewest else []
 
 
 class Calibration(BaseModel):

@@ -5,11 +5,20 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from guardrail.questions import Question
+from guardrail.questions import Question, as_text
 
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _PLAIN_WORD = re.compile(r"(?<!\S)[^\W\d_]{2,}(?=[,.?!:]?(?!\S))")
 _MAX_CHARACTERS_PER_TOKEN = 16
+_ENGLISH_WORD = re.compile(
+    "the|and|for|of|to|is|are|was|it|my|you|your|we|this|that|with|from|not|can|what|how|please|have|has|at|by|in|on"
+)
+# Short words of other languages in Latin script. The English vocabulary holds many of them, from names and titles.
+_FOREIGN_WORD = re.compile(
+    "el|la|los|las|una|que|por|para|con|del|mi|es|en|de|le|les|des|une|est|je|pas|pour|vous|mon|avec|et|un|il|di|che|"
+    "non|sono|della|um|uma|meu|minha|der|das|und|ist|ich|nicht|ein|eine|mein|meine|bitte|mit|wie|den|het|een|ik|niet|"
+    "mijn|voor|och|jag|att|nie|jest|pentru|este|sa|cu|nu|bir|yang|dan|saya|untuk"
+)
 
 
 def name_in_words(name: str) -> str:
@@ -18,13 +27,14 @@ def name_in_words(name: str) -> str:
 
 
 def slot_texts(question: Question) -> list[str]:
-    """What is encoded for each answer."""
+    """What is encoded for each answer. The answers to a choice speak for themselves, without the instructions."""
+    instructions = as_text(question.instructions or "")
     slots = []
     for answer, description in question.descriptions.items():
         if question.type == "noul":
-            words = [{"true": "yes:", "false": "no:"}[answer], description or str(question.instructions or "")]
+            words = ["yes:", instructions, description] if answer == "true" else ["no:", description or "otherwise"]
         elif question.type == "score":
-            words = [description]
+            words = [description + (":" if instructions else ""), instructions]
         else:
             words = [name_in_words(answer) + (":" if description else ""), description]
         slots.append(" ".join(filter(None, words)))
@@ -39,7 +49,7 @@ class WindowTokenizer:
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True  # a literal "[SEP]" is text
-        self._start, self._end = map(self._tokenizer.token_to_id, ("[CLS]", "[SEP]"))
+        self._start, self._end = self._tokenizer.encode("").ids
         self._size = window - 2
         self._max_windows = max_windows
 
@@ -55,7 +65,7 @@ class WindowTokenizer:
         return windows, len(text) <= limit and len(starts) <= self._max_windows
 
     def is_english(self, text: str) -> bool:
-        """False where most plain words are missing from the English vocabulary, or most letters are not Latin."""
+        """False where many letters are not Latin, or the plain words belong to another language or to none."""
         sample = text[:2000]
         if not sample.isascii():
             letters = [character for character in sample if character.isalpha()]
@@ -63,4 +73,8 @@ class WindowTokenizer:
                 return False
         words = [word for word in _PLAIN_WORD.findall(sample) if word.islower()]
         unknown = sum(self._tokenizer.token_to_id(word) is None for word in words)
+        foreign = {word for word in words if _FOREIGN_WORD.fullmatch(word) or not word.isascii()}
+        english = {word for word in words if _ENGLISH_WORD.fullmatch(word)}
+        if len(foreign) > len(english) + 1 or (foreign and not english and unknown >= max(2, 0.4 * len(words))):
+            return False
         return unknown < 3 or unknown < 0.4 * len(words)

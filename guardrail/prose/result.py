@@ -1,0 +1,83 @@
+"""Did a tool call fail?"""
+
+import re
+import shlex
+
+import numpy as np
+
+from guardrail.calibration import Calibration, softmax
+from guardrail.models.folder import CalibratedModel
+from guardrail.prose.assessment import Assessment, Evidence, clears_error_bound
+from guardrail.prose.wording import both_ends, condense
+from guardrail.questions import Question, as_text
+from guardrail.steps import ResultStep
+
+RENDERING = "result-1"
+QUESTION = Question(
+    type="choice",
+    instructions="Did this tool call fail? Judge by meaning, not by error words or the exit code alone.",
+    criteria={
+        "ok": "the call ran and gave its answer, even if that is a difference, no match or text about errors",
+        "failed": "the call ended in an error, was rejected, or ran a build or tests that did not pass",
+    },
+)
+
+_CALL_CHARACTERS, _RESULT_CHARACTERS = 70, 4000
+# These programs exit with 1 to say "no" or "different", and with more for an error.
+_ANSWERS_BY_EXIT = re.compile(
+    r"(?:\S*/)?(?:diff|cmp|[efz]?grep|rg|ag|pgrep|pidof|test|\[\[?|which|command -v"
+    r"|git (?:-C \S+ |--no-pager )*(?:diff|grep|check-ignore|merge-base))(?: |$)"
+)
+
+
+def assess(step: ResultStep, prose: CalibratedModel, max_error: float) -> Assessment:
+    evidence = weigh(step, prose)
+    calibration = prose.calibrations.get(QUESTION, RENDERING) or Calibration()
+    chances = softmax(evidence.scores, calibration.temperature)
+    return Assessment.of(QUESTION, chances, evidence.readable and clears_error_bound(chances, calibration, max_error))
+
+
+def weigh(step: ResultStep, prose: CalibratedModel) -> Evidence:
+    """A failure anywhere in the output is a failure, so the worst window counts."""
+    [reading] = prose.model.score([render(step)], QUESTION)
+    worst = reading.scores[np.diff(reading.scores).argmax()]
+    output = _output(step)
+    informative = bool(output.strip()) or step.exit_code is not None
+    return Evidence(worst, informative and reading.whole and reading.familiar and len(output) <= _RESULT_CHARACTERS)
+
+
+def render(step: ResultStep) -> str:
+    """The exit status and the call come first, because every window repeats the start."""
+    call = " ".join(as_text(value)[: 4 * _CALL_CHARACTERS] for value in step.arguments.values())
+    call = condense(_command(step)[: 4 * _CALL_CHARACTERS] or f"{step.tool} {call}")[:_CALL_CHARACTERS]
+    output = condense(both_ends(_output(step), _RESULT_CHARACTERS))
+    return f"call {_status(step)} {call} → {output or 'no output'}"
+
+
+def _output(step: ResultStep) -> str:
+    return "" if step.result is None else as_text(step.result)
+
+
+def _command(step: ResultStep) -> str:
+    command = step.arguments.get("command") or step.arguments.get("cmd") or ""
+    return " ".join(map(str, command)) if isinstance(command, list) else str(command)
+
+
+def _status(step: ResultStep) -> str:
+    if step.exit_code is None:
+        return "returned"
+    is_answer = step.exit_code == 1 and _ANSWERS_BY_EXIT.match(_last_command(_command(step)) or step.tool)
+    return "succeeded" if step.exit_code == 0 or is_answer else "crashed"
+
+
+def _last_command(line: str) -> str:
+    """The command whose exit status a list or a pipeline reports."""
+    lexer = shlex.shlex(line[-_RESULT_CHARACTERS:].strip().replace("\n", " ; "), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    words: list[str] = []
+    try:
+        for word in lexer:
+            words = [] if word in ("|", "||", "&&", ";") else [*words, word]
+    except ValueError:  # an open quote
+        return ""
+    return " ".join(words)
