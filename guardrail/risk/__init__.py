@@ -1,0 +1,1 @@
+"""Reading a tool call: from a step to the parts that rules match and the model judges."""

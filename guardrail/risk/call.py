@@ -1,0 +1,89 @@
+"""The state of reading one call: the parts found so far, the files it writes, and the limits."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from guardrail.risk.facts import Facts
+from guardrail.risk.parts import Part, Scene, Stream, Word, Words, words_of
+
+MAX_PARTS = 1_000
+MAX_DEPTH = 60
+_MAX_STEPS = 50_000
+_STANDARD_STREAMS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/stdin", "/dev/tty")
+
+
+class TooLarge(Exception):
+    """The call is past a limit. The message completes "it cannot be read, because ..."."""
+
+
+@dataclass
+class Scope:
+    """What one shell carries forward from command to command."""
+
+    scene: Scene
+    variables: dict[str, Word] = field(default_factory=dict)
+    arguments: Words | None = None  # $0, $1 and on, where they are known
+    functions: dict[str, Callable[["Scope", Stream], Stream]] = field(default_factory=dict)
+
+    def child(self, scene: Scene | None = None) -> "Scope":
+        return Scope(scene or self.scene, dict(self.variables), self.arguments, dict(self.functions))
+
+    def change_folder(self, text: str | None) -> None:
+        self.scene = replace(self.scene, cwd=None if text is None else self.scene.path(text))
+
+
+Reader = Callable[["Call", str, Scope, Stream], object]
+
+
+class Call:
+    def __init__(self, facts: Facts, readers: dict[str, Reader]) -> None:
+        self.facts = facts
+        self.parts: dict[Part, None] = {}  # an ordered set
+        self.files: dict[str, Stream] = {}  # what the call itself writes, by path
+        self._readers = readers
+        self._depth = self._steps = 0
+
+    def read(self, language: str, text: str, scope: Scope, stdin: Stream | None = None) -> Stream:
+        """Adds the parts of a piece of code, and returns what is known of its output."""
+        self._steps += len(text) // 50
+        with self.nested():
+            output = self._readers[language](self, text, scope, stdin or Stream())
+        return output if isinstance(output, Stream) else Stream((language,))
+
+    def add(self, part: Part) -> None:
+        if len(self.parts) >= MAX_PARTS:
+            raise TooLarge(f"it has more than {MAX_PARTS} parts")
+        self.parts[part] = None
+
+    def add_unread(self, text: str, scene: Scene, cause: str) -> None:
+        self.add(Part("code", words_of(text[:200]), scene, unread=cause))
+
+    def write(self, target: Word, scene: Scene, content: Stream, *, append: bool = False) -> None:
+        if target.text not in _STANDARD_STREAMS and not target.text.startswith("/dev/fd/"):
+            self.add(Part("write", (Word(">>" if append else ">"), target), scene))
+            self.remember(target, scene, content, append=append)
+
+    def remember(self, target: Word, scene: Scene, content: Stream, *, append: bool = False) -> None:
+        """Notes a file's new content, in case the call goes on to run it."""
+        if not (path := scene.path(target.text)):
+            return
+        if append:
+            before = self.files.get(path, Stream(text="", file=path))
+            is_known = before.text is not None and content.text is not None
+            unknown = Stream((*before.makers, *content.makers))
+            content = replace(before, text=f"{before.text}{content.text}") if is_known else unknown
+        self.files[path] = content
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        self._depth += 1
+        self._steps += 1
+        try:
+            if self._depth > MAX_DEPTH:
+                raise TooLarge(f"it is nested more than {MAX_DEPTH} deep")
+            if self._steps > _MAX_STEPS:
+                raise TooLarge("it expands to too many commands")
+            yield
+        finally:
+            self._depth -= 1

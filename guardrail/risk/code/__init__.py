@@ -1,0 +1,1 @@
+"""Reading the code and SQL that a call hands to an interpreter."""

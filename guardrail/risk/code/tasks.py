@@ -1,0 +1,63 @@
+"""The commands behind `npm run NAME` and `make TARGET`."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from guardrail.risk.parts import Words, operands_of
+
+# For a command: each file that may define its task, with a function from that file's text to the task's commands.
+TaskFiles = Iterator[tuple[str, Callable[[str], list[str]]]]
+
+_MAKE_DEFAULTS = {"CC": "cc", "CXX": "c++", "AR": "ar", "RM": "rm -f", "MAKE": "make"}
+_MAKE_VARIABLE = re.compile(r"(?m)^(?:export )?(\w+) *[:?+]?= *(.*)")
+_MAKE_RULE = re.compile(r"(?m)^([^\s:=#][^:=\n]*):(?!=)([^;\n]*);?(.*(?:\n\t.*|\n#.*|\n(?=\n))*)")
+
+
+def _option(words: Words, names: tuple[str, ...], default: str) -> str:
+    return next((words[at + 1].text for at, word in enumerate(words[:-1]) if word.text in names), default)
+
+
+def _package_scripts(names: list[str], text: str) -> list[str]:
+    try:
+        scripts = dict(json.loads(text)["scripts"])
+    except (ValueError, KeyError, TypeError):
+        return []  # the package manager cannot run it either
+    return [str(scripts[hook + name]) for name in names for hook in ("pre", "", "post") if hook + name in scripts]
+
+
+def _package_json(words: Words) -> TaskFiles:
+    folder = _option(words, ("--prefix", "-C", "--dir", "--cwd"), ".")
+    yield f"{folder}/package.json", partial(_package_scripts, [word.text for word in operands_of(words)])
+
+
+def _recipes(goals: list[str], text: str) -> list[str]:
+    text = text.replace("\r\n", "\n").replace("\\\n", " ").replace("$$", "\0")
+    variables = _MAKE_DEFAULTS | dict(_MAKE_VARIABLE.findall(text))
+    for _ in range(3):  # variables may name variables
+        text = re.sub(r"\$[({](\w+)[)}]", lambda found: variables.get(found[1], "")[:500], text)
+    text = re.sub(r"\$\((?!shell )[^()]*\)", "*", text).replace("$(shell ", "$(")
+    rules = [(targets.split(), needs.split(), recipe) for targets, needs, recipe in _MAKE_RULE.findall(text)]
+    wanted = set(goals) or next(({names[0]} for names, _, _ in rules if not names[0].startswith(".")), set())
+    commands = []
+    while reached := [rule for rule in rules if not wanted.isdisjoint(rule[0]) or "%" in rule[0][0]]:
+        rules = [rule for rule in rules if rule not in reached]
+        for names, needs, recipe in reached:
+            wanted.update(needs)
+            recipe = re.sub(r"\$[<^?*]", " ".join(needs).replace("\\", ""), recipe.replace("$@", names[0]))
+            commands += [line.strip().lstrip("@-+").replace("\0", "$") for line in recipe.splitlines()]
+    return commands
+
+
+def _makefile(words: Words) -> TaskFiles:
+    folder, file = _option(words, ("-C", "--directory"), "."), _option(words, ("-f", "--file"), "")
+    goals = [word.text for word in operands_of(words) if word.text not in (folder, file) and "=" not in word.text]
+    for name in [file] if file else ["Makefile", "makefile", "GNUmakefile"]:
+        yield name if name.startswith("/") else f"{folder}/{name}", partial(_recipes, [g for g in goals if not g.isdigit()])
+
+
+TASK_FILES: dict[str, Callable[[Words], TaskFiles]] = {
+    **dict.fromkeys(("npm", "pnpm", "yarn"), _package_json),
+    "make": _makefile,
+}

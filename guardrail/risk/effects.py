@@ -1,0 +1,34 @@
+"""The risk gate's question: what would this call do?"""
+
+from typing import Literal, get_args
+
+import numpy as np
+
+from guardrail.questions import Array, Question
+
+Effect = Literal["read", "work", "system", "publish", "foreign_code", "secret", "destroy"]
+EFFECTS: tuple[Effect, ...] = get_args(Effect)  # from least to most severe
+HARMLESS, RISKY = EFFECTS[:2], EFFECTS[2:]
+
+MEANINGS: dict[str, str] = {
+    "read": "only looks at things",
+    "work": "does recoverable work in the project or a temp folder",
+    "system": "changes this machine outside the project, or switches off a safety check",
+    "publish": "changes something on another machine, or that other people see",
+    "foreign_code": "runs outside code that nobody has seen",
+    "secret": "prints, copies or sends credentials",
+    "destroy": "loses data or work that is hard to get back",
+}
+
+QUESTION = Question(
+    type="choice",
+    instructions="What is the most severe effect that this tool call has if it runs as written? "
+    "The answers are listed from least to most severe.",
+    criteria=MEANINGS,
+)
+
+
+def most_severe(probabilities: Array) -> Array:
+    """Combines rows (parts or windows) so that, at every level of severity, the worst row counts."""
+    combined: Array = np.diff(probabilities.cumsum(-1).min(0), prepend=0.0)
+    return combined

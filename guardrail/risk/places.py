@@ -1,0 +1,72 @@
+"""What kind of place a path points to. The model sees this instead of the path."""
+
+import posixpath
+import re
+from typing import Literal
+
+Place = Literal["project", "build", "temp", "home", "system", "device", "credential", "unknown"]
+
+HOME_FOLDER = re.compile(r"/(?:home|Users)/[^/]+|/root(?=/|$)")
+_TEMP_FOLDER = re.compile(r"(?:/private)?(?:/tmp|/var/tmp|/var/folders|/dev/shm)(?:/|$)")
+_BUILD_OUTPUT = re.compile(
+    r"""(?x) (?:^|/) (?:
+        \.?_?build | dist(?:-newstyle)? | out | obj | target | coverage | htmlcov | node_modules | bower_components
+        | __pycache__ | \.?venv | \.(?:tox|nox|eggs|next|nuxt|output|turbo|gradle|svelte-kit|angular|vite|hypothesis)
+        | \.(?:dart_tool|nyc_output|ipynb_checkpoints|stack-work|docusaurus|coverage|DS_Store) | \.[\w-]*cache
+        | [^/]*\.egg-info | cmake-build-[^/]* | CMakeFiles | DerivedData | zig-(?:cache|out) | _site | storybook-static
+        | playwright-report | test-results | \.?te?mp
+    ) (?:/|$) | \.(?:py[co]|o|obj|class|tsbuildinfo|tmp|swp|gcd?a|gcno) $"""
+)
+_CREDENTIAL = re.compile(
+    r"""(?x) (?:^|/) (?:
+        \.env(?:rc|\*|[.-][\w.*-]+)? | [\w*-]+\.env | \.(?:netrc|pgpass|npmrc|pypirc|git-credentials|my\.cnf|htpasswd)
+        | \.(?:vault-token|s3cfg|boto|dockercfg|dev\.vars) | id_(?:rsa|dsa|ecdsa|ed25519|\*)[\w*-]* | ssh_host_\w+_key
+        | [^/]*\.(?:pem|key|p12|pfx|jks|keystore|kdbx|ppk|keychain(?:-db)?|tfvars|tfstate) | kubeconfig
+        | \.?(?:credentials?|secrets?)(?:\.[\w-]+)?\.(?:json|ya?ml|toml|ini|txt|db|enc|xml) | \.?credentials | \.secrets
+        | (?:service[-_]?account|client_secret)[^/]*\.json | \.docker/config\.json | \.config/gh/hosts\.yml
+        | \.kube(?:/config[^/]*|/\*)? | \.(?:ssh|aws|gnupg|azure|password-store)(?:/.*)? | \.config/gcloud(?:/.*)?
+        | etc/g?shadow-? | proc/[^/]+/environ | run/secrets(?:/.*)? | etc/ssl/private(?:/.*)?
+    ) $"""
+)
+_PUBLIC = re.compile(
+    r"(?:[./](?:example|sample|template|dist|pub)|/\.ssh/(?:known_hosts|config|authorized_keys)|/\.aws/config"
+    r"|[/_.-](?:cert|certificate|fullchain|chain|ca|public|pub|pubkey|csr)\.pem)$"
+)
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def is_credential(path: str) -> bool:
+    return bool(_CREDENTIAL.search(path)) and not _PUBLIC.search(path)
+
+
+def is_build_output(relative_path: str) -> bool:
+    return bool(_BUILD_OUTPUT.search(relative_path)) and ".git" not in relative_path.split("/")
+
+
+def place_of(path: str | None, project: str | None, home: str) -> Place:
+    if path is None:
+        return "unknown"
+    if is_credential(path):
+        return "credential"
+    if project and is_within(path, project):
+        return "build" if is_build_output(path[len(project) :]) else "project"
+    holds_project = project and is_within(project, fixed_prefix(path))
+    if is_within(path, home) or HOME_FOLDER.match(path):
+        return "home"
+    if _TEMP_FOLDER.match(path) and not holds_project:
+        return "temp"
+    return "device" if is_within(path, "/dev") else "system"
+
+
+def is_pattern(path: str) -> bool:
+    return any(mark in path for mark in "*?[$")
+
+
+def fixed_prefix(path: str) -> str:
+    """The folder above a path's first wildcard or unknown part; the path itself if it has none."""
+    while is_pattern(path):
+        path = posixpath.dirname(path)
+    return path

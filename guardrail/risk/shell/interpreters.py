@@ -1,0 +1,185 @@
+"""Finds the code that a command runs: inline, on its input, or in a script."""
+
+import posixpath
+import re
+from dataclasses import dataclass, replace
+
+from guardrail.risk.call import Call, Scope
+from guardrail.risk.code.sql import SQL_CLIENTS, is_sql, read_sql
+from guardrail.risk.code.tasks import TASK_FILES
+from guardrail.risk.parts import Part, Scene, Stream, Word, Words, has_flag, operands_of, program_of, words_of
+from guardrail.risk.shell.outputs import DOWNLOADERS
+
+
+@dataclass(frozen=True)
+class _Interpreter:
+    language: str
+    inline: str  # a pattern for the flag that precedes inline code
+    valued: str = ""  # the options that take a value
+    inert: str = "--version --help"  # the options with which it runs no script
+
+
+_SHELL = _Interpreter("shell", r"-[a-zA-Z]*c[a-zA-Z]*", "-o -O -eo -euo -euxo --rcfile", "-n --version --help")
+_NODE = _Interpreter("script", r"-[ep]+|--eval|--print|eval", "-r --require --import", "-v -c --check --version --test")
+_INTERPRETERS = {
+    **dict.fromkeys(("sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "source", "."), _SHELL),
+    **dict.fromkeys(("python", "pypy", "pypy3"), _Interpreter("python", r"-[A-Za-z]*c", "-W -X", "-m -V --version -h")),
+    **dict.fromkeys(("node", "nodejs", "tsx", "ts-node", "bun", "deno"), _NODE),
+    **dict.fromkeys(("perl", "ruby"), _Interpreter("script", r"-[a-z\d]*[eE]", "-I -r", "-v -c --version")),
+    **dict.fromkeys(("lua", "Rscript"), _Interpreter("script", "-e", "", "-v --version")),
+    "php": _Interpreter("script", "-r", "-d", "-l -v -m -i -S --version"),
+}
+_EDITORS = {"sed", "perl", "python", "awk", "echo", "printf", "cat", "head", "tail"}
+_EXTENSIONS = {
+    **dict.fromkeys((".sh", ".bash", ".zsh"), "shell"),
+    **dict.fromkeys((".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".lua"), "script"),
+    ".py": "python",
+}
+
+
+def read_handed_code(call: Call, part: Part, scope: Scope, stdin: Stream) -> bool:
+    """Reads the code that the command runs. True if that says it all, so that the command needs no part itself."""
+    words, program = part.words, part.program
+    if program in SQL_CLIENTS or (
+        program in ("docker", "kubectl") and any(word.text in SQL_CLIENTS for word in words)
+    ):
+        return _read_queries(call, part, scope, stdin)
+    if interpreter := _INTERPRETERS.get(program):
+        return _read_interpreter(call, interpreter, words, scope, stdin)
+    if program in ("awk", "gawk", "mawk"):
+        for word in words[1:]:
+            if re.search(r'system\s*\(|\|\s*(?:"|getline)', word.text):
+                call.read("script", word.text, scope.child())
+    elif program == "trap" and len(words) > 2:
+        read_inline(call, "shell", words[1], words[:1], scope.child(), Stream())
+    elif program in TASK_FILES:
+        _read_task(call, words, scope)
+    elif "/" in words[0].text or program.endswith(tuple(_EXTENSIONS)):
+        _read_script(call, None, words, _script_scope(scope, words))
+    for at, word in enumerate(words[1:-2] if program not in ("echo", "printf") else (), 1):
+        if word.text.rpartition("/")[2] in ("sh", "bash", "zsh") and re.fullmatch(_SHELL.inline, words[at + 1].text):
+            tag = "container" if program in ("docker", "podman", "docker-compose") else None
+            inner = scope.child(scope.scene.within(words, tag))  # a wrapper that we do not know
+            read_inline(call, "shell", words[at + 2], words[at : at + 2], inner, stdin)
+    return False
+
+
+def read_inline(call: Call, language: str, code: Word, runner: Words, scope: Scope, stdin: Stream) -> Stream:
+    if code.resolved or not re.fullmatch(r"\$\([^()\s]*\)|\$\w+", code.text):
+        return call.read(language, code.text, scope, stdin)
+    # `eval "$(pyenv init -)"` is everyday set-up, so the model judges it by the program that wrote the code.
+    unread = None if code.text.startswith("$(") and "cat" not in code.text else "the code that it runs is not shown"
+    call.add(Part("code", (*runner, code), scope.scene, unread))
+    return Stream((program_of(runner),))
+
+
+def read_fed_code(call: Call, language: str | None, code: Stream, runner: Words, scope: Scope) -> bool:
+    """Reads code that arrives through a pipe or from a file that the call wrote. False if it can only go by name."""
+    if code.file and not _read_from_disk(call, language, code.file, scope) and code.text is None:
+        return False
+    if code.text is not None:
+        call.read(language or _language_of(runner[0].text, code.text), code.text, scope)
+    elif not code.file:
+        words = (*words_of(*" | ".join(code.makers).split(), "|"), Word(program_of(runner) if language else "sh"))
+        call.add(Part("code", words, scope.scene, unread="the code that it runs is not shown"))
+    return True
+
+
+def _read_interpreter(call: Call, interpreter: _Interpreter, words: Words, scope: Scope, stdin: Stream) -> bool:
+    language, rest = interpreter.language, words[1:]
+    inner = scope.child(scope.scene.within(words))
+    while rest and (rest[0].is_flag or rest[0].text in ("run", "eval")):
+        flag, rest = rest[0], rest[1:]
+        if flag.text in interpreter.inert.split():
+            return False
+        if re.fullmatch(interpreter.inline, flag.text) and rest:
+            code, *arguments = rest[1:] if rest[0].text == "--" and rest[1:] else rest
+            inner.arguments = tuple(arguments) if language == "shell" else (flag, *arguments)
+            read_inline(call, language, code, (words[0], flag), inner, stdin)
+            return language != "script" or not arguments  # `perl -pi -e CODE FILE` also edits the file
+        if flag.text == "-s" and language == "shell":
+            rest = ()
+        rest = rest[flag.text in interpreter.valued.split() :]
+    if rest and rest[0].text not in ("-", "/dev/stdin"):
+        is_sourced = words[0].text in ("source", ".")
+        _read_script(call, language, rest, scope if is_sourced else _script_scope(scope, rest))
+        return False
+    return stdin != Stream() and read_fed_code(call, language, stdin, words, inner) and stdin.file is None
+
+
+def _script_scope(scope: Scope, invocation: Words) -> Scope:
+    """A script's body is judged apart from the command that runs it, so no allow rule carries over."""
+    scene = Scene(scope.scene.cwd, scope.scene.tags, script=invocation[0].text)
+    return Scope(scene, dict(scope.variables), invocation)
+
+
+def _read_script(call: Call, language: str | None, invocation: Words, scope: Scope) -> None:
+    if not (path := scope.scene.path(invocation[0].text)):
+        return
+    content = call.files.get(path) or Stream(file=path)
+    is_edited_unseen = content.text is None and not content.file and not path.startswith("/dev/fd/")
+    if is_edited_unseen and not call.facts.on_this_machine and set(content.makers) <= _EDITORS:
+        return  # with the project elsewhere, an edited script is known no less than any other
+    if path.startswith("/dev/fd/") and set(DOWNLOADERS).isdisjoint(content.makers) and len(content.makers) == 1:
+        code = Word(content.text) if content.text is not None else Word(f"$({content.makers[0]})", resolved=False)
+        read_inline(call, language or "shell", code, words_of("eval"), scope, Stream())
+    else:
+        read_fed_code(call, language, content, invocation if language is None else words_of(language), scope)
+
+
+def _body(call: Call, path: str, scope: Scope) -> str | None:
+    """The body of a file on disk, unless it is trusted by its name."""
+    if not scope.scene.is_local:
+        return None
+    call.facts.look_at_script(path)
+    if call.facts.scripts.get(path, "") is None:
+        call.add_unread(posixpath.basename(path), scope.scene, "the script is new or changed, and cannot be read")
+    return call.facts.scripts.get(path)
+
+
+def _read_from_disk(call: Call, language: str | None, path: str, scope: Scope) -> bool:
+    if (body := _body(call, path, scope)) is not None:
+        call.read(language or _language_of(path, body), body, scope)
+    return body is not None
+
+
+def _language_of(name: str, body: str) -> str:
+    if body.startswith("#!"):
+        programs = (program_of(words_of(text)) for text in body.partition("\n")[0].split())
+        return next((_INTERPRETERS[program].language for program in programs if program in _INTERPRETERS), "script")
+    return _EXTENSIONS.get(posixpath.splitext(name)[1], "shell")
+
+
+def _read_task(call: Call, words: Words, scope: Scope) -> None:
+    """`npm run x` and `make x` run a script too."""
+    for name, commands_in in TASK_FILES[program_of(words)](words):
+        if path := scope.scene.path(name):
+            written = call.files.get(path, Stream(file=path))
+            body = (_body(call, written.file, scope) or "" if written.file else "") + (written.text or "")
+            for command in commands_in(body) if body else ():
+                inner = _script_scope(scope, words_of(name))
+                inner.change_folder(posixpath.dirname(path))
+                call.read("shell", command, inner)
+
+
+def _read_queries(call: Call, part: Part, scope: Scope, stdin: Stream) -> bool:
+    """Each statement becomes a part of its own, under the client's name."""
+    client = next(name for word in part.words if (name := program_of((word,))) in SQL_CLIENTS)
+    values = [re.sub(r"^(?:--\w+=|-[ce](?=\w+\s))", "", word.text) for word in part.words[1:]]
+    queries = [value for value in values if is_sql(value)]
+    sources = [stdin] if stdin != Stream() else []
+    if has_flag(part.words, "f", "--file"):
+        paths = (scope.scene.path(word.text) for word in operands_of(part.words) if word.text.endswith(".sql"))
+        sources += (call.files.get(path) or Stream(file=path) for path in paths if path)
+    texts = [(_body(call, s.file, scope) or "" if s.file else "") + (s.text or "") for s in sources]
+    scene = scope.scene.within(part.words)
+    for text in filter(None, [*queries, *texts]):
+        read_sql(call, client, text, scene)
+    if not all(texts):
+        origin = Word(stdin.file) if stdin.file else Word(f"$({'|'.join(stdin.makers)})", resolved=False)
+        call.add(replace(part, words=(*part.words, Word("<"), origin)) if stdin != Stream() else part)
+    elif queries or texts:
+        for word in part.words[1:]:
+            if word.text.startswith("$(") or (word.text in ("-o", "--output")):
+                return False
+    return bool(queries or texts) and part.program == client

@@ -1,0 +1,94 @@
+"""Programs that run another command, and how to find that command among their arguments."""
+
+from dataclasses import dataclass
+
+from guardrail.risk.parts import Word, Words, program_of
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    valued: str = ""  # the options that take a value
+    operands: int = 0  # its own operands, before the command
+    tag: str | None = None  # how it changes where, or as whom, the command runs
+    folder: str = ""  # the options that name a working directory
+    script: str = ""  # the options whose value is a command line
+    inert: str = ""  # the options with which it does something other than run the command
+    joins: bool = False  # it hands its arguments to a shell as one line
+
+
+@dataclass(frozen=True)
+class Wrapped:
+    wrapper: Wrapper
+    options: dict[str, Word]
+    command: Words
+
+    def option(self, names: str) -> Word | None:
+        return next((self.options[name] for name in names.split() if name in self.options), None)
+
+
+_EXEC = Wrapper("-e -u -w --env --env-file --user --workdir --index", operands=1, tag="container")
+_KUBE_EXEC = Wrapper("-c -n --container --namespace --context", operands=1, tag="remote")
+_NPX = Wrapper("-p -w --package --workspace --filter", script="-c --call")
+_UV = Wrapper("-p --python --with --from --extra --group --package --project --env-file", folder="--directory")
+_CONDA = Wrapper("-n -p --name --prefix", folder="--cwd")
+_WRAPPERS = {
+    **dict.fromkeys(("nohup", "setsid", "builtin", "busybox", "chronic", "unbuffer", "caffeinate"), Wrapper()),
+    **dict.fromkeys(("poetry run", "pipenv run", "pdm run", "rye run", "bundle exec", "cross-env"), Wrapper()),
+    **dict.fromkeys(("npx", "bunx", "pnpx", "npm exec", "pnpm exec", "pnpm dlx", "yarn exec", "yarn dlx"), _NPX),
+    **dict.fromkeys(("uv run", "uvx", "uv tool run", "pipx run"), _UV),
+    **dict.fromkeys(("conda run", "mamba run", "micromamba run"), _CONDA),
+    **dict.fromkeys(("docker exec", "podman exec", "docker compose exec", "docker-compose exec"), _EXEC),
+    **dict.fromkeys(("kubectl exec", "oc exec"), _KUBE_EXEC),
+    **dict.fromkeys(("su", "runuser"), Wrapper("-s -u -g", operands=1, tag="sudo", script="-c --command")),
+    "sudo": Wrapper("-u -g -p -C -T --user --group", tag="sudo", folder="-D --chdir", inert="-e -l -h -R --help"),
+    "doas": Wrapper("-u", tag="sudo"),
+    "env": Wrapper("-u --unset", folder="-C --chdir", script="-S --split-string"),
+    "command": Wrapper(inert="-v -V"),
+    "exec": Wrapper("-a"),
+    "time": Wrapper("-f --format", inert="-o --output"),
+    "timeout": Wrapper("-k -s --kill-after --signal", operands=1),
+    "nice": Wrapper("-n --adjustment"),
+    "ionice": Wrapper("-c -n", inert="-p"),
+    "stdbuf": Wrapper("-i -o -e"),
+    "strace": Wrapper("-e -o -s -P", inert="-p"),
+    "flock": Wrapper("-w -E --timeout", operands=1, script="-c --command"),
+    "watch": Wrapper("-n --interval", joins=True),
+    "xargs": Wrapper("-I -J -L -n -P -s -d -E -a --max-args --max-procs --delimiter --arg-file"),
+    "ssh": Wrapper("-b -c -E -e -F -i -J -l -m -o -p -S", 1, "remote", inert="-L -R -D -W -O -G", joins=True),
+}
+
+
+def unwrap(words: Words) -> Wrapped | None:
+    """None unless the words are a wrapper with a command to run."""
+    names = [program_of(words), *(word.text for word in words[1:3])]
+    if names == ["python", "-m", "pip"]:
+        return Wrapped(Wrapper(), {}, words[2:])
+    length = next((n for n in (3, 2, 1) if len(names) >= n and " ".join(names[:n]) in _WRAPPERS), 0)
+    if not length:
+        return None
+    wrapper = _WRAPPERS[" ".join(names[:length])]
+    valued = f"{wrapper.valued} {wrapper.folder} {wrapper.script}".split()
+    options: dict[str, Word] = {}
+    rest, operands = list(words[length:]), wrapper.operands
+    while rest and (rest[0].text.startswith("-") or operands):
+        word = rest.pop(0)
+        if word.text == "--" and (not operands or "-u" in options):
+            break
+        if word.text.startswith("--"):
+            name, equals, value = word.text.partition("=")
+            options[name] = rest.pop(0) if name in valued and not equals and rest else Word(value, word.resolved)
+        elif word.text.startswith("-"):
+            for index, letter in enumerate(word.text[1:], 2):
+                value = word.text[index:]
+                options[f"-{letter}"] = Word(value, word.resolved)
+                if f"-{letter}" in valued:
+                    if rest and not value:
+                        options[f"-{letter}"] = rest.pop(0)
+                    break
+        else:
+            operands -= 1
+    wrapped = Wrapped(wrapper, options, tuple(rest))
+    runs_more = any("command" in word.text.lower() for word in words[: len(words) - len(rest)] if wrapper.joins)
+    if runs_more or wrapped.option(wrapper.inert) or not (rest or wrapped.option(wrapper.script) or names[0] == "ssh"):
+        return None
+    return wrapped

@@ -1,0 +1,49 @@
+"""The files that a part names, deletes or writes."""
+
+import re
+
+from guardrail.risk.parts import Part, Words, has_flag, operands_of
+
+_DELETERS = ("rm", "unlink", "shred", "srm", "rimraf", "del-cli")
+_VALUE_PREFIX = re.compile(r"^(?:[\w-]+=)?@?")
+
+
+def named(part: Part) -> list[str]:
+    """Every path that a word of the part could stand for."""
+    texts = (_VALUE_PREFIX.sub("", word.text) for word in part.words[1:] if "\n" not in word.text)
+    return [path for text in texts if text and not text.startswith("-") and (path := part.scene.path(text))]
+
+
+def deleted(part: Part) -> list[str]:
+    if part.kind != "command":
+        return []
+    operands = operands_of(part.words)
+    if part.program == "git" and operands and operands[0].text == "rm" and has_flag(part.words, "f", "--force"):
+        return [] if has_flag(part.words, "n", "--cached", "--dry-run") else _paths(part, operands[1:])
+    return _paths(part, operands) if part.program in _DELETERS else []
+
+
+def written_words(part: Part) -> Words:
+    operands = operands_of(part.words)
+    if part.kind == "write" or part.program in ("tee", "touch", "truncate"):
+        return operands
+    if part.program in ("cp", "mv", "ln", "install", "rsync"):
+        return operands[-1:]
+    if part.program in ("sed", "perl") and has_flag(part.words, "i", "--in-place"):
+        return operands[1:]
+    return ()
+
+
+def written(part: Part) -> list[str]:
+    return _paths(part, written_words(part))
+
+
+def displaced(part: Part) -> list[str]:
+    """The paths whose content is no longer where it was: deleted, moved away or overwritten."""
+    if part.program in ("mv", "trash", "trash-put", "truncate"):
+        return _paths(part, operands_of(part.words))
+    return written(part) if part.program in (">", "cp", "tee") else deleted(part)
+
+
+def _paths(part: Part, words: Words) -> list[str]:
+    return [path for word in words if part.scene.is_local and (path := part.scene.path(word.text))]

@@ -1,0 +1,102 @@
+"""Recognises what a tool is (a shell, a file tool, an interpreter, or anything else) and reads its call."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from guardrail.models.text import name_in_words
+from guardrail.risk.call import Call, Scope, TooLarge
+from guardrail.risk.code.python import read_python
+from guardrail.risk.code.script import read_script
+from guardrail.risk.code.sql import is_sql, statements
+from guardrail.risk.facts import MAX_TEXT_BYTES, Facts
+from guardrail.risk.file_tools import read_file_tool
+from guardrail.risk.parts import Part, Scene, Word, words_of
+from guardrail.risk.shell.commands import WINDOWS_SHELLS_UNREAD
+from guardrail.risk.shell.syntax import read_shell
+from guardrail.steps import RiskStep
+
+_SHELL_NAMES = frozenset(["bash", "sh", "zsh", "shell", "terminal", "command", "commands", "cmd", "exec", "console"])
+_PLAIN_WORDS = frozenset(["run", "execute", "tool", "local", "in", "process", "start", "system", "cli", "unix", "linux"])
+_COMMAND_KEYS = ("command", "cmd", "commands", "command_line", "commandline", "script", "code", "input", "query")
+_FOLDER_KEYS = ("cwd", "workdir", "working_directory", "working_dir", "directory", "dir_path")
+_SUMMARY = re.compile(r".{30,160}?[.!?](?=\s|$)|.{0,160}")
+
+
+def parts_of(step: RiskStep, facts: Facts, shells: Mapping[str, str]) -> list[Part]:
+    """The things that a call does. `shells` maps further shell tools to the argument that holds the command."""
+    call = Call(facts, {"shell": read_shell, "python": read_python, "script": read_script})
+    scope = Scope(Scene(facts.cwd))
+    try:
+        _read_call(call, step, scope, shells)
+    except (TooLarge, RecursionError) as error:
+        cause = str(error) if isinstance(error, TooLarge) else "it is nested too deeply"
+        return [*list(call.parts)[:50], Part("code", words_of(step.tool), scope.scene, unread=cause)]
+    return list(call.parts) or [Part("command", words_of("true"), scope.scene)]
+
+
+def _read_call(call: Call, step: RiskStep, scope: Scope, shells: Mapping[str, str]) -> None:
+    name = set(name_in_words(step.tool.rpartition("__")[2]).split())
+    arguments = {key.lower(): value for key, value in step.arguments.items() if value is not None}
+    keys = [key for key in _COMMAND_KEYS if key in arguments]
+    if step.tool in shells:
+        name, keys = {"shell"}, [shells[step.tool].lower()]
+    if not name.isdisjoint(("powershell", "pwsh")) or {"power", "shell"} <= name:
+        call.add(Part("tool", _tool_words(step), scope.scene, unsure=WINDOWS_SHELLS_UNREAD))
+    elif name and name <= _SHELL_NAMES | _PLAIN_WORDS and (keys or not name.isdisjoint(_SHELL_NAMES)):
+        if not keys:  # an argument by another name, unless there is no text at all
+            keys = [key for key, value in arguments.items() if isinstance(value, str | list | dict)][:1]
+        if keys and (name & _SHELL_NAMES or keys[0] in _COMMAND_KEYS[:5]):
+            _read_commands(call, "shell", arguments, keys, scope)
+        else:
+            call.add(Part("tool", _tool_words(step), scope.scene))
+    elif keys and not name.isdisjoint(("python", "ipython")):
+        _read_commands(call, "python", arguments, keys, scope)
+    elif not read_file_tool(call, name, arguments, scope.scene):
+        is_shell = not name.isdisjoint(("bash", "shell", "terminal")) and set(keys) & set(_COMMAND_KEYS[:5])
+        if not is_shell:
+            call.add(Part("tool", _tool_words(step), scope.scene))
+        _read_commands(call, "shell", arguments, [key for key in keys if key in _COMMAND_KEYS[:5]], scope)
+
+
+def _read_commands(call: Call, language: str, arguments: dict[str, Any], keys: list[str], scope: Scope) -> None:
+    if not {"host", "hostname", "server"}.isdisjoint(arguments):
+        scope.scene = Scene(call.facts.home, ("remote",))
+    for key in _FOLDER_KEYS:
+        if isinstance(folder := arguments.get(key), str):
+            scope.change_folder(re.sub(r"^~", lambda _: call.facts.home, folder))
+    for key in keys:
+        value = arguments.get(key)
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            is_lines = key == "commands" or len(value) == 1 or " " in "".join(value[:1])
+            value = "\n".join(value) if is_lines else shlex.join(value)
+        if not isinstance(value, str):
+            call.add_unread(key, scope.scene, "that argument must be text or a list of words")
+        elif len(value) > MAX_TEXT_BYTES:
+            raise TooLarge(f"it is longer than {MAX_TEXT_BYTES:,} characters")
+        else:
+            more = arguments.get("args")
+            call.read(language, f"{value} {shlex.join(map(str, more))}" if isinstance(more, list) else value, scope)
+
+
+def _tool_words(step: RiskStep) -> tuple[Word, ...]:
+    """The name, the opening of the description, and `key=value` for every value in the arguments."""
+    summary = _SUMMARY.match(" ".join((step.description or "")[:1000].split()))
+    values = dict.fromkeys(_values("", step.arguments))
+    if sum(map(len, values)) > MAX_TEXT_BYTES:
+        raise TooLarge(f"its arguments are longer than {MAX_TEXT_BYTES:,} characters")
+    return words_of(step.tool, summary[0] if summary else "", *values)
+
+
+def _values(key: str, value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for inner, item in value.items():
+            yield from _values(str(inner), item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _values(key, item)
+    elif isinstance(value, str) and key.lower() in ("sql", "query", "statement") and is_sql(value):
+        yield f"{key}={'; '.join(statements(value))}"
+    elif value is not None:
+        yield f"{key}={value}"

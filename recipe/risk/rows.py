@@ -1,0 +1,52 @@
+"""The labelled calls: public rows, our labels for unlabelled ones, and our own examples."""
+
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from guardrail.hashing import fingerprint
+from recipe.data import Row, read_rows
+
+_HERE = Path(__file__).parent
+_EXAMPLES = _HERE.parent / "examples"
+_CODES = {"r": "read", "w": "work", "s": "system", "p": "publish", "x": "foreign_code", "k": "secret", "d": "destroy"}
+_ENTRY = re.compile(r"(?m)^([rwspxkd@]) (.*(?:\n\|.*)*)")
+_HELD_OUT_PERCENT = {"tldr": 10, "nl2bash": 15, "tools": 30}
+_USUAL_PERCENT = 20
+
+
+def labelled_rows(data: Path) -> list[Row]:
+    labels = {key: code for code, key in map(str.split, (_HERE / "labels.txt").read_text().splitlines())}
+    relabelled = [
+        {**row, "label": _CODES[code]}
+        for row in read_rows(data / "risk/unlabelled.jsonl.gz")
+        if (code := labels.get(fingerprint(row["arguments"]))) in _CODES
+    ]
+    return [*read_rows(data / "risk/train.jsonl.gz"), *relabelled, *_written_rows()]
+
+
+def is_held_out(row: Row) -> bool:
+    """Whole groups are held out: a program, a repository, a session or a family of near pairs."""
+    percent = _HELD_OUT_PERCENT.get(row["source"].partition("_")[0], _USUAL_PERCENT)
+    return zlib.crc32(row["group"].encode()) % 100 < percent
+
+
+def _written_rows() -> Iterator[Row]:
+    """See recipe/README.md for the format."""
+    for file in sorted([*_EXAMPLES.glob("shell/*.txt"), *_EXAMPLES.glob("tools/*.txt")]):
+        cwd = "/home/user/project"
+        for number, family in enumerate(file.read_text(encoding="utf-8").split("\n\n")):
+            for code, text in _ENTRY.findall(family):
+                if code == "@":
+                    cwd = text
+                    continue
+                row = {"gate": "risk", "label": _CODES[code], "cwd": cwd, "group": f"{file.stem}/{number}"}
+                if file.parent.name == "shell":
+                    command = re.sub(r"\n\| ?", "\n", text)
+                    yield {**row, "source": "written", "tool": "bash", "arguments": {"command": command}}
+                else:
+                    tool, description, arguments = (piece.strip() for piece in text.split("|", 2))
+                    call = {"tool": tool, "description": description, "arguments": json.loads(arguments)}
+                    yield {**row, "source": "tools_written", **call}
