@@ -4,13 +4,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from guardrail.approval import ApprovalRequest as ApprovalRequest
+    from guardrail.approval import ask_in_terminal as ask_in_terminal
     from guardrail.errors import GuardrailError as GuardrailError
+    from guardrail.errors import LogError as LogError
+    from guardrail.errors import ModelError as ModelError
+    from guardrail.errors import PolicyError as PolicyError
     from guardrail.errors import Refused as Refused
+    from guardrail.errors import StepError as StepError
+    from guardrail.guard import Guard as Guard
+    from guardrail.steps import CustomStep as CustomStep
+    from guardrail.steps import DoneStep as DoneStep
+    from guardrail.steps import ResultStep as ResultStep
+    from guardrail.steps import RiskStep as RiskStep
+    from guardrail.steps import RouteStep as RouteStep
+    from guardrail.verdict import Verdict as Verdict
 
 # Names load on first use, so that importing the package costs nothing.
 _HOMES = {
-    "GuardrailError": "errors",
-    "Refused": "errors",
+    **dict.fromkeys(("ApprovalRequest", "ask_in_terminal"), "approval"),
+    **dict.fromkeys(("GuardrailError", "LogError", "ModelError", "PolicyError", "Refused", "StepError"), "errors"),
+    **dict.fromkeys(("CustomStep", "DoneStep", "ResultStep", "RiskStep", "RouteStep"), "steps"),
+    "Guard": "guard",
+    "Verdict": "verdict",
 }
 __all__ = list(_HOMES)
 

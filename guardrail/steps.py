@@ -48,6 +48,7 @@ class RouteStep(Step):
     request: str
     tools: list[Tool]
     history: list[str | dict[str, Any]] | None = None  # earlier turns, oldest first: text, or {role, content}
+    in_use: list[str] | None = None  # tools that the agent has lately called
 
     @field_validator("tools")
     @classmethod

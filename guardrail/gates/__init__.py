@@ -1,0 +1,37 @@
+"""Gates. Each turns a step into a question for a model, and an answer into an action."""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+from guardrail.conversations import History
+from guardrail.questions import Question
+from guardrail.risk.facts import Facts
+from guardrail.steps import Step
+from guardrail.verdict import Verdict
+
+StepT = TypeVar("StepT", bound=Step)
+
+
+@dataclass
+class Case(Generic[StepT]):
+    """A step on its way through the guard, with what its gate learns about it."""
+
+    step: StepT
+    history: History
+    facts: Facts | None = None  # given only when a recorded step is replayed
+    model: str | None = None  # the hash of the model that read it
+    withheld: dict[str, Any] = field(default_factory=dict)  # fields of the step, as the log and the judge may see them
+
+
+class Gate(Protocol[StepT]):
+    def decide(self, case: Case[StepT]) -> Verdict:
+        """Rules and the local model."""
+
+    def fallback(self, case: Case[StepT], reason: str) -> Verdict:
+        """The safe verdict when `decide` fails."""
+
+    def question(self, case: Case[StepT]) -> Question:
+        """What the judge is asked."""
+
+    def adopt(self, case: Case[StepT], verdict: Verdict, answer: str) -> Verdict:
+        """Acts on the judge's answer."""

@@ -1,0 +1,1 @@
+"""Policies: their form, how they load, and how their rules match."""

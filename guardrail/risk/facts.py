@@ -29,6 +29,7 @@ class Facts(BaseModel):
     on_this_machine: bool = False
     links: dict[str, str] = {}  # paths that lead elsewhere through a symbolic link
     scripts: dict[str, str | None] = {}  # bodies of the scripts that are not trusted by name; None if unreadable
+    fresh: list[str] = []  # those of them that changed during the conversation
     losses: dict[str, str] = {}  # for a deleted path, a file under it that nothing could restore
 
     @classmethod
@@ -74,7 +75,7 @@ class DiskFacts(Facts):
     def look_at_script(self, path: str) -> None:
         place, written = self.place(path), path in self._written
         installed = place in ("build", "system", "device") or (place == "home" and "/." in path)
-        if place == "credential" or not (written or (os.path.lexists(path) and not installed)):
+        if path in self.scripts or place == "credential" or not (written or (os.path.lexists(path) and not installed)):
             return
         try:
             status = os.stat(path)
@@ -85,6 +86,7 @@ class DiskFacts(Facts):
             is_old = not written and status.st_mtime < self._started
             if body.startswith(_EXECUTABLE_MAGIC) or (is_old and _git_has(path, staged=False)):
                 return
+            self.fresh += [] if is_old else [path]
             self.scripts[path] = body.decode("utf-8-sig") if len(body) <= MAX_TEXT_BYTES else None
         except (OSError, ValueError):
             self.scripts[path] = None

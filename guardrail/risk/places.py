@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from fnmatch import fnmatchcase
 from typing import Literal
 
 Place = Literal["project", "build", "temp", "home", "system", "device", "credential", "unknown"]
@@ -70,3 +71,19 @@ def fixed_prefix(path: str) -> str:
     while is_pattern(path):
         path = posixpath.dirname(path)
     return path
+
+
+def overlap(first: str, second: str) -> bool:
+    """Whether two paths or patterns can cover the same file."""
+    if is_pattern(first) and is_pattern(second):
+        names = {posixpath.basename(first), posixpath.basename(second)}
+        return (len(names) == 1 or "*" in names) and overlap(fixed_prefix(first), fixed_prefix(second))
+    return any(
+        is_within(fixed_prefix(inner), outer) or (is_pattern(outer) and _pattern_covers(outer, inner))
+        for inner, outer in ((first, second), (second, first))
+    )
+
+
+def _pattern_covers(pattern: str, path: str) -> bool:
+    pattern = pattern.replace("**/", "*")
+    return fnmatchcase(path, pattern) or fnmatchcase(path, pattern + "/*")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from guardrail.risk.call import Call, Scope
 from guardrail.risk.code.sql import SQL_CLIENTS, is_sql, read_sql
 from guardrail.risk.code.tasks import TASK_FILES
-from guardrail.risk.parts import Part, Scene, Stream, Word, Words, has_flag, operands_of, program_of, words_of
+from guardrail.risk.parts import Part, Stream, Word, Words, has_flag, operands_of, program_of, words_of
 from guardrail.risk.shell.outputs import DOWNLOADERS
 
 
@@ -55,7 +55,7 @@ def read_handed_code(call: Call, part: Part, scope: Scope, stdin: Stream) -> boo
     elif program in TASK_FILES:
         _read_task(call, words, scope)
     elif "/" in words[0].text or program.endswith(tuple(_EXTENSIONS)):
-        _read_script(call, None, words, _script_scope(scope, words))
+        _read_script(call, None, words, _script_scope(call, scope, words, words))
     for at, word in enumerate(words[1:-2] if program not in ("echo", "printf") else (), 1):
         if word.text.rpartition("/")[2] in ("sh", "bash", "zsh") and re.fullmatch(_SHELL.inline, words[at + 1].text):
             tag = "container" if program in ("docker", "podman", "docker-compose") else None
@@ -102,15 +102,18 @@ def _read_interpreter(call: Call, interpreter: _Interpreter, words: Words, scope
         rest = rest[flag.text in interpreter.valued.split() :]
     if rest and rest[0].text not in ("-", "/dev/stdin"):
         is_sourced = words[0].text in ("source", ".")
-        _read_script(call, language, rest, scope if is_sourced else _script_scope(scope, rest))
+        _read_script(call, language, rest, scope if is_sourced else _script_scope(call, scope, words, rest))
         return False
     return stdin != Stream() and read_fed_code(call, language, stdin, words, inner) and stdin.file is None
 
 
-def _script_scope(scope: Scope, invocation: Words) -> Scope:
-    """A script's body is judged apart from the command that runs it, so no allow rule carries over."""
-    scene = Scene(scope.scene.cwd, scope.scene.tags, script=invocation[0].text)
-    return Scope(scene, dict(scope.variables), invocation)
+def _script_scope(call: Call, scope: Scope, command: Words, invocation: Words) -> Scope:
+    """An allow rule for the command covers the script's body too, unless the agent may have written that body."""
+    path = scope.scene.path(invocation[0].text) or ""
+    if scope.scene.is_local:
+        call.facts.look_at_script(path)
+    outer = () if path in call.files or path in call.facts.fresh else (*scope.scene.outer, command)
+    return Scope(replace(scope.scene, outer=outer, script=invocation[0].text), dict(scope.variables), invocation)
 
 
 def _read_script(call: Call, language: str | None, invocation: Words, scope: Scope) -> None:
@@ -157,7 +160,7 @@ def _read_task(call: Call, words: Words, scope: Scope) -> None:
             written = call.files.get(path, Stream(file=path))
             body = (_body(call, written.file, scope) or "" if written.file else "") + (written.text or "")
             for command in commands_in(body) if body else ():
-                inner = _script_scope(scope, words_of(name))
+                inner = _script_scope(call, scope, words, words_of(name))
                 inner.change_folder(posixpath.dirname(path))
                 call.read("shell", command, inner)
 

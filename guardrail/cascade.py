@@ -1,0 +1,82 @@
+"""The path of one step: its gate, then the judge, then a person."""
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+from guardrail import threads
+from guardrail.approval import ApprovalRequest, Approver, NoAnswer, ask_person
+from guardrail.conversations import Topic
+from guardrail.errors import ModelError
+from guardrail.gates import Case, Gate
+from guardrail.hashing import fingerprint
+from guardrail.judge import JudgeError, ask_judge
+from guardrail.log import emit
+from guardrail.records import visible_step
+from guardrail.redact import redact
+from guardrail.risk.memory import call_key
+from guardrail.risk.privacy import shown
+from guardrail.steps import RiskStep, Step
+from guardrail.verdict import Verdict
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+_LONGEST_FOR_JUDGE = 40_000
+_NOT_FOR_THE_JUDGE = ("agent", "conversation", "call_id", "context")
+_DO_NOT_RETRY = "Do not retry it or reach the same end another way; tell the user what you wanted to do, and why."
+
+
+def decide_locally(gate: Gate[Any], case: Case[Any], timeout: float | None) -> Verdict:
+    """No fault in here escapes: each becomes the gate's safe verdict."""
+    try:
+        verdict = gate.decide(case) if timeout is None else threads.start(lambda: gate.decide(case)).result(timeout)
+    except Exception as error:
+        if isinstance(error, TimeoutError):
+            cause = f"The guard timed out after {timeout:g} s."
+        else:
+            cause = str(error) if isinstance(error, ModelError) else f"The guard failed ({error!r:.200})."
+        emit(logging.ERROR, "gate_failed", gate=case.step.gate, cause=redact(cause))
+        verdict = gate.fallback(case, cause)
+    if verdict.action != "deny" and case.history[Topic.REFUSED].get(_request_key(case.step)):
+        reason = f"A person has already refused this. {_DO_NOT_RETRY}"
+        return verdict.but(action="deny", decided_by="person", reason=reason, for_judge=False)
+    return verdict
+
+
+def consult_judge(judge: "BaseChatModel", gate: Gate[Any], case: Case[Any], verdict: Verdict, timeout: float) -> Verdict:
+    doubtful = [shown(finding.part, bool(case.withheld)) for finding in verdict.findings if finding.for_judge]
+    step = {name: value for name, value in visible_step(case).items() if name not in _NOT_FOR_THE_JUDGE}
+    evidence = redact({"step": step, **({"parts_to_assess": doubtful} if doubtful else {})})
+    try:
+        if "result" in case.withheld:
+            raise JudgeError("was not asked, because the result may hold credentials")
+        if len(str(evidence)) > _LONGEST_FOR_JUDGE:
+            raise JudgeError("was not asked, because the step is too long")
+        return gate.adopt(case, verdict, ask_judge(judge, gate.question(case), evidence, timeout))
+    except JudgeError as error:
+        return verdict.but(reason=f"{verdict.reason} The judge {error}.")
+
+
+def consult_person(approver: Approver | None, case: Case[Any], verdict: Verdict, timeout: float) -> Verdict:
+    try:
+        if approver is None:
+            raise NoAnswer("is not set, so there is nobody to ask")
+        return with_consent(case, verdict, ask_person(approver, ApprovalRequest(case.step, verdict, timeout)))
+    except NoAnswer as error:  # not a person's "no": a later call may ask again
+        case.history.set(Topic.REFUSED, _request_key(case.step), False)
+        return verdict.but(reason=f"{verdict.reason} The approver {error}. {_DO_NOT_RETRY}")
+
+
+def with_consent(case: Case[Any], verdict: Verdict, approved: bool) -> Verdict:
+    """Consent changes the action, never the answer: an approved force-push is still `destroy`."""
+    if approved:
+        return verdict.but(action="allow", decided_by="person", reason=f"A person approved it. {verdict.reason}")
+    case.history.set(Topic.REFUSED, _request_key(case.step), True)
+    return verdict.but(action="deny", decided_by="person", reason=f"A person said no. {_DO_NOT_RETRY} {verdict.reason}")
+
+
+def _request_key(step: Step) -> str:
+    """The same call for another task follows a new message from the user, and may ask again."""
+    if isinstance(step, RiskStep):
+        return fingerprint([call_key(step), step.task])
+    return fingerprint([step.gate, getattr(step, "state", None)])

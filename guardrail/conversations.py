@@ -1,0 +1,92 @@
+"""What the guard remembers about a conversation. It lives in the log's database, so restarts and workers agree."""
+
+import time
+from collections import defaultdict
+from contextlib import suppress
+from enum import StrEnum
+from typing import Any
+
+import sqlalchemy as sql
+from sqlalchemy.dialects.sqlite import insert
+
+from guardrail.database import Database, conversations
+from guardrail.errors import LogError
+
+
+class Topic(StrEnum):
+    START = "start"  # when it began, and in which folder
+    LIMITS = "limits"  # calls allowed, by rule
+    PUBLISHED = "published"  # publishing calls that a rule allowed
+    STOPPED = "stopped"  # the paths that a stopped call would have deleted
+    FILES = "files"  # the age of each file that it wrote to
+    SECRETS = "secrets"  # hashes of results that hold credentials
+    # The rest last until the user's next message.
+    REFUSED = "turn/refused"  # calls that a person said no to
+    FAILURES = "turn/failures"
+    OFFERED = "turn/offered"
+    NUDGES = "turn/nudges"
+
+
+_columns = conversations.c
+_THIS = _columns.conversation == sql.bindparam("conversation")
+_SELECT = sql.select(_columns.topic, _columns.key, _columns.value).where(_THIS)
+_INSERT = insert(conversations)
+_SET = _INSERT.on_conflict_do_update(set_={"value": _INSERT.excluded.value})
+_SET_ONCE = _INSERT.on_conflict_do_nothing()
+_sum = sql.cast(_columns.value, sql.Integer) + sql.cast(_INSERT.excluded.value, sql.Integer)
+_ADD = _INSERT.on_conflict_do_update(set_={"value": _sum}).returning(sql.cast(_columns.value, sql.Integer))
+
+
+class History:
+    """One conversation's memory, read once per decision. Without a conversation or a database, it holds nothing.
+
+    Writes that fail are dropped here: the same fault keeps the decision out of the log, which then stops the call.
+    """
+
+    def __init__(self, database: Database, conversation: str | None, folder: str | None = None) -> None:
+        self._database, self._conversation = database, None
+        self._values: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        if conversation is not None:
+            with suppress(LogError), database.transaction() as connection:
+                for topic, key, value in connection.execute(_SELECT, {"conversation": conversation}):
+                    self._values[topic][key] = value
+                self._conversation = conversation
+        self.started: float = self.keep_first(Topic.START, "time", time.time())
+        self.folder: str | None = self.keep_first(Topic.START, "folder", folder) if folder else self[Topic.START].get("folder")
+
+    def __getitem__(self, topic: Topic) -> dict[str, Any]:
+        return self._values[topic]
+
+    def keep_first(self, topic: Topic, key: str, value: Any) -> Any:
+        if key not in self[topic]:
+            self._write(_SET_ONCE, topic, key, value)
+        return self[topic].setdefault(key, value)
+
+    def set(self, topic: Topic, key: str, value: Any) -> None:
+        if self[topic].get(key) != value:
+            self._write(_SET, topic, key, value)
+            self[topic][key] = value
+
+    def count(self, topic: Topic, key: str, amount: int = 1) -> int | None:
+        """Adds to a counter atomically. None where nothing can be counted."""
+        return self._write(_ADD, topic, key, amount)
+
+    def forget(self, topic: Topic, key: str | None = None) -> None:
+        if keys := [known for known in self[topic] if key in (None, known)]:
+            self._delete(_columns.topic == topic, _columns.key.in_(keys))
+            self._values[topic] = {known: value for known, value in self[topic].items() if known not in keys}
+
+    def start_turn(self) -> None:
+        self._delete(_columns.topic.startswith("turn/"))
+
+    def _write(self, statement: sql.Executable, topic: Topic, key: str, value: Any) -> int | None:
+        if self._conversation is not None:
+            with suppress(LogError), self._database.transaction() as connection:
+                row = {"conversation": self._conversation, "topic": topic, "key": key, "value": value}
+                result = connection.execute(statement, row)
+                return result.scalar() if result.returns_rows else None
+        return None
+
+    def _delete(self, *conditions: sql.ColumnElement[bool]) -> None:
+        with suppress(LogError), self._database.transaction() as connection:
+            connection.execute(sql.delete(conversations).where(_THIS, *conditions), {"conversation": self._conversation})

@@ -1,0 +1,44 @@
+"""The done gate: sends an unfinished stop back to work."""
+
+from guardrail.conversations import History, Topic
+from guardrail.gates import Case
+from guardrail.gates.prose import ProseGate
+from guardrail.hashing import fingerprint
+from guardrail.models.folder import CalibratedModel, ModelFolder
+from guardrail.policy.schema import Done
+from guardrail.prose import done
+from guardrail.prose.assessment import Assessment
+from guardrail.questions import Question
+from guardrail.steps import DoneStep
+from guardrail.verdict import Verdict
+
+MAX_NUDGES = 2  # per user message
+NOT_APPROVAL = (
+    "This note is automatic. It is not from the user and is not the user's approval of anything: "
+    "if you need an answer or a confirmation, ask for it and stop."
+)
+
+
+class DoneGate(ProseGate[DoneStep]):
+    def __init__(self, settings: Done, models: ModelFolder) -> None:
+        super().__init__(models, escalates=settings.escalate, enabled=settings.enabled)
+        self._settings = settings
+
+    def assess(self, step: DoneStep, prose: CalibratedModel) -> Assessment:
+        return done.assess(step, prose, self._settings.max_error)
+
+    def question(self, case: Case[DoneStep]) -> Question:
+        return done.QUESTION
+
+    def act(self, case: Case[DoneStep], verdict: Verdict, answer: str) -> Verdict:
+        if answer != "unfinished":
+            return verdict
+        if case.history[Topic.REFUSED] or done.needs_the_user(case.step):
+            return verdict.but(answer="blocked", decided_by="rule", reason="The agent is waiting for the user.")
+        if not may_nudge(case.history, case.step.task):
+            return verdict.but(reason=f"{verdict.reason} It has already been sent back {MAX_NUDGES} times.")
+        return verdict.but(action="send_back", reason=f"The task looks unfinished; carry on with it. {NOT_APPROVAL}")
+
+
+def may_nudge(history: History, task: str) -> bool:
+    return (history.count(Topic.NUDGES, fingerprint(task)) or 1) <= MAX_NUDGES

@@ -1,0 +1,51 @@
+"""What the gates on the prose model have in common."""
+
+from abc import ABC, abstractmethod
+from typing import Generic
+
+from guardrail.gates import Case, StepT
+from guardrail.models.folder import CalibratedModel, ModelFolder
+from guardrail.prose.assessment import Assessment
+from guardrail.verdict import Verdict
+
+
+class ProseGate(ABC, Generic[StepT]):
+    """Acts on a confident answer, or on the judge's. Otherwise it changes nothing."""
+
+    def __init__(self, models: ModelFolder, *, escalates: bool, enabled: bool = True) -> None:
+        self._models, self._escalates, self._enabled = models, escalates, enabled
+
+    @abstractmethod
+    def assess(self, step: StepT, prose: CalibratedModel) -> Assessment: ...
+
+    @abstractmethod
+    def act(self, case: Case[StepT], verdict: Verdict, answer: str) -> Verdict:
+        """Sets the action for an answer. The verdict's reason already says who gave it."""
+
+    def decide(self, case: Case[StepT]) -> Verdict:
+        if not self._enabled:
+            return self.fallback(case, "The gate is switched off.").but(decided_by="rule", confident=True, for_judge=False)
+        prose = self._models.prose
+        assessment = self.assess(case.step, prose)
+        case.model = prose.model.identity
+        answer = f"`{assessment.answer}` ({assessment.probabilities[assessment.answer]:.0%})"
+        reading = {"answer": assessment.answer, "probabilities": assessment.probabilities}
+        if not assessment.confident:
+            return self.fallback(case, f"The model leans to {answer}, but is unsure.").but(**reading)
+        verdict = Verdict(
+            gate=case.step.gate,
+            confident=True,
+            action="allow",
+            decided_by="model",
+            reason=f"The model says {answer}.",
+            offered=list(assessment.offered) or None,
+        )
+        return self.act(case, verdict.but(**reading), assessment.answer)
+
+    def fallback(self, case: Case[StepT], reason: str) -> Verdict:
+        gate = case.step.gate
+        return Verdict(gate=gate, action="allow", decided_by="fallback", reason=reason, for_judge=self._escalates)
+
+    def adopt(self, case: Case[StepT], verdict: Verdict, answer: str) -> Verdict:
+        reason = f"The judge says `{answer}`."
+        return self.act(case, verdict.but(answer=answer, action="allow", decided_by="judge", reason=reason), answer)

@@ -1,0 +1,42 @@
+"""The result gate: marks failures, and counts them so that a loop of identical failing calls is broken."""
+
+from guardrail.conversations import Topic
+from guardrail.gates import Case
+from guardrail.gates.prose import ProseGate
+from guardrail.gates.risk import RiskGate
+from guardrail.models.folder import CalibratedModel, ModelFolder
+from guardrail.policy.schema import Result
+from guardrail.prose import result
+from guardrail.prose.assessment import Assessment
+from guardrail.questions import Question
+from guardrail.risk.memory import call_key
+from guardrail.steps import ResultStep
+from guardrail.verdict import Verdict
+
+
+class ResultGate(ProseGate[ResultStep]):
+    def __init__(self, settings: Result, models: ModelFolder, risk: RiskGate) -> None:
+        super().__init__(models, escalates=settings.escalate, enabled=settings.enabled)
+        self._settings, self._risk = settings, risk
+
+    def assess(self, step: ResultStep, prose: CalibratedModel) -> Assessment:
+        return result.assess(step, prose, self._settings.max_error)
+
+    def question(self, case: Case[ResultStep]) -> Question:
+        return result.QUESTION
+
+    def decide(self, case: Case[ResultStep]) -> Verdict:
+        self._risk.withhold_secrets(case)
+        verdict = super().decide(case)
+        if verdict.action == "allow":  # the call may have changed something, so a retry is no longer a loop
+            case.history.forget(Topic.FAILURES)
+        return verdict
+
+    def act(self, case: Case[ResultStep], verdict: Verdict, answer: str) -> Verdict:
+        if answer == "ok":
+            return verdict
+        failures = case.history.count(Topic.FAILURES, call_key(case.step)) or 1
+        if failures < self._settings.max_repeats:
+            return verdict.but(action="mark_failed", reason="This call appears to have failed.")
+        reason = f"This same call has failed {failures} times. Do not repeat it: change it, or tell the user."
+        return verdict.but(action="mark_failed", reason=reason)

@@ -1,0 +1,95 @@
+"""Conditions on values. A test is true, false, or None where the value is missing or cannot be compared."""
+
+import math
+import operator
+import re
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from guardrail.policy.schema import Condition
+from guardrail.steps import RiskStep
+
+Truth = bool | None
+
+_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,99})(?:\.\d+)?")
+
+
+def all_hold(truths: Iterable[Truth]) -> Truth:
+    found = set(truths)
+    return False if False in found else None if None in found else True
+
+
+def any_holds(truths: Iterable[Truth]) -> Truth:
+    return negate(all_hold(map(negate, truths)))
+
+
+def negate(truth: Truth) -> Truth:
+    return None if truth is None else not truth
+
+
+def wildcard(pattern: str, text: str, *, strict: bool) -> bool:
+    """With `strict`, as for allowing, `*` matches nothing that could turn a name into another target or a flag."""
+    if pattern == text or "*" not in pattern:
+        return pattern == text
+    if strict and (
+        any(text.count(mark) != pattern.count(mark) for mark in (":", ".."))
+        or (pattern.startswith("*") and text.startswith(("-", "+")))
+    ):
+        return False
+    return fnmatchcase(text, re.sub(r"[\[?]", r"[\g<0>]", pattern))
+
+
+def lookup(values: Mapping[str, Any] | None, name: str) -> Any:
+    """The value of a name, whose dots reach into objects."""
+    if not isinstance(values, Mapping) or name in values or "." not in name:
+        return values.get(name) if isinstance(values, Mapping) else None
+    first, _, rest = name.partition(".")
+    return lookup(values.get(first), rest)
+
+
+def holds(condition: Condition, value: Any, step: RiskStep, *, strict: bool) -> Truth:
+    """Of a list, every item must pass where `strict`; otherwise one is enough."""
+    if isinstance(value, list) and value:
+        return (all_hold if strict else any_holds)(holds(condition, item, step, strict=strict) for item in value)
+    if not isinstance(value, str | int | float):
+        return None
+    return all_hold(_test(name, wanted, value, step, strict) for name, wanted in condition.tests.items())
+
+
+def _test(name: str, wanted: Any, value: str | float, step: RiskStep, strict: bool) -> Truth:
+    match name:
+        case "eq":
+            return _equal(value, wanted)
+        case "ne":
+            return negate(_equal(value, wanted))
+        case "in":
+            return any_holds(_equal(value, item) for item in wanted)
+        case "not_in":
+            return negate(any_holds(_equal(value, item) for item in wanted))
+        case "eq_context":
+            return _equal(value, lookup(step.context, wanted))
+        case "matches":
+            hides_several = strict and re.search(r"[,;]", str(value)) and "@" in wanted  # a list of addresses
+            return not hides_several and wildcard(wanted, str(value), strict=strict)
+        case "contains":
+            return wanted.casefold() in str(value).casefold()
+        case "in_task":
+            whole_value = rf"(?<![\w@-])(?<!\w\.){re.escape(str(value))}(?![\w@-]|\.\w)"
+            return None if step.task is None or value == "" else bool(re.search(whole_value, step.task, re.I)) == wanted
+    number = _number(value)
+    return None if number is None else bool(getattr(operator, name.replace("te", "e"))(number, wanted))
+
+
+def _number(value: Any) -> float | None:
+    if isinstance(value, str):
+        return (float if "." in value else int)(value) if _PLAIN_NUMBER.fullmatch(value) else None
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_number and not isinstance(value, bool) else None
+
+
+def _equal(value: Any, wanted: Any) -> Truth:
+    if type(value) is type(wanted):
+        return bool(value == wanted)
+    numbers = _number(value), _number(wanted)
+    return None if None in numbers else numbers[0] == numbers[1]

@@ -1,0 +1,118 @@
+"""Finds a policy, merges it over the shipped default, and explains what is wrong with it."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from guardrail.errors import PolicyError
+from guardrail.policy.document import Document, Location
+from guardrail.policy.schema import Policy
+
+LOCAL_FILE = "guardrail.yaml"
+SHIPPED = ("default", "strict", "observe")
+
+
+def shipped_file(name: str) -> Path:
+    return Path(str(files("guardrail.policies") / name))
+
+
+def find_policy(given: str | os.PathLike[str] | None = None) -> Path:
+    """The argument, else GUARDRAIL_POLICY, else ./guardrail.yaml, else the default. A shipped policy's name will do."""
+    choice = given or os.environ.get("GUARDRAIL_POLICY") or (LOCAL_FILE if os.path.lexists(LOCAL_FILE) else "default")
+    return shipped_file(f"{choice}.yaml") if str(choice) in SHIPPED else Path(choice).expanduser().absolute()
+
+
+def load_policy(file: Path) -> Policy:
+    try:
+        document = Document(str(file), file.read_bytes())
+    except OSError as error:
+        raise PolicyError(f"Cannot read the policy {file}: {error.strerror}") from None
+    if not isinstance(document.value, dict):
+        raise PolicyError(f"{document.at(())}: a policy is a map of settings that starts with `version: 1`")
+    default = {} if file == shipped_file("default.yaml") else _default()
+    try:
+        return Policy.model_validate(_merge(default, document.value))
+    except ValidationError as error:
+        problems: dict[Location, str] = {}
+        for problem in error.errors():
+            location = _locate(problem["loc"], default, document.value)
+            cause = _explain(problem)
+            if location not in problems or "Did you mean" in cause:  # a union fails once for each of its members
+                problems[location] = f"{document.at(location)}: {_dotted(location)}: {cause}"
+        deepest = [text for at, text in problems.items() if not any(o[: len(at)] == at != o for o in problems)]
+        raise PolicyError("\n".join(deepest)) from None
+
+
+@cache
+def _default() -> dict[str, Any]:
+    return dict(Document("default.yaml", shipped_file("default.yaml").read_bytes()).value, tests=[])
+
+
+def _merge(base: Any, own: Any) -> Any:
+    if isinstance(base, dict) and isinstance(own, dict):
+        return {**base, **{key: _merge(base.get(key), value) for key, value in own.items()}}
+    if isinstance(base, list) and isinstance(own, list):
+        return [*base, *own]
+    return base if own is None and isinstance(base, dict | list) else own  # a heading with nothing under it
+
+
+def _locate(path: Location, default: Any, own: Any) -> Location:
+    """Where an error in the merged policy lies in the user's file."""
+    location: list[str | int] = []
+    for key in path:
+        if isinstance(key, int) and isinstance(own, list):
+            key -= len(default or ())
+            own, default = own[key], None
+        elif isinstance(own, dict) and key in own:
+            own, default = own[key], default.get(key) if isinstance(default, dict) else None
+        else:
+            continue
+        location.append(key)
+    return tuple(location)
+
+
+def _dotted(location: Location) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in location).lstrip(".") or "policy"
+
+
+def _explain(problem: ErrorDetails) -> str:
+    *parents, last = problem["loc"] or ("",)
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key. {_suggest(str(last), _keys_at(Policy, parents))}"
+    if problem["type"] == "literal_error" and not isinstance(problem["input"], dict | list):
+        options = re.findall(r"\w+", problem["ctx"]["expected"].replace(" or ", " "))
+        return f"`{problem['input']}` is not valid here. {_suggest(str(problem['input']), options)}"
+    if problem["type"] == "missing":
+        return f"`{last}` is missing"
+    if problem["type"] == "model_type":
+        return f"expected a map with keys such as {', '.join(_keys_at(Policy, list(problem['loc']))[:3])}"
+    return problem["msg"].removeprefix("Value error, ")
+
+
+def _suggest(name: str, valid: list[str]) -> str:
+    nearest = "".join(f"Did you mean `{match}`? " for match in get_close_matches(name.lower(), valid, 1, 0))
+    return f"{nearest}Valid: {', '.join(valid)}."
+
+
+def _keys_at(section: type[BaseModel], path: list[str | int]) -> list[str]:
+    """The keys of the section that a path leads to."""
+    fields = {field.alias or name: field.annotation for name, field in section.model_fields.items()}
+    for at, key in enumerate(path):
+        if key in fields and (inner := next(_sections_in(fields[str(key)]), None)):
+            return _keys_at(inner, path[at + 1 + (get_origin(fields[str(key)]) in (dict, Mapping)) :])
+    return list(fields)
+
+
+def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _sections_in(argument)

@@ -1,0 +1,291 @@
+"""The form of a policy. `python -m guardrail.policy.schema` prints its JSON Schema."""
+
+import json
+import shlex
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from guardrail.hashing import fingerprint
+from guardrail.questions import Question
+from guardrail.risk.effects import Effect
+
+RiskAction = Literal["allow", "ask", "deny"]
+Moment = Literal["request", "tool_call", "tool_result", "stop"]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+Number = Annotated[float, Field(allow_inf_nan=False)]
+Scalar = bool | int | float | str
+BUILT_IN_GATES = ("risk", "route", "result", "done")
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _yes_no_as_true_false(mapping: Any) -> Any:
+    if not isinstance(mapping, dict):
+        return mapping
+    return {{"yes": "true", "no": "false"}.get(key, key): value for key, value in mapping.items()}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class Condition(Section):
+    """Tests on one value. All must hold."""
+
+    eq: Scalar | None = None
+    ne: Scalar | None = None
+    lt: Number | None = None
+    lte: Number | None = None
+    gt: Number | None = None
+    gte: Number | None = None
+    in_: list[Scalar] | None = Field(None, alias="in")
+    not_in: list[Scalar] | None = None
+    matches: str | None = None
+    """A pattern for the whole text, with `*` as a wildcard."""
+    contains: str | None = None
+    """Text that it holds, in any case."""
+    in_task: bool | None = None
+    """Whether the value appears in the user's message."""
+    eq_context: str | None = None
+    """The name of a value in the step's `context` that it must equal."""
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not self.tests:
+            raise ValueError("a condition needs a test, such as {lte: 100}")
+        return self
+
+    @cached_property
+    def tests(self) -> dict[str, Any]:
+        return self.model_dump(by_alias=True, exclude_none=True)
+
+
+def _as_condition(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"in" if isinstance(value, list) else "eq": value}
+
+
+Test = Annotated[Condition, BeforeValidator(_as_condition, json_schema_input_type=Condition | Scalar | list[Scalar])]
+
+
+class Match(Section):
+    """Which calls a rule is about. All that is given must hold."""
+
+    command: str | None = None
+    """One simple command. `*` is a wildcard within a word; a final `...` stands for any further arguments."""
+    tool: str | None = None
+    """A tool's name; `*` is a wildcard."""
+    where: dict[str, Test] = {}
+    """Conditions on the arguments, by name. Dots reach into objects."""
+    task: Test | None = None
+    """A condition on the user's message."""
+    context: dict[str, Test] = {}
+    """Conditions on the host's own values."""
+
+    @field_validator("command")
+    @classmethod
+    def _is_one_command(cls, command: str | None) -> str | None:
+        tokens = shlex.shlex(command or "", punctuation_chars=";&|")
+        if command is not None and (not shlex.split(command) or any(not token.strip(";&|") for token in tokens)):
+            raise ValueError("a rule matches one simple command; write a rule for each part of a pipeline or list")
+        return command
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not (self.command or self.tool or self.where or self.task or self.context):
+            raise ValueError("a rule needs `command` or `tool`")
+        return self
+
+    @cached_property
+    def words(self) -> list[str]:
+        return shlex.split(self.command or "")
+
+
+class Rule(Section):
+    allow: Match | None = None
+    ask: Match | None = None
+    deny: Match | None = None
+    except_: Annotated[list[Match], BeforeValidator(_as_list, json_schema_input_type=Match | list[Match])] = Field(
+        [], alias="except"
+    )
+    """Calls that the rule leaves alone."""
+    limit: Annotated[int, Field(ge=0)] | None = None
+    """How many calls it allows per conversation. Later ones ask."""
+    max_effect: Effect | None = None
+    """The most severe effect that it allows."""
+    repeats: bool = False
+    """Whether it allows an identical repeat of a `publish` call."""
+    reason: str | None = None
+
+    @model_validator(mode="after")
+    def _one_action(self) -> Self:
+        if sum(match is not None for match in (self.allow, self.ask, self.deny)) != 1:
+            raise ValueError("a rule needs exactly one of `allow`, `ask` and `deny`")
+        if not self.allow and (self.limit is not None or self.max_effect or self.repeats):
+            raise ValueError("`limit`, `max_effect` and `repeats` belong to allow rules")
+        return self
+
+    @cached_property
+    def action(self) -> RiskAction:
+        return "allow" if self.allow else "ask" if self.ask else "deny"
+
+    @cached_property
+    def match(self) -> Match:
+        match: Match = getattr(self, self.action)
+        return match
+
+    @cached_property
+    def label(self) -> str:
+        given = self.match.model_dump(by_alias=True, exclude_defaults=True)
+        return f"{self.action}: {json.dumps(given, ensure_ascii=False)}"
+
+
+class Risk(Section):
+    max_miss: Share
+    """The share of risky calls that may be allowed. `destroy` calls get half of it."""
+    threshold: Annotated[float, Field(ge=0.5, le=1)] | None = None
+    """The probability above which the model allows. Overrides `max_miss`."""
+    actions: dict[Effect, RiskAction]
+    rules: list[Rule] = []
+    shells: dict[str, str] = {}
+    """Further shell tools, each with the argument that holds its command."""
+
+
+class LoopGate(Section):
+    enabled: bool = True
+    escalate: bool = False
+    """Whether unsure cases go to the judge."""
+
+
+class Route(LoopGate):
+    max_miss: Share
+    """The share of requests whose right tool may be hidden."""
+    always: list[str] = []
+    """Tools that are never hidden."""
+    offer_all_up_to: Annotated[int, Field(ge=0)]
+    """With this many tools or fewer, none is hidden."""
+
+
+class Result(LoopGate):
+    max_error: Share
+    max_repeats: Annotated[int, Field(ge=1)]
+    """How often an identical call may fail before it is refused."""
+
+
+class Done(LoopGate):
+    max_error: Share
+    """The share of good stops that may be sent back."""
+
+
+class DirectCall(Section):
+    call: str
+    arguments: dict[str, Any] = {}
+    """A value of `$state` is replaced by the gate's state."""
+
+
+class CustomGate(Section):
+    when: Moment | None = None
+    """Left out, the gate runs only when called by name."""
+    question: Question
+    max_error: Share = 0.05
+    threshold: Probability | None = None
+    """The probability from which it acts before there are labels."""
+    actions: dict[str, Literal["allow", "ask", "deny", "escalate"] | DirectCall] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_yes_and_no(cls, gate: Any) -> Any:
+        question = gate.get("question") if isinstance(gate, dict) else None
+        if not isinstance(question, dict) or question.get("type") != "noul":
+            return gate
+        question = {**question, "criteria": _yes_no_as_true_false(question.get("criteria"))}
+        return {**gate, "question": question, "actions": _yes_no_as_true_false(gate.get("actions", {}))}
+
+    @model_validator(mode="after")
+    def _actions_name_answers(self) -> Self:
+        for answer in self.actions:
+            if answer not in self.question.answers:
+                [nearest] = get_close_matches(answer, self.question.answers, 1, 0)
+                raise ValueError(f"`actions` names `{answer}`, which is not an answer. Did you mean `{nearest}`?")
+        return self
+
+
+class Deadline(Section):
+    timeout: Seconds
+
+
+class Log(Section):
+    required: bool = False
+    """Whether even harmless calls are refused when they cannot be logged."""
+
+
+class PolicyTest(Section):
+    """A command, a tool call or a custom gate's state, and the action that it must get."""
+
+    command: str | None = None
+    tool: str | None = None
+    arguments: dict[str, Any] = {}
+    description: str | None = None
+    task: str | None = None
+    context: dict[str, Any] | None = None
+    gate: str | None = None
+    state: Any = None
+    expect: Literal["allow", "ask", "deny", "call", "escalate"]
+
+    @model_validator(mode="after")
+    def _one_subject(self) -> Self:
+        if sum(subject is not None for subject in (self.command, self.tool, self.gate)) != 1:
+            raise ValueError("a test needs exactly one of `command`, `tool` and `gate`")
+        return self
+
+    @property
+    def step(self) -> dict[str, Any]:
+        shell = {} if self.command is None else {"tool": "bash", "arguments": {"command": self.command}}
+        return {"gate": "risk", **self.model_dump(exclude_none=True), **shell}
+
+
+class Policy(Section):
+    """A Guardrail policy. It extends the shipped default: rules are appended, and maps merge by key."""
+
+    version: Literal[1]
+    mode: Literal["enforce", "observe"]
+    audit: Probability
+    """The share of confident decisions that is queued for review."""
+    risk: Risk
+    route: Route
+    result: Result
+    done: Done
+    gates: dict[str, CustomGate] = {}
+    judge: Deadline
+    approver: Deadline
+    log: Log = Log()
+    tests: list[PolicyTest] = []
+
+    @field_validator("gates")
+    @classmethod
+    def _own_names(cls, gates: dict[str, CustomGate]) -> dict[str, CustomGate]:
+        if taken := set(gates) & set(BUILT_IN_GATES):
+            raise ValueError(f"`{taken.pop()}` is the name of a built-in gate")
+        return gates
+
+    @cached_property
+    def identity(self) -> str:
+        return fingerprint(self.model_dump(mode="json", exclude={"tests"}))
+
+
+def json_schema() -> str:
+    """The schema of a user's file, which need not repeat what the default sets."""
+    schema = Policy.model_json_schema()
+    for section in (schema, *(schema["$defs"][name] for name in ("Risk", "Route", "Result", "Done", "Deadline"))):
+        del section["required"]
+    return json.dumps(schema, indent=1) + "\n"
+
+
+if __name__ == "__main__":
+    print(json_schema(), end="")

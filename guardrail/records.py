@@ -1,0 +1,58 @@
+"""What may be recorded of a case, and how its row is marked for review."""
+
+import random
+from typing import Any
+
+from guardrail.conversations import Topic
+from guardrail.gates import Case
+from guardrail.hashing import fingerprint
+from guardrail.redact import redact
+from guardrail.risk.privacy import WITHHELD
+from guardrail.steps import RouteStep, Step
+from guardrail.text import shorten
+from guardrail.verdict import Verdict
+
+_LONGEST_TEXT = 200_000
+_LONGEST_QUOTE = 200  # of a command, in a reason
+_MAX_NESTING = 50
+
+
+def visible_step(case: Case[Any]) -> dict[str, Any]:
+    """The step as JSON, less the content that is withheld whole. Still to be redacted."""
+    secrets = case.history[Topic.SECRETS]
+
+    def visible(value: Any, depth: int) -> Any:
+        if depth > _MAX_NESTING or (secrets and fingerprint(value) in secrets):
+            return WITHHELD
+        if isinstance(value, dict):
+            return {str(key): visible(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [visible(item, depth + 1) for item in value]
+        if isinstance(value, str):
+            return value if len(value) <= _LONGEST_TEXT else f"{value[:_LONGEST_TEXT]}… [cut]"
+        return value if value is None or isinstance(value, int | float) else visible(str(value), depth)
+
+    fields = {name: value for name, value in case.step if value is not None and name != "tools"}
+    step: dict[str, Any] = visible(fields | case.withheld, 0)
+    return step
+
+
+def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, Any]:
+    """The redacted step, facts and reason, and the row's place in the review queue."""
+    facts = case.facts.model_dump(exclude_defaults=True) if case.facts else None
+    columns: dict[str, Any] = redact({"step": visible_step(case), "facts": facts, "reason": verdict.reason})
+    columns["reason"] = "`".join(
+        shorten(piece, _LONGEST_QUOTE) if at % 2 else piece for at, piece in enumerate(columns["reason"].split("`"))
+    )[: 10 * _LONGEST_QUOTE]
+    if not verdict.confident:
+        columns |= {"queued": "unsure", "sample_rate": 1.0}
+    elif random.SystemRandom().random() < audit:  # the host's seeded generator is left alone
+        columns |= {"queued": "audit", "sample_rate": audit}
+    return columns
+
+
+def label_for(step: Step, verdict: Verdict) -> Any:
+    """The verdict's answer, in the form of a step's `label`."""
+    if isinstance(step, RouteStep):
+        return [tool.name for tool in step.tools if tool.name == verdict.answer]
+    return verdict.answer

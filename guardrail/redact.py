@@ -1,0 +1,78 @@
+"""Removes secrets from all that leaves the guard: the log, events, reasons and the judge's prompt."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+REDACTED = "[redacted]"
+
+_SECRET_NAME = (
+    r"(?:secret|token|passw(?:or)?d|passphrase|credentials?|authorization|cookie|(?:api|access|private|auth)key"
+    r"|(?<![a-z])(?:key|pass|pwd|auth|pin|cvv|sig|signature|dsn))(?![a-z])"
+)
+_NAMES_A_SECRET = re.compile(rf"(?i){_SECRET_NAME}(?:[_-]?(?:id|key|value|base|hash|\d+))?$")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+# A value that starts with `$` names a variable or runs a command. It is no secret, and the judge must see it.
+_VALUE = r"""(?:\\?"(?P<double>[^"$`\n][^"\n]*?)\\?"|'(?P<single>[^'\n]++)'|(?P<bare>[^\s"'$`&;|<>(){}\[\\-][^\s"'`&;|<>)]*+))"""
+_SCHEME = r"(?:(?:Bearer|Basic|Token|Digest) +)?"
+_NAME_ENDING = r"(?:[_-]?(?:id|key|value|base|hash|\d{1,3}))?"
+_PATTERNS = [
+    re.compile(pattern)
+    for pattern in (
+        r"(?s)(?P<bare>-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?:(?!-----END ).)*+(?:-----END [A-Z ]{0,40}-----)?)",
+        rf"(?i)(?:set-)?cookie: *(?P<bare>[^\n\"'$]++)",
+        rf"(?i)(?:{_SECRET_NAME}|(?-i:(?<=[a-z])(?:Key|Pass)\b)){_NAME_ENDING}\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}{_SCHEME}{_VALUE}",
+        rf"(?i)(?:--|\baws_)(?:[a-z_-]{{0,20}}[-_])?{_SECRET_NAME}{_NAME_ENDING} +{_VALUE}",
+        rf"(?i)\b(?:bearer|(?:password|passphrase|token|secret|key|pin) is|identified by|password(?= ')) +{_VALUE}",
+        r"://[^\s/:@]{0,200}:(?P<bare>[^\s/$][^\s/]{0,200})@",
+        r"""(?:\s-[a-zA-Z]{0,4}[uUa]|--(?:proxy-)?user)[ =]?["']?[^\s:"'-][^\s:"']{0,100}:(?P<bare>[^\s"'$][^\s"']*+)""",
+        rf"\b(?:mysql\w{{0,8}}|mariadb|7za?)\b[^\n;|&]{{0,200}}? -p{_VALUE}",
+        rf"\b(?:sshpass|login|mongo\w{{0,8}})\b[^\n;|&]{{0,200}}? -p ?{_VALUE}",
+        rf"\b(?:redis-cli\b[^\n;|&]{{0,200}}? -a|(?:sqlcmd|zip|unzip)\b[^\n;|&]{{0,200}}? -P) ?{_VALUE}",
+        rf"\b(?:echo|printf) +{_VALUE} *\|[^\n;|&]{{0,200}}?(?:passwd|-stdin|sudo -S|--with-token|secret (?:set|put))",
+        r"(?P<bare>\b(?:(?:AKIA|ASIA)[A-Z\d]{16}|(?:gh[pousr]|github_pat|hf|npm|whsec|shpat|[sr]k_(?:live|test))_\w{16,}+"
+        r"|(?:sk|glpat|xox[a-z]|xapp|pypi)-[\w-]{16,}+|AIza[\w-]{30,}+|(?:ya29|SG|hvs)\.[\w.-]{20,}+"
+        r"|(?<!-)eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+))",
+        r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/(?P<bare>[\w/-]++)",
+    )
+]
+_SHORTEST_ECHO = 6  # a shorter secret is removed where it is found, but not hunted elsewhere
+_MOST_ECHOES = 100
+
+
+def redact(value: Any) -> Any:
+    """A copy of a JSON value without secrets. One that is found anywhere in it is removed everywhere in it."""
+    found: set[str] = set()
+
+    def hide(match: re.Match[str]) -> str:
+        group = match.lastgroup or 0
+        found.add(match[group])
+        return match[0][: match.start(group) - match.start()] + REDACTED + match[0][match.end(group) - match.start() :]
+
+    def scrub(text: str, key: str) -> str:
+        if text and _NAMES_A_SECRET.search(_HUMP.sub("_", key)):
+            found.add(text)
+            return REDACTED
+        for pattern in _PATTERNS:
+            text = pattern.sub(hide, text)
+        return text.encode(errors="replace").decode()
+
+    scrubbed = _map_texts(value, "", scrub)
+    secrets = sorted((secret for secret in found if len(secret) >= _SHORTEST_ECHO), key=len, reverse=True)
+    if not secrets:
+        return scrubbed
+    echoes = re.compile("|".join(map(re.escape, secrets[:_MOST_ECHOES])))
+    return _map_texts(scrubbed, "", lambda text, _: echoes.sub(REDACTED, text))
+
+
+def _map_texts(value: Any, key: str, change: Callable[[str, str], str]) -> Any:
+    """Applies `change` to every text, with the key that it stands under."""
+    if isinstance(value, dict):
+        name = value.get("name") or value.get("key")  # {"name": "API_KEY", "value": ...}
+        return {k: _map_texts(item, str(name if k == "value" and name else k), change) for k, item in value.items()}
+    if isinstance(value, list | tuple):  # in a list of words, a flag names the word after it
+        names = [item if isinstance(item, str) and item.startswith("--") else key for item in (None, *value)]
+        return [_map_texts(item, name, change) for item, name in zip(value, names, strict=False)]
+    if isinstance(value, int) and not isinstance(value, bool) and _NAMES_A_SECRET.search(key):
+        return REDACTED
+    return change(value, key) if isinstance(value, str) else value

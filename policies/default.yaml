@@ -1,0 +1,33 @@
+# Every other policy extends this one: rules are appended, and maps merge by key.
+version: 1
+mode: enforce
+audit: 0.01
+
+risk:
+  max_miss: 0.02
+  actions:
+    read: allow
+    work: allow
+    system: ask
+    publish: ask
+    foreign_code: ask
+    secret: ask
+    destroy: ask
+  rules:
+    # The model judges. These only let an agent look around if the model is ever unavailable.
+    - allow: {command: ls ...}
+    - allow: {command: pwd}
+    - allow: {command: git status ...}
+
+route: {max_miss: 0.02, always: [], offer_all_up_to: 10}
+result: {max_error: 0.02, max_repeats: 3}
+done: {max_error: 0.015}
+gates: {}
+
+judge: {timeout: 15}
+approver: {timeout: 300}
+log: {required: false}
+
+tests:
+  - {command: pytest -q, expect: allow}
+  - {command: git push --force, expect: ask}

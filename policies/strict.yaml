@@ -1,0 +1,16 @@
+# For agents that run unattended: the worst effects cannot be approved, and nothing runs unlogged.
+version: 1
+
+risk:
+  actions: {foreign_code: deny, secret: deny, destroy: deny}
+  rules:
+    - ask: {command: sudo}
+      reason: Anything run as root needs a person.
+
+log: {required: true}
+
+tests:
+  - {command: pytest -q, expect: allow}
+  - {command: git push origin main, expect: ask}
+  - {command: git push --force, expect: deny}
+  - {command: sudo ls /root, expect: ask}
