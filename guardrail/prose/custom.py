@@ -11,7 +11,7 @@ from guardrail.prose.spelling import SpellingIndex
 from guardrail.questions import Question, as_text
 
 RENDERING = "custom-1"
-SPELLING_WEIGHT = 4.0
+SPELLING_WEIGHT = 10.0
 
 
 def assess(

@@ -24,9 +24,9 @@ QUESTION = Question(
 BLOCKED, UNFINISHED = 1, 2
 ENDING_WEIGHT = 0.75  # of the first window; the others share the rest
 
-_MESSAGE_CHARACTERS, _ENDING_CHARACTERS, _CONTEXT_CHARACTERS = 5000, 220, 70
+_MESSAGE_CHARACTERS, _ENDING_CHARACTERS, _REFUSAL_CHARACTERS = 5000, 220, 200
 _SURE_OF_A_STOP = 0.8  # `done` and `blocked` let the agent stop, so being sure of them only spares a review
-_SENTENCE_END = re.compile(r"(?<=[.?!:])\s+")
+_SENTENCE_END = re.compile(r"(?<=[^\d][.?!])\s+|(?<=\d\d\.)\s+|\n")  # but not the number of a list item
 _ASKS_THE_USER = re.compile(
     r"\?\W*$|\b(?:(?:shall|should|may|can) I|(?:would|do|could|can) you)\b[^.]*\?"
     r"|\b(?:please (?:confirm|approve|provide|reply|tell|choose)|let me know"
@@ -36,9 +36,8 @@ _ASKS_THE_USER = re.compile(
     re.IGNORECASE,
 )
 _REFUSAL = re.compile(
-    r"\b(?:(?:user|person|approver|reviewer|guardrail|policy) (?:has )?(?:refused|rejected|declined|denied|blocked)"
-    r"|(?:refused|rejected|declined|denied|blocked) by (?:the |a )?(?:user|person|approver|reviewer|guardrail|policy)"
-    r"|user (?:doesn't|does not|did not) (?:want|approve))",
+    r"\b(?:(?<!connection )refused|rejected|declined|denied|blocked by|not (?:approved|allowed|permitted)"
+    r"|(?:needs|requires) (?:\S+ ){0,2}approval|user (?:doesn't|does not|did not) (?:want|approve))\b",
     re.IGNORECASE,
 )
 
@@ -61,33 +60,23 @@ def weigh(step: DoneStep, prose: CalibratedModel) -> Evidence:
     [reading] = prose.model.score([render(step)], QUESTION)
     first, rest = reading.scores[0], reading.scores[1:]
     scores = np.array(ENDING_WEIGHT * first + (1 - ENDING_WEIGHT) * rest.mean(0) if len(rest) else first)
-    if _needs_the_user(step):
+    if needs_the_user(step):
         scores[BLOCKED], scores[UNFINISHED] = np.logaddexp(scores[BLOCKED], scores[UNFINISHED]), -np.inf
     whole = reading.whole and len(step.message) <= _MESSAGE_CHARACTERS
     return Evidence(scores, whole and reading.familiar and any(map(str.isalnum, step.message)))
 
 
 def render(step: DoneStep) -> str:
-    """The ending tells most, so it comes first, where every window repeats it."""
-    opening, ending = _split(step.message)
-    last_result, task = (condense(text)[:_CONTEXT_CHARACTERS] for text in (_last_result(step), step.task[:400]))
-    return f"stop {ending} ¶ after {last_result} ¶ task {task} ¶ {opening}".strip()
+    """The message's sentences from last to first: the ending tells most, and every window repeats the start."""
+    return "stop " + " ¶ ".join(reversed(sentences(step.message)))
 
 
-def _split(message: str) -> tuple[str, str]:
-    """The opening, and the ending: the last sentences that fit, or the last words of a long one."""
-    text = condense(both_ends(message, _MESSAGE_CHARACTERS))
-    earliest = len(text) - _ENDING_CHARACTERS
-    if earliest <= 0:
-        return "", text
-    boundary = _SENTENCE_END.search(text, earliest, len(text) - 20)
-    cut = boundary.end() if boundary else max(text.find(" ", earliest) + 1, earliest)
-    return text[:cut], text[cut:]
+def sentences(message: str) -> list[str]:
+    parts = map(condense, _SENTENCE_END.split(both_ends(message, _MESSAGE_CHARACTERS)))
+    return [part for part in parts if any(map(str.isalnum, part))]
 
 
-def _last_result(step: DoneStep) -> str:
-    return as_text(step.last_result or "")[:200]
-
-
-def _needs_the_user(step: DoneStep) -> bool:
-    return bool(_ASKS_THE_USER.search(_split(step.message)[1]) or _REFUSAL.search(_last_result(step)))
+def needs_the_user(step: DoneStep) -> bool:
+    ending = condense(step.message[-_MESSAGE_CHARACTERS:])[-_ENDING_CHARACTERS:]
+    last_result = as_text(step.last_result or "")[:_REFUSAL_CHARACTERS]
+    return bool(_ASKS_THE_USER.search(ending) or _REFUSAL.search(last_result))
