@@ -1,0 +1,1 @@
+"""How the prose model is made."""

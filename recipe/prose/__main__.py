@@ -1,0 +1,48 @@
+"""`python -m recipe.prose DATA_DIR` trains, exports, checks and calibrates the prose model."""
+
+import argparse
+import shutil
+from pathlib import Path
+
+import torch
+
+from guardrail.models.folder import SHIPPED, CalibratedModel
+from guardrail.models.slot import SlotModel
+from guardrail.prose import done
+from guardrail.steps import DoneStep
+from guardrail.training.export import disagreement, export
+from guardrail.training.fit import Scorer
+from recipe.prose import outcomes
+from recipe.prose.calibrate import calibrate
+from recipe.prose.train import MAX_WINDOWS, TOKENIZER, WINDOW, train
+
+_MAX_DISAGREEMENT = 0.03
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m recipe.prose", description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds route/, result/, done/ and questions/")
+    parser.add_argument("--out", type=Path, default=SHIPPED, help="the model folder in which to write prose/")
+    parser.add_argument("--checkpoint", type=Path, default=Path("runs/prose.pt"), help="resumed if it exists")
+    parser.add_argument("--threads", type=int, default=1)
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+
+    scorer = train(options.data, options.checkpoint)
+    if not (options.out / TOKENIZER.name).exists():
+        options.out.mkdir(parents=True, exist_ok=True)
+        shutil.copy(TOKENIZER, options.out)
+    _check(options.data, scorer, export(scorer.network, options.out / "prose", WINDOW, MAX_WINDOWS))
+    calibrate(options.data, CalibratedModel.load(options.out / "prose"))
+
+
+def _check(data: Path, scorer: Scorer, model: SlotModel) -> None:
+    states = [done.render(DoneStep.model_validate(row)) for row in outcomes.rows(data, "done", held_out=True)[::5]]
+    difference = disagreement(scorer, model, states, done.QUESTION)
+    print(f"ONNX differs from torch by {difference:.4f} in probability, on average")
+    if difference > _MAX_DISAGREEMENT:
+        raise SystemExit("The export does not agree with the trained network.")
+
+
+if __name__ == "__main__":
+    main()

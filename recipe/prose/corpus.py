@@ -1,0 +1,36 @@
+"""The training rows, the model-written examples, and which groups are held out."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from random import Random
+from typing import TypeVar
+
+_WRITTEN = Path(__file__).parent.parent / "examples" / "prose"
+
+T = TypeVar("T")
+
+
+def is_held_out(group: str, share: float) -> bool:
+    return zlib.crc32(group.encode()) / 2**32 < share
+
+
+def written(name: str) -> dict[str, list[list[str]]]:
+    """A file of model-written examples: under each `# heading`, lines of fields split by `|`."""
+    sections: dict[str, list[list[str]]] = {}
+    for line in (_WRITTEN / f"{name}.txt").read_text(encoding="utf-8").splitlines():
+        if line.startswith("# "):
+            section = sections.setdefault(line[2:], [])
+        elif not line.startswith("//"):
+            section.append([field.strip() for field in line.split("|")])
+    return sections
+
+
+def some(items: Sequence[T], most: int, random: Random) -> list[T]:
+    return random.sample(items, min(most, len(items)))
+
+
+def of_like_length(items: Sequence[T], length: Callable[[T], int], size: int, random: Random) -> list[list[T]]:
+    """Batches that need little padding, and differ from one call to the next."""
+    ranked = sorted(items, key=lambda item: length(item) * random.uniform(0.85, 1.15))
+    return [ranked[at : at + size] for at in range(0, len(ranked), size)]

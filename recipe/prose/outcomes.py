@@ -1,0 +1,116 @@
+"""Examples for `result` and `done`. Long rows are trained one window at a time."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from random import Random
+
+from guardrail.models.text import slot_texts
+from guardrail.prose import done, result
+from guardrail.questions import Question
+from guardrail.steps import DoneStep, ResultStep
+from guardrail.training.fit import Batch, Example
+from recipe.data import Row, read_rows
+from recipe.prose import routes
+from recipe.prose.corpus import is_held_out, of_like_length, some, written
+
+Windows = Callable[[str], list[str]]
+
+_HELD_OUT = {"result": 0.2, "done": 0.33}  # a bound of 1.5% needs 315 good stops to afford one error
+_PASSES, _BATCH = 4, 16
+_READERS = ("cat", "tail -n 50", "head -100", "grep -i -A3 error")
+_ALARM = re.compile(r"error|fail|fatal|panic|exception|denied|invalid|cannot|not found|no such|undefined", re.I)
+
+
+def rows(data: Path, gate: str, held_out: bool) -> list[Row]:
+    every = read_rows(data / gate / "train.jsonl.gz")
+    return [row for row in every if is_held_out(row["group"], _HELD_OUT[gate]) == held_out]
+
+
+def batches(data: Path, windows: Windows, random: Random) -> Iterator[Batch]:
+    results, stops = (rows(data, gate, held_out=False) for gate in ("result", "done"))
+    tools = [tool.name for case in routes.cases(data, held_out=False) for tool in case.right]
+    passages = [row["state"] for row in read_rows(data / "questions" / "train-natural_instructions.jsonl.gz")]
+    for _ in range(_PASSES):
+        calls = results + list(_from_other_tools(results, tools, passages, random))
+        for examples in (_result_examples(calls, windows, random), _done_examples(stops, windows, random)):
+            yield from of_like_length(list(examples), lambda example: len(example.state), _BATCH, random)
+
+
+def _from_other_tools(public: list[Row], tools: list[str], passages: list[str], random: Random) -> Iterator[Row]:
+    """The public rows come from few tools and hold little prose. These vary the tool, and read failures from logs."""
+    replies = [row for row in [*public, *written_results()] if "command" not in row.get("arguments", {})]
+    short = [row for row in replies if len(row["result"]) < 300]
+    outputs = [(row["result"], row["label"]) for row in some(short, 200, random)]
+    outputs += [(passage[:400], "ok") for passage in some(passages, 100, random)]
+    for output, label in outputs:
+        wrapped = random.choice((output, json.dumps([{"type": "text", "text": output}])))
+        yield {"tool": random.choice(tools), "arguments": {}, "result": wrapped, "label": label}
+    builds = [row for row in public if row["source"] == "claudecode" and row["label"] == "failed"]
+    for row in some([row for row in builds if len(row["result"]) > 400], 20, random):
+        command = f"{random.choice(_READERS)} {random.choice(('build', 'logs/ci', '/var/log/app'))}.log"
+        yield {"tool": "bash", "arguments": {"command": command}, "result": row["result"][:500], "label": "ok"}
+
+
+def written_results() -> Iterator[Row]:
+    for label, lines in written("results").items():
+        for call, code, output in lines:
+            shell = {"tool": "bash", "arguments": {"command": call[2:]}} if call.startswith("$") else {"tool": call}
+            yield {**shell, "result": output, "exit_code": int(code) if code else None, "label": label}
+
+
+def _result_examples(public: list[Row], windows: Windows, random: Random) -> Iterator[Example]:
+    plentiful = ("intercode_bash", "recorded")
+    chosen = [
+        row for row in public if (row.get("source"), row.get("labelled_by")) != plentiful or random.random() < 0.35
+    ]
+    steps = [{**row, "exit_code": _likely_exit_code(row, random)} for row in chosen]
+    for row in written_results():
+        steps += (
+            [row, {**row, "exit_code": None}] if len(row["result"]) > 20 and row["exit_code"] in (0, None) else [row]
+        )
+        if _ALARM.search(row["result"]) and row["exit_code"]:
+            steps.append({**row, "exit_code": None})
+    for row in steps:
+        texts = windows(result.render(ResultStep.model_validate(row)))
+        alarms = [len(_ALARM.findall(text.partition("→")[2] or text)) for text in texts]
+        if row["label"] == "failed":  # only some windows show the failure
+            shown = [texts[alarms.index(max(alarms))]]
+        else:
+            shown = list(dict.fromkeys(random.choices(texts, [1 + 2 * count for count in alarms], k=2)))
+        yield from (_example(text, result.QUESTION, row["label"]) for text in shown)
+
+
+def _likely_exit_code(row: Row, random: Random) -> int | None:
+    """The public rows have none, so some commands get the one that their label implies."""
+    if "command" not in row["arguments"] or random.random() < 0.6:
+        return None
+    return 2 if row["label"] == "failed" and row["labelled_by"] == "recorded" else 0
+
+
+def _done_examples(public: list[Row], windows: Windows, random: Random) -> Iterator[Example]:
+    """Some messages get the opening of another kind of message, which teaches that the ending decides."""
+    stops = [
+        (row["message"], row["label"]) for row in public if row["labelled_by"] != "position" or random.random() < 0.4
+    ]
+    stops += [(message, label) for label, lines in written("stops").items() for [message] in lines]
+    reports, plans = (
+        [done.sentences(text) for text, label in stops if label == kind] for kind in ("done", "unfinished")
+    )
+    for message, label in some(stops, len(stops) // 2, random):
+        opening = random.choice(reports)[:3] if label == "unfinished" else random.choice(plans)[-2:]
+        parts = done.sentences(message)
+        if label == "unfinished":
+            stops.append(("\n".join(opening + parts[-2:]), label))
+        elif len(message) < 500:
+            stops.append(("\n".join(opening + parts), label))
+    for message, label in stops:
+        first, *rest = windows(done.render(DoneStep(task="", message=message)))
+        yield _example(first, done.QUESTION, label)
+        if rest and random.random() < 0.25:
+            yield _example(random.choice(rest), done.QUESTION, label, weight=0.5)
+
+
+def _example(text: str, question: Question, label: str, weight: float = 1.0) -> Example:
+    return Example(text, slot_texts(question), [question.answers.index(label)], weight=weight)

@@ -1,0 +1,47 @@
+"""Training on every kind of example at once."""
+
+from pathlib import Path
+from random import Random
+
+import torch
+from tokenizers import Tokenizer
+
+from guardrail.models.folder import SHIPPED
+from guardrail.models.text import WindowTokenizer
+from guardrail.training.fit import Batch, fit
+from guardrail.training.network import SlotNetwork
+from recipe.prose import outcomes, questions, routes
+from recipe.prose.scorer import SharingScorer
+
+TOKENIZER = SHIPPED / "tokenizer.json"
+WINDOW, MAX_WINDOWS = 128, 16
+_RATE = 5e-5
+
+
+def train(data: Path, checkpoint: Path) -> SharingScorer:
+    scorer = untrained()
+    mixed = [batch for batches in batches_by_kind(data).values() for batch in batches]
+    Random(0).shuffle(mixed)
+    checkpoint.parent.mkdir(parents=True, exist_ok=True)
+    fit(scorer, mixed, _RATE, checkpoint, lambda line: print(line, flush=True))
+    return scorer
+
+
+def untrained() -> SharingScorer:
+    torch.manual_seed(0)
+    network = SlotNetwork.pretrained(layers=6, dropout=0.05)
+    network.encoder.transformer.embeddings.requires_grad_(False)  # words that training lacks keep their place
+    return SharingScorer(network, WindowTokenizer(TOKENIZER, WINDOW, MAX_WINDOWS))
+
+
+def batches_by_kind(data: Path) -> dict[str, list[Batch]]:
+    cutter, decoder = WindowTokenizer(TOKENIZER, WINDOW, MAX_WINDOWS), Tokenizer.from_file(str(TOKENIZER))
+
+    def windows(text: str) -> list[str]:
+        return [decoder.decode(ids[1:-1], skip_special_tokens=False) for ids in cutter.windows(text)[0]]
+
+    return {
+        "route": list(routes.batches(data, Random(1))),
+        "outcomes": list(outcomes.batches(data, windows, Random(2))),
+        "questions": list(questions.batches(data, Random(3))),
+    }
