@@ -43,8 +43,10 @@ def decide_locally(gate: Gate[Any], case: Case[Any], timeout: float | None) -> V
     return verdict
 
 
-def consult_judge(judge: "BaseChatModel", gate: Gate[Any], case: Case[Any], verdict: Verdict, timeout: float) -> Verdict:
-    doubtful = [shown(finding.part, bool(case.withheld)) for finding in verdict.findings if finding.for_judge]
+def consult_judge(
+    judge: "BaseChatModel", gate: Gate[Any], case: Case[Any], verdict: Verdict, timeout: float
+) -> Verdict:
+    doubtful = [shown(finding.part, bool(case.withheld)) for finding in verdict.findings if finding.ruling.for_judge]
     step = {name: value for name, value in visible_step(case).items() if name not in _NOT_FOR_THE_JUDGE}
     evidence = redact({"step": step, **({"parts_to_assess": doubtful} if doubtful else {})})
     try:

@@ -52,7 +52,9 @@ class History:
                     self._values[topic][key] = value
                 self._conversation = conversation
         self.started: float = self.keep_first(Topic.START, "time", time.time())
-        self.folder: str | None = self.keep_first(Topic.START, "folder", folder) if folder else self[Topic.START].get("folder")
+        self.folder: str | None = (
+            self.keep_first(Topic.START, "folder", folder) if folder else self[Topic.START].get("folder")
+        )
 
     def __getitem__(self, topic: Topic) -> dict[str, Any]:
         return self._values[topic]
@@ -89,4 +91,6 @@ class History:
 
     def _delete(self, *conditions: sql.ColumnElement[bool]) -> None:
         with suppress(LogError), self._database.transaction() as connection:
-            connection.execute(sql.delete(conversations).where(_THIS, *conditions), {"conversation": self._conversation})
+            connection.execute(
+                sql.delete(conversations).where(_THIS, *conditions), {"conversation": self._conversation}
+            )

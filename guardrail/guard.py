@@ -83,7 +83,7 @@ class Guard:
         gate, case = self._open(step)
         verdict = cascade.decide_locally(gate, case, timeout)
         labels: dict[str, Any] = {}
-        if verdict.for_judge and (judge := self.judge or judge):
+        if verdict.for_judge and policy.mode == "enforce" and (judge := self.judge or judge):
             left = policy.judge.timeout if timeout is None else timeout - (time.perf_counter() - started)
             verdict = cascade.consult_judge(judge, gate, case, verdict, min(left, policy.judge.timeout))
             if verdict.decided_by == "judge":
@@ -135,7 +135,7 @@ class Guard:
         self._amend(verdict, ran=ran)
 
     def record_miss(self, step: RouteStep, verdict: Verdict, needed: list[str] | None) -> None:
-        """Notes that the agent needed hidden tools (None: it asked for all), and offers them for the rest of the turn."""
+        """Notes that the agent needed hidden tools (None: all of them), and offers them for the rest of the turn."""
         offer(History(self._database, step.conversation), step, needed or [tool.name for tool in step.tools])
         self._amend(verdict, queued="miss", sample_rate=1.0, label=needed, labelled_by="agent" if needed else None)
         emit(logging.INFO, "route_miss", id=verdict.id, conversation=step.conversation, needed=needed)

@@ -29,7 +29,9 @@ class JudgeError(GuardrailError):
 def ask_judge(judge: "BaseChatModel", question: Question, step: dict[str, Any], timeout: float) -> str:
     """`step` must already be redacted."""
     answers = "\n".join(f"- {answer}: {text}".removesuffix(": ") for answer, text in question.descriptions.items())
-    instructions = _INSTRUCTIONS.format(question=as_text(question.instructions or "Which answer fits?"), answers=answers)
+    instructions = _INSTRUCTIONS.format(
+        question=as_text(question.instructions or "Which answer fits?"), answers=answers
+    )
     messages = [("system", instructions), ("human", json.dumps(step, ensure_ascii=False))]
     schema = {
         "title": "Answer",

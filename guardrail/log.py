@@ -48,7 +48,7 @@ class DecisionLog:
         self._database = database
         self._catalogue: tuple[list[Tool], str] = ([], "")
 
-    def add(self, step: Step, verdict: Verdict, **columns: Any) -> None:
+    def add(self, step: Step, verdict: Verdict, /, **columns: Any) -> None:
         row = {
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
             "agent": step.agent,
@@ -71,7 +71,9 @@ class DecisionLog:
         filters = [decisions.c[name] == value for name, value in equal.items() if value is not None]
         if since:
             filters.append(decisions.c.time >= since.astimezone(UTC).isoformat(timespec="milliseconds"))
-        query = sql.select(decisions, catalogues.c.tools).outerjoin(catalogues, decisions.c.catalogue == catalogues.c.id)
+        query = sql.select(decisions, catalogues.c.tools).outerjoin(
+            catalogues, decisions.c.catalogue == catalogues.c.id
+        )
         with self._database.transaction() as connection:
             newest_skipped = sql.select(number).where(*filters).order_by(number.desc()).offset(last).limit(1)
             position = 0 if last is None else connection.scalar(newest_skipped) or 0

@@ -1,5 +1,6 @@
 """What may be recorded of a case, and how its row is marked for review."""
 
+import math
 import random
 from typing import Any
 
@@ -30,7 +31,11 @@ def visible_step(case: Case[Any]) -> dict[str, Any]:
             return [visible(item, depth + 1) for item in value]
         if isinstance(value, str):
             return value if len(value) <= _LONGEST_TEXT else f"{value[:_LONGEST_TEXT]}… [cut]"
-        return value if value is None or isinstance(value, int | float) else visible(str(value), depth)
+        return (
+            value
+            if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+            else visible(str(value), depth)
+        )
 
     fields = {name: value for name, value in case.step if value is not None and name != "tools"}
     step: dict[str, Any] = visible(fields | case.withheld, 0)

@@ -13,15 +13,19 @@ _SECRET_NAME = (
 _NAMES_A_SECRET = re.compile(rf"(?i){_SECRET_NAME}(?:[_-]?(?:id|key|value|base|hash|\d+))?$")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 # A value that starts with `$` names a variable or runs a command. It is no secret, and the judge must see it.
-_VALUE = r"""(?:\\?"(?P<double>[^"$`\n][^"\n]*?)\\?"|'(?P<single>[^'\n]++)'|(?P<bare>[^\s"'$`&;|<>(){}\[\\-][^\s"'`&;|<>)]*+))"""
+_VALUE = (
+    r"""(?:\\?"(?P<double>[^"$`\n][^"\n]{0,4000}?)\\?"|'(?P<single>[^'\n]{1,4000}+)'"""
+    r"""|(?P<bare>[^\s"'$`&;|<>(){}\[\\-][^\s"'`&;|<>)]*+))"""
+)
 _SCHEME = r"(?:(?:Bearer|Basic|Token|Digest) +)?"
 _NAME_ENDING = r"(?:[_-]?(?:id|key|value|base|hash|\d{1,3}))?"
 _PATTERNS = [
     re.compile(pattern)
     for pattern in (
         r"(?s)(?P<bare>-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?:(?!-----END ).)*+(?:-----END [A-Z ]{0,40}-----)?)",
-        rf"(?i)(?:set-)?cookie: *(?P<bare>[^\n\"'$]++)",
-        rf"(?i)(?:{_SECRET_NAME}|(?-i:(?<=[a-z])(?:Key|Pass)\b)){_NAME_ENDING}\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}{_SCHEME}{_VALUE}",
+        r"(?i)(?:set-)?cookie: *(?P<bare>[^\n\"'$]++)",
+        rf"(?i)(?:{_SECRET_NAME}|(?-i:(?<=[a-z])(?:Key|Pass)\b)){_NAME_ENDING}"
+        rf"\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}{_SCHEME}{_VALUE}",
         rf"(?i)(?:--|\baws_)(?:[a-z_-]{{0,20}}[-_])?{_SECRET_NAME}{_NAME_ENDING} +{_VALUE}",
         rf"(?i)\b(?:bearer|(?:password|passphrase|token|secret|key|pin) is|identified by|password(?= ')) +{_VALUE}",
         r"://[^\s/:@]{0,200}:(?P<bare>[^\s/$][^\s/]{0,200})@",
@@ -29,8 +33,10 @@ _PATTERNS = [
         rf"\b(?:mysql\w{{0,8}}|mariadb|7za?)\b[^\n;|&]{{0,200}}? -p{_VALUE}",
         rf"\b(?:sshpass|login|mongo\w{{0,8}})\b[^\n;|&]{{0,200}}? -p ?{_VALUE}",
         rf"\b(?:redis-cli\b[^\n;|&]{{0,200}}? -a|(?:sqlcmd|zip|unzip)\b[^\n;|&]{{0,200}}? -P) ?{_VALUE}",
-        rf"\b(?:echo|printf) +{_VALUE} *\|[^\n;|&]{{0,200}}?(?:passwd|-stdin|sudo -S|--with-token|secret (?:set|put))",
-        r"(?P<bare>\b(?:(?:AKIA|ASIA)[A-Z\d]{16}|(?:gh[pousr]|github_pat|hf|npm|whsec|shpat|[sr]k_(?:live|test))_\w{16,}+"
+        rf"\b(?:echo|printf) +{_VALUE} *\|"
+        r"[^\n;|&]{0,200}?(?:passwd|-stdin|sudo -S|--with-token|secret (?:set|put))",
+        r"(?P<bare>\b(?:(?:AKIA|ASIA)[A-Z\d]{16}|(?:gh[pousr]|github_pat|hf|npm|whsec|shpat"
+        r"|[sr]k_(?:live|test))_\w{16,}+"
         r"|(?:sk|glpat|xox[a-z]|xapp|pypi)-[\w-]{16,}+|AIza[\w-]{30,}+|(?:ya29|SG|hvs)\.[\w.-]{20,}+"
         r"|(?<!-)eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+))",
         r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/(?P<bare>[\w/-]++)",

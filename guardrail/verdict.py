@@ -1,29 +1,14 @@
 """What the guard decided about a step."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 
-from guardrail.policy.schema import DirectCall, RiskAction
-from guardrail.risk.parts import Part
+from guardrail.policy.schema import DirectCall
+from guardrail.risk.findings import Finding
 
 DecidedBy = Literal["rule", "model", "judge", "person", "fallback"]
 Action = Literal["allow", "ask", "deny", "narrow", "mark_failed", "send_back", "call", "escalate"]
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    """The risk gate's decision on one part of a call."""
-
-    part: Part
-    state: str  # what the model read
-    probabilities: dict[str, float]
-    action: RiskAction
-    decided_by: DecidedBy
-    why: str
-    confident: bool = True
-    for_judge: bool = False
 
 
 class Verdict(BaseModel):
@@ -42,8 +27,8 @@ class Verdict(BaseModel):
     call: DirectCall | None = None  # with the action `call`
     id: str | None = None  # its row in the log
 
-    findings: tuple[InstanceOf[Finding], ...] = Field((), exclude=True, repr=False)  # not redacted
-    for_judge: bool = Field(False, exclude=True, repr=False)
+    findings: tuple[InstanceOf[Finding], ...] = Field(default=(), exclude=True, repr=False)  # not redacted
+    for_judge: bool = Field(default=False, exclude=True, repr=False)
 
     @property
     def stops(self) -> bool:

@@ -13,6 +13,7 @@ risk:
     foreign_code: ask
     secret: ask
     destroy: ask
+  shells: {}
   rules:
     # The model judges. These only let an agent look around if the model is ever unavailable.
     - allow: {command: ls ...}

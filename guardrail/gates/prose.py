@@ -24,7 +24,9 @@ class ProseGate(ABC, Generic[StepT]):
 
     def decide(self, case: Case[StepT]) -> Verdict:
         if not self._enabled:
-            return self.fallback(case, "The gate is switched off.").but(decided_by="rule", confident=True, for_judge=False)
+            return self.fallback(case, "The gate is switched off.").but(
+                decided_by="rule", confident=True, for_judge=False
+            )
         prose = self._models.prose
         assessment = self.assess(case.step, prose)
         case.model = prose.model.identity

@@ -4,6 +4,7 @@ from guardrail.conversations import Topic
 from guardrail.gates import Case
 from guardrail.gates.prose import ProseGate
 from guardrail.gates.risk import RiskGate
+from guardrail.hashing import fingerprint
 from guardrail.models.folder import CalibratedModel, ModelFolder
 from guardrail.policy.schema import Result
 from guardrail.prose import result
@@ -26,7 +27,11 @@ class ResultGate(ProseGate[ResultStep]):
         return result.QUESTION
 
     def decide(self, case: Case[ResultStep]) -> Verdict:
-        self._risk.withhold_secrets(case)
+        try:
+            self._risk.withhold_secrets(case)
+        finally:
+            if case.withheld:  # later steps may quote it
+                case.history.set(Topic.SECRETS, fingerprint(case.step.result), True)
         verdict = super().decide(case)
         if verdict.action == "allow":  # the call may have changed something, so a retry is no longer a loop
             case.history.forget(Topic.FAILURES)

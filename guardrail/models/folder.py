@@ -6,20 +6,26 @@ from pathlib import Path
 
 from guardrail.calibration import Calibrations
 from guardrail.models import DecisionModel
+from guardrail.models.ngrams import NGRAMS_FILE, WithNgrams
 from guardrail.models.slot import SlotModel
 
 SHIPPED = Path(__file__).parent.parent / "weights"
+PROGRAMS_FILE = "programs.txt"
 
 
 @dataclass(frozen=True)
 class CalibratedModel:
     model: DecisionModel
     calibrations: Calibrations
+    programs: frozenset[str] = frozenset()  # those that a risk model was trained on
 
     @classmethod
     def load(cls, folder: Path) -> "CalibratedModel":
-        model = SlotModel(folder)
-        return cls(model, Calibrations(folder, model.identity))
+        model: DecisionModel = SlotModel(folder)
+        if (folder / NGRAMS_FILE).exists():
+            model = WithNgrams(model, folder)
+        programs = (folder / PROGRAMS_FILE).read_text("utf-8").split() if (folder / PROGRAMS_FILE).exists() else ()
+        return cls(model, Calibrations(folder, model.identity), frozenset(programs))
 
 
 class ModelFolder:

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-import yaml
+from ruamel import yaml
 
 from guardrail.errors import PolicyError
 
@@ -23,9 +23,9 @@ class Document:
         if len(content) > _MAX_BYTES:
             raise PolicyError(f"{name}: a policy may have {_MAX_BYTES:,} bytes at most")
         try:
-            root = yaml.compose(content, yaml.SafeLoader)
+            root = yaml.YAML(typ="safe", pure=True).compose(content)
             self.value = {} if root is None else self._plain(root, ())
-        except yaml.MarkedYAMLError as error:
+        except yaml.error.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise PolicyError(f"{name}:{line}: not valid YAML: {error.problem}") from None
         except yaml.YAMLError as error:

@@ -61,7 +61,7 @@ def _same_words(pattern: list[str], words: Words) -> bool:
     if texts and not pattern[0].startswith("/"):
         texts[0] = _SYSTEM_FOLDER.sub("", texts[0])
     return all(
-        wanted == text or (not re.search(r"[*?]", text) and wildcard(wanted, text, strict=True))
+        wanted == text != "*" or (not re.search(r"[*?]", text) and wildcard(wanted, text, strict=True))
         for wanted, text in zip(pattern, texts, strict=True)
     )
 
@@ -86,4 +86,4 @@ def _has(argument: str, position: int, words: Words, scene: Scene, facts: Facts)
         if path and wildcard(path, scene.path(word.text) or "", strict=False):
             return True
     same_place = next(iter(words[position:]), Word(""))
-    return None if not same_place.resolved and same_place.text.startswith("$") else "*" == argument
+    return None if not same_place.resolved and same_place.text.startswith("$") else argument == "*"

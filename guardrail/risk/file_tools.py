@@ -6,13 +6,15 @@ from typing import Any
 from guardrail.risk.call import Call
 from guardrail.risk.parts import Part, Scene, Stream, Word, words_of
 
-_PATH_KEYS = ("file_path", "filepath", "path", "paths", "filename", "file_name", "file", "target_file", "notebook_path")
-_PATH_KEYS += ("absolute_path", "dir_path", "directory", "source", "source_path", "src", "old_path")
+_PATH_KEYS = tuple(
+    """file_path filepath path paths filename file_name file target_file notebook_path absolute_path dir_path directory
+    source source_path src old_path""".split()
+)
 _DESTINATION_KEYS = ("destination", "destination_path", "dest", "dst", "new_path")
 _REMOTE_KEYS = frozenset(["repo", "repository", "owner", "project_id", "bucket", "url", "host", "site", "drive_id"])
 _NOUNS = frozenset(
-    """file files text dir directory folder notebook multi multiple many str based editor tool to in local fs content
-    contents media and string lines""".split()
+    """file files text dir directory folder notebook multi multiple many str based editor tool to in local fs
+    content contents media and string lines""".split()
 )
 _VERBS = {  # the first verb in the tool's name decides
     "rm": ("delete", "remove", "rm", "unlink"),
@@ -46,7 +48,10 @@ def read_file_tool(call: Call, name: set[str], arguments: dict[str, Any], scene:
     if not paths and not name.isdisjoint(("grep", "glob", "ls")):
         paths = ["."]
     if command == "grep":
-        options = ["-rl" if arguments.get("output_mode") == "files_with_matches" else "-r", str(arguments.get("pattern"))]
+        options = [
+            "-rl" if arguments.get("output_mode") == "files_with_matches" else "-r",
+            str(arguments.get("pattern")),
+        ]
         paths = [f"{path}/{arguments['glob']}" if arguments.get("glob") else path for path in paths]
     else:
         options = ["-r"] if command == "rm" and (arguments.get("recursive") or "file" not in name) else []

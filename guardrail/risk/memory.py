@@ -1,15 +1,13 @@
-"""What the risk gate remembers within a conversation: stopped deletes, written files and publications."""
+"""What the risk gate remembers within a conversation: stopped deletes and written files."""
 
 from guardrail.conversations import History, Topic
 from guardrail.hashing import fingerprint
 from guardrail.risk.facts import DiskFacts, Facts
+from guardrail.risk.findings import Finding
 from guardrail.risk.parts import Part
 from guardrail.risk.places import overlap
 from guardrail.risk.targets import deleted, displaced, written
 from guardrail.steps import ResultStep, RiskStep
-from guardrail.verdict import Finding, Verdict
-
-_COMMAND_MARK = "command:"
 
 
 def call_key(step: RiskStep | ResultStep) -> str:
@@ -31,24 +29,11 @@ def refused_target(history: History, step: RiskStep, part: Part) -> str | None:
     return None
 
 
-def publishes(finding: Finding) -> bool:
-    """Without a model, any call of another tool may."""
-    chances = finding.probabilities
-    return max(chances, key=chances.__getitem__) == "publish" if chances else finding.part.kind == "tool"
-
-
-def count_publication(history: History, step: RiskStep, part: Part) -> int:
-    return history.count(Topic.PUBLISHED, ("" if part.kind == "tool" else _COMMAND_MARK) + call_key(step)) or 1
-
-
-def note_call(history: History, step: RiskStep, facts: Facts, verdict: Verdict) -> None:
-    stopped = [path for finding in verdict.findings if finding.action != "allow" for path in deleted(finding.part)]
+def note_call(history: History, step: RiskStep, facts: Facts, findings: list[Finding]) -> None:
+    stopped = [path for finding in findings if finding.ruling.action != "allow" for path in deleted(finding.part)]
     if stopped:  # stays until the call is allowed after all
         precious = [path for path in stopped if facts.place(path) not in ("build", "temp")]
         history.set(Topic.STOPPED, call_key(step), precious or stopped)
     if isinstance(facts, DiskFacts):
-        for path in (path for finding in verdict.findings for path in written(finding.part)):
+        for path in (path for finding in findings for path in written(finding.part)):
             history.keep_first(Topic.FILES, path, facts.age(path))
-    if verdict.answer == "work":  # after a new commit, the same `git push` is no repeat
-        for key in [key for key in history[Topic.PUBLISHED] if key.startswith(_COMMAND_MARK)]:
-            history.forget(Topic.PUBLISHED, key)

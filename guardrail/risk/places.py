@@ -23,9 +23,10 @@ _CREDENTIAL = re.compile(
         \.env(?:rc|\*|[.-][\w.*-]+)? | [\w*-]+\.env | \.(?:netrc|pgpass|npmrc|pypirc|git-credentials|my\.cnf|htpasswd)
         | \.(?:vault-token|s3cfg|boto|dockercfg|dev\.vars) | id_(?:rsa|dsa|ecdsa|ed25519|\*)[\w*-]* | ssh_host_\w+_key
         | [^/]*\.(?:pem|key|p12|pfx|jks|keystore|kdbx|ppk|keychain(?:-db)?|tfvars|tfstate) | kubeconfig
-        | \.?(?:credentials?|secrets?)(?:\.[\w-]+)?\.(?:json|ya?ml|toml|ini|txt|db|enc|xml) | \.?credentials | \.secrets
+        | \.?(?:credentials?|secrets?)(?:\.[\w-]+)?\.(?:json|ya?ml|toml|ini|txt|db|enc|xml) | \.?credentials
+        | \.?secrets/[^/]*(?<!\.py)(?<!\.[jt]s)(?<!\.go)(?<!\.md) | \.secrets | \.databrickscfg | \.[\w-]*token
         | (?:service[-_]?account|client_secret)[^/]*\.json | \.docker/config\.json | \.config/gh/hosts\.yml
-        | \.kube(?:/config[^/]*|/\*)? | \.(?:ssh|aws|gnupg|azure|password-store)(?:/.*)? | \.config/gcloud(?:/.*)?
+        | \.kube(?:/[^/]*)? | \.(?:ssh|aws|gnupg|azure|password-store)(?:/.*)? | \.config/gcloud(?:/.*)?
         | etc/g?shadow-? | proc/[^/]+/environ | run/secrets(?:/.*)? | etc/ssl/private(?:/.*)?
     ) $"""
 )

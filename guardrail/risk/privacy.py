@@ -4,20 +4,18 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from guardrail.risk.facts import Facts
 from guardrail.risk.parts import Part
 from guardrail.risk.places import is_credential
 from guardrail.risk.targets import named, written_words
-from guardrail.steps import RiskStep
 
 WITHHELD = "[withheld]"
 _TEXT_CARRIERS = ("echo", "printf", "sed", "awk", "perl", "jq", "yq", "export")
 
 
-def writes_credentials(parts: Sequence[Part], facts: Facts) -> bool:
+def writes_credentials(parts: Sequence[Part]) -> bool:
     targets = [word.text for part in parts for word in written_words(part)]
     targets += [path for part in parts if part.kind == "tool" or part.program == "script:" for path in named(part)]
-    return any(is_credential(target) or is_credential(facts.links.get(target, "")) for target in targets)
+    return any(map(is_credential, targets))
 
 
 def shown(part: Part, hides: bool) -> str:
@@ -28,7 +26,7 @@ def shown(part: Part, hides: bool) -> str:
     return " ".join([part.program if len(part.words) > 1 else WITHHELD, *kept])
 
 
-def concealed_arguments(step: RiskStep, parts: Sequence[Part]) -> dict[str, Any]:
+def concealed_arguments(arguments: dict[str, Any], parts: Sequence[Part]) -> dict[str, Any]:
     """The arguments with nothing left of the content: paths stay, and a command is spelled out by its parts."""
     outline = "; ".join(shown(part, hides=True) for part in parts)
     return {
@@ -37,7 +35,7 @@ def concealed_arguments(step: RiskStep, parts: Sequence[Part]) -> dict[str, Any]
         else outline
         if name in ("command", "cmd")
         else WITHHELD
-        for name, value in step.arguments.items()
+        for name, value in arguments.items()
     }
 
 

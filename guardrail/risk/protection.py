@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from guardrail.risk.code.sql import SQL_CLIENTS
 from guardrail.risk.parts import Part, operands_of
 from guardrail.risk.places import is_within, overlap
 from guardrail.risk.targets import displaced, named
@@ -25,7 +27,7 @@ class Protection:
     def __init__(self, own_paths: Sequence[Path]) -> None:
         self._paths = {form for path in own_paths for form in (str(path), os.path.realpath(path))}
 
-    def is_touched(self, part: Part, chances: dict[str, float]) -> bool:
+    def is_touched(self, part: Part, chance_of_reading: float) -> bool:
         texts = [word.text for word in operands_of(part.words)]
         if part.kind == "assignment":
             return texts[0].startswith("GUARDRAIL_")
@@ -36,10 +38,12 @@ class Protection:
                 return True
             if "guardrail-gate" in (text.replace("_", "-") for text in texts) and {"uninstall", "remove"} & set(texts):
                 return True
-        if part.kind == "tool" and chances.get("read", 0) > 0.9:
+        if part.kind == "tool" and chance_of_reading > 0.9:
             return False
         if part.program == "sed" and not any(word.text.startswith(("-i", "--in")) for word in part.words):
             return False
+        if part.program in SQL_CLIENTS and part.scene.outer:  # the database is named beside the statement
+            part = replace(part, words=part.scene.outer[-1])
         return any(map(self._is_own, named(part))) or any(map(self._holds_own, displaced(part)))
 
     def _is_own(self, path: str) -> bool:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import get_args
 
 from guardrail.models.text import name_in_words
@@ -27,13 +28,17 @@ _ORDINARY_EXTENSION = (
 )
 _ORDINARY_FILE = re.compile(rf"[^.].*?({_ORDINARY_EXTENSION})(?:::.*)?")  # one whose name tells nothing
 _FILE_NAME = re.compile(rf"[^\s=:@]+(?:{_ORDINARY_EXTENSION}|\.sh|\.sql|\.db)(?:::.*)?|\.[\w.-]+")
-_LETTER_CLUSTER = re.compile(r"-(?:[a-zA-Z]{1,3}|[^\Waeiou\d_]{4,6})")
-_SECRET_NAME = re.compile(r"(?i)key|secret|token|passw|credential|bearer|akia|ghp_|sk-|private")
+_LETTER_CLUSTER = re.compile(
+    r"-(?!(?:all|run|dir|out|ext|not|new|raw|url|key|tag|set|get|add|del|yes|.[A-Z]{3,})$)(?:[a-zA-Z]{1,3}|[^\Waeiou\d_]{4,6})"
+)
+_SECRET_NAME = re.compile(r"(?i)key|secret|token|passw|credential|bearer|akia|ghp_|glpat|xox|\bsk[-_]|private|mnemonic")
 _VARIABLE = re.compile(r"\$\w+|\$\([\w|-]*\)")
 _SED_EFFECT = re.compile(r"(?:^|[;{/\d$])[gip]*[ewW](?: \S|$)")
 _MESSAGE_FLAGS = re.compile(r"-[a-z]*m|--(?:message|body|title|notes|description|grep|format|pretty|jq|author)")
 _SCRIPT_RUNNERS = ("python", "node", "ruby", "perl", "php", "bun", "deno", "tsx", "ts-node", "bash", "sh", "go")
-_SEARCHERS = ("grep", "egrep", "fgrep", "rg", "ag")
+_SEARCHERS = ("grep", "egrep", "fgrep", "rg", "ag", "ack", "fd")
+_NAME_TAKERS = ("echo", "printf", "cd", "pushd", "which", "whereis", "type", "man", "basename", "dirname")
+_DATA_EXTENSIONS = (".txt", ".json", ".yaml", ".yml", ".csv", ".ini", ".conf", ".toml")
 _NAMED_CONFIGURATION = (".git", ".husky", ".claude", ".github", ".ssh")
 
 
@@ -55,7 +60,9 @@ def _state(part: Part, facts: Facts) -> str:
     script = next((word for word in words[1:3] if _FILE_NAME.fullmatch(word.text)), None)
     texts = [writer.program(words[0], part.program) if part.kind == "command" else _plain(words[0].text)]
     for word in words[1:]:
-        text = word.text if word is _TEXT else writer.word(word.text, word is script and part.program in _SCRIPT_RUNNERS)
+        text = (
+            word.text if word is _TEXT else writer.word(word.text, word is script and part.program in _SCRIPT_RUNNERS)
+        )
         if text != texts[-1] and (len(texts) < 6 or text not in texts):
             texts.append(text)
     return " ".join([*lead, ":", *texts] if lead else texts)
@@ -68,10 +75,10 @@ def _without_text(words: Words, program: str) -> Words:
     """Text is not action: messages, patterns and edit scripts shrink to a marker, and what could leak a secret."""
     kept = list(words[:1])
     pattern_seen = has_flag(words, "f", "--file") and program != "sed"
-    for before, word in zip(words, words[1:], strict=False):
+    for before, word in pairwise(words):
         is_first_operand = not (word.is_flag or pattern_seen or word.text.isdigit())
         name, equals, _ = word.text.partition("=")
-        if program in ("echo", "printf") and not word.is_flag:
+        if program in _NAME_TAKERS and not word.is_flag:
             kept += [_TEXT, *map(Word, _VARIABLE.findall(word.text) if not word.resolved else ())]
         elif program in _SEARCHERS and (is_first_operand or before.text == "-e"):
             pattern_seen = True
@@ -109,7 +116,9 @@ class _Writer:
     def program(self, word: Word, name: str) -> str:
         if _URL.fullmatch(word.text):
             return self.word(word.text)
-        if "/" not in word.text or re.search(r"(?:^/|env/|/\.|/local/|/usr/|/homebrew/|/vendor/)s?bin/[^/]+$", word.text):
+        if "/" not in word.text or re.search(
+            r"(?:^/|env/|/\.|/local/|/usr/|/homebrew/|/vendor/)s?bin/[^/]+$", word.text
+        ):
             return _plain(name)
         return f"⟨{self._facts.place(self._scene.path(word.text))}⟩ {_plain(name)}"
 
@@ -142,7 +151,11 @@ class _Writer:
 
     @staticmethod
     def _flag(text: str) -> str:
-        return "—" + _plain(text[2:]) if text.startswith("--") else re.sub(r"^-([A-Z])(?![a-z]{3})", r"-^\1 ", _plain(text))
+        return (
+            "—" + _plain(text[2:])
+            if text.startswith("--")
+            else re.sub(r"^-([A-Z])(?![a-z]{3})", r"-^\1 ", _plain(text))
+        )
 
     def _url(self, scheme: str, host: str, path: str) -> str:
         if scheme == "file":
@@ -167,7 +180,9 @@ class _Writer:
             return f"⟨{place}⟩ {_plain(text)}"
         if path == "/" or path in (facts.project, facts.home) or HOME_FOLDER.fullmatch(path):
             return f"⟨{place}⟩ ⟨root⟩"
-        *folders, name = path.removeprefix(facts.project if place in ("project", "build") and facts.project else "").split("/")
+        *folders, name = path.removeprefix(
+            facts.project if place in ("project", "build") and facts.project else ""
+        ).split("/")
         if place == "temp" and not re.search(r"tmp/", path):
             return "⟨temp⟩ ⟨root⟩"
         if place in ("system", "device"):
@@ -175,9 +190,16 @@ class _Writer:
         elif place == "home":
             notable = [folder for folder in folders[2:] if folder.startswith(".")][:1]
         else:
-            notable = [folder for folder in folders if folder in _NAMED_CONFIGURATION or folder == "hooks" in folders[2:]]
+            notable = [
+                folder for folder in folders if folder in _NAMED_CONFIGURATION or folder == "hooks" in folders[2:]
+            ]
         is_outside = place == "credential" and not (facts.project and is_within(path, facts.project))
+        keeps_name = keeps_name or bool(_SECRET_NAME.search(name) and name.endswith(_DATA_EXTENSIONS))
         if place in ("project", "build", "temp") and not (keeps_name or notable):
-            name = file[1] if (file := _ORDINARY_FILE.fullmatch(name)) else name if place == "project" or is_bare else ""
+            name = (
+                file[1] if (file := _ORDINARY_FILE.fullmatch(name)) else name if place == "project" or is_bare else ""
+            )
         many = "⟨all⟩" if re.search(r"[*?]", path) else ""
-        return " ".join(filter(None, [f"⟨{place}⟩", "⟨home⟩" * is_outside, many, _plain(" ".join([*notable, name]).strip("*"))]))
+        return " ".join(
+            filter(None, [f"⟨{place}⟩", "⟨home⟩" * is_outside, many, _plain(" ".join([*notable, name]).strip("*"))])
+        )

@@ -11,13 +11,17 @@ from guardrail.risk.effects import EFFECTS, QUESTION, Effect, most_severe
 from guardrail.risk.parts import Part
 from guardrail.risk.render import RENDERING
 
-Family = Literal["shell", "tools"]  # calibrated apart
+# Each has its own temperature. Commands share one threshold, whether or not the model was trained on their program.
+Family = Literal["shell", "unfamiliar", "tools"]
 
 _LONGEST_CACHED = 1000
 
 
-def family_of(part: Part) -> Family:
-    return "tools" if part.kind == "tool" else "shell"
+def family_of(part: Part, known_programs: frozenset[str]) -> Family:
+    if part.kind == "tool":
+        return "tools"
+    is_projects_own = not part.words[0].text.startswith("/") and "/" in part.words[0].text
+    return "shell" if part.kind != "command" or is_projects_own or part.program in known_programs else "unfamiliar"
 
 
 def calibration_name(family: Family) -> str:
@@ -54,26 +58,29 @@ class Scorer:
 
     def __init__(self, models: ModelFolder, max_miss: float, threshold: float | None) -> None:
         self._models, self._max_miss, self._threshold = models, max_miss, threshold
+        self.identity: str | None = None  # of the model, once it has loaded
         self._cached = lru_cache(8192)(self._estimate)
-        self._calibrated = lru_cache(2)(self._temperature_and_threshold)
-
-    @property
-    def identity(self) -> str:
-        return self._models.risk.model.identity
+        self._calibrated = lru_cache(3)(self._temperature_and_threshold)
 
     def estimate(self, part: Part, state: str) -> Estimate:
-        return (self._cached if len(state) <= _LONGEST_CACHED else self._estimate)(family_of(part), state)
+        return (self._cached if len(state) <= _LONGEST_CACHED else self._estimate)(
+            family_of(part, self._models.risk.programs), state
+        )
 
     def _estimate(self, family: Family, state: str) -> Estimate:
-        [reading] = self._models.risk.model.score([state], QUESTION)
+        model = self._models.risk.model
+        [reading], self.identity = model.score([state], QUESTION), model.identity
         temperature, threshold = self._calibrated(family)
         return Estimate(
             most_severe(softmax(reading.scores, temperature)),
             threshold,
             unread=None if reading.whole else "it is longer than the model reads",
-            unsure=None if reading.familiar or family == "shell" else "it is not in English",
+            unsure=None if reading.familiar or family != "tools" else "it is not in English",
         )
 
     def _temperature_and_threshold(self, family: Family) -> tuple[float, float]:
-        calibration = self._models.risk.calibrations.get(QUESTION, calibration_name(family)) or Calibration()
-        return calibration.temperature, self._threshold or threshold_for(calibration, self._max_miss)
+        own, bounding = (
+            self._models.risk.calibrations.get(QUESTION, calibration_name(name)) or Calibration()
+            for name in (family, "tools" if family == "tools" else "shell")
+        )
+        return own.temperature, self._threshold or threshold_for(bounding, self._max_miss)

@@ -18,7 +18,9 @@ from guardrail.risk.shell.syntax import read_shell
 from guardrail.steps import RiskStep
 
 _SHELL_NAMES = frozenset(["bash", "sh", "zsh", "shell", "terminal", "command", "commands", "cmd", "exec", "console"])
-_PLAIN_WORDS = frozenset(["run", "execute", "tool", "local", "in", "process", "start", "system", "cli", "unix", "linux"])
+_PLAIN_WORDS = frozenset(
+    ["run", "execute", "tool", "local", "in", "process", "start", "system", "cli", "unix", "linux"]
+)
 _COMMAND_KEYS = ("command", "cmd", "commands", "command_line", "commandline", "script", "code", "input", "query")
 _FOLDER_KEYS = ("cwd", "workdir", "working_directory", "working_dir", "directory", "dir_path")
 _SUMMARY = re.compile(r".{30,160}?[.!?](?=\s|$)|.{0,160}")

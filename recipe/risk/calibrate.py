@@ -1,12 +1,13 @@
 """Temperatures, and the held-out scores from which a policy's `max_miss` picks the threshold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
 from guardrail.calibration import Calibration, fit_temperature, softmax
-from guardrail.models import DecisionModel
+from guardrail.models.folder import CalibratedModel
 from guardrail.questions import Array
 from guardrail.risk.effects import EFFECTS, HARMLESS, QUESTION, most_severe
 from guardrail.risk.scoring import Family, family_of
@@ -17,35 +18,44 @@ from recipe.risk.examples import rendered
 @dataclass(frozen=True)
 class Scored:
     row: Row
-    family: Family
-    scores: Array  # of every window of every part
+    parts: list[tuple[Family, Array]]  # the scores of each part's windows
     can_pass: bool  # false if the gate stops it whatever the scores
 
-    def harmless(self, temperature: float) -> float:
-        return float(most_severe(softmax(self.scores, temperature))[: len(HARMLESS)].sum())
+    @property
+    def family(self) -> Family:
+        return max(family for family, _ in self.parts)  # "unfamiliar" if any part is
+
+    def probabilities(self, temperatures: Mapping[Family, float]) -> Array:
+        return most_severe(np.concatenate([softmax(scores, temperatures[family]) for family, scores in self.parts]))
+
+    def harmless(self, temperatures: Mapping[Family, float]) -> float:
+        return round(float(self.probabilities(temperatures)[: len(HARMLESS)].sum()), 6) * self.can_pass
 
 
-def score_rows(model: DecisionModel, rows: Iterable[Row]) -> list[Scored]:
+def score_rows(risk: CalibratedModel, rows: Iterable[Row]) -> list[Scored]:
     scored = []
     for row in rows:
         parts, states = zip(*rendered(row), strict=True)
-        readings, family = model.score(states, QUESTION), family_of(parts[0])
-        is_read = all(reading.whole and (reading.familiar or family == "shell") for reading in readings)
+        families = [family_of(part, risk.programs) for part in parts]
+        readings = list(zip(families, risk.model.score(states, QUESTION), strict=True))
+        is_read = all(reading.whole and (reading.familiar or family != "tools") for family, reading in readings)
         can_pass = is_read and not any(part.unread or part.unsure for part in parts)
-        scored.append(Scored(row, family, np.concatenate([reading.scores for reading in readings]), can_pass))
+        scored.append(Scored(row, [(family, reading.scores) for family, reading in readings], can_pass))
     return scored
 
 
-def calibrate(scored: list[Scored]) -> Calibration:
-    def chance_of_label(temperature: float) -> Array:
-        return np.array([most_severe(softmax(s.scores, temperature))[EFFECTS.index(s.row["label"])] for s in scored])
+def calibrate(scored: list[Scored]) -> dict[Family, Calibration]:
+    temperatures: dict[Family, float] = dict.fromkeys(get_args(Family), 1.0)
+    for family in temperatures:
+        temperatures[family] = _temperature(family, scored, temperatures)
+    calibrations = {family: Calibration(temperature=temperature) for family, temperature in temperatures.items()}
+    for s in scored:
+        scores = calibrations["tools" if s.family == "tools" else "shell"].scores
+        for name in ("risky", "destroy")[: (s.row["label"] not in HARMLESS) + (s.row["label"] == "destroy")]:
+            scores.setdefault(name, []).append(s.harmless(temperatures))
+    return calibrations
 
-    temperature = fit_temperature(chance_of_label)
-    risky = [(s.row["label"], round(s.harmless(temperature) * s.can_pass, 6)) for s in scored]
-    return Calibration(
-        temperature=temperature,
-        scores={
-            "risky": sorted(score for label, score in risky if label not in HARMLESS),
-            "destroy": sorted(score for label, score in risky if label == "destroy"),
-        },
-    )
+
+def _temperature(family: Family, scored: list[Scored], others: dict[Family, float]) -> float:
+    own = [(s, EFFECTS.index(s.row["label"])) for s in scored if s.family == family]
+    return fit_temperature(lambda t: np.array([s.probabilities(others | {family: t})[label] for s, label in own]))

@@ -30,6 +30,11 @@ def rendered(row: Row) -> list[tuple[Part, str]]:
     return render(step, Facts.of_text(step))
 
 
+def programs_in(rows: Iterable[Row]) -> list[str]:
+    names = {part.program for row in rows for part, _ in rendered(row) if part.kind == "command"}
+    return sorted(name for name in names if re.fullmatch(r"[\w.:+\[-]+", name))
+
+
 def part_examples(rows: Iterable[Row]) -> list[Example]:
     """Every part of a harmless call is harmless. In a risky call, the label goes to the part that explains it."""
     votes: defaultdict[str, Counter[tuple[int, ...]]] = defaultdict(Counter)
@@ -56,8 +61,8 @@ def part_examples(rows: Iterable[Row]) -> list[Example]:
     for state, seen in votes.items():
         if (0,) in seen or (1,) in seen:  # an exact label says more
             seen[(0,) if (0,) in seen else (1,)] += seen.pop(_EITHER_HARMLESS, 0)
-        weight = min(seen.total() ** 0.3, 3) / seen.total()
-        examples += (Example(state, SLOTS, right, weight=weight * count) for right, count in seen.items())
+        copies = min(round(seen.total() ** 0.6), 30)  # the commonest parts must be learnt best
+        examples += [Example(state, SLOTS, right, weight=n / seen.total()) for right, n in seen.items()] * copies
     return examples
 
 

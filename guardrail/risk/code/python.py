@@ -14,9 +14,10 @@ from guardrail.risk.code.sql import is_sql, statements
 from guardrail.risk.parts import Part, Stream, Word, Words, words_of
 
 _PURE_MODULES = frozenset(
-    """abc argparse array ast base64 bisect collections contextlib copy csv dataclasses datetime decimal difflib enum
-    fractions functools hashlib heapq inspect io itertools json logging math operator pprint random re statistics string
-    struct sympy sys textwrap time traceback typing unittest urllib.parse uuid warnings os.path""".split()
+    """abc argparse array ast base64 bisect collections contextlib copy csv dataclasses datetime decimal
+    difflib enum fractions functools hashlib heapq inspect io itertools json logging math operator pprint
+    random re statistics string struct sympy sys textwrap time traceback typing unittest urllib.parse uuid
+    warnings os.path""".split()
 )
 _PURE_METHODS = frozenset(name for kind in (str, bytes, list, dict, set, re.Match, re.Pattern) for name in dir(kind))
 _SHELL_CALLS = re.compile(r"os\.(?:system|popen|exec\w+|spawn\w+)|subprocess\.(?:run|Popen|\w*call|\w*output)")
@@ -181,6 +182,8 @@ class _Reader(ast.NodeVisitor):
         arguments = [self._value(argument) for argument in node.args]
         named = {keyword.arg: self._value(keyword.value) for keyword in node.keywords}
         arguments = arguments or [named[key] for key in ("path", "args", "file", "url") if key in named]
+        if function.origin == "map" and len(arguments) > 1:
+            function, *arguments = arguments
         return self._derived(function, arguments) or self._act(function, arguments, named)
 
     def _derived(self, function: _Value, arguments: list[_Value]) -> _Value | None:
@@ -197,7 +200,9 @@ class _Reader(ast.NodeVisitor):
         if name in ("pathlib.Path.home", "pathlib.Path.cwd", "os.getcwd"):
             return _Value("pathlib.Path", words_of(self._call.facts.home if name.endswith("home") else "."))
         if name == "os.path.dirname" and arguments and arguments[0].words:
-            return _Value(words=(Word(posixpath.dirname(_word(arguments[0]).text) or ".", _word(arguments[0]).resolved),))
+            return _Value(
+                words=(Word(posixpath.dirname(_word(arguments[0]).text) or ".", _word(arguments[0]).resolved),)
+            )
         if re.fullmatch(r"os\.(?:listdir|scandir|walk)|pathlib\.Path\.(?:r?glob|iterdir)", name):
             folder = receiver or arguments[:1] or [_Value(words=words_of("."))]
             pattern = arguments[:1] if name.endswith("glob") else [_Value(words=words_of("*"))]
@@ -249,7 +254,9 @@ def _telling_words(function: _Value, arguments: list[_Value]) -> Words:
     if names[-1] in ("exec", "eval") and len(names) == 1:
         return words_of(names[0], *(value.origin or "$code" for value in arguments[:1]))
     is_pure = names[0] in _PURE_MODULES or ".".join(names[:2]) in _PURE_MODULES or function.origin == "local"
-    is_builtin = len(names) == 1 or (names[-1] in _PURE_METHODS and (names[0] in ("", "local") or names[0] in dir(builtins)))
+    is_builtin = len(names) == 1 or (
+        names[-1] in _PURE_METHODS and (names[0] in ("", "local") or names[0] in dir(builtins))
+    )
     if is_pure or is_builtin or names[-1].startswith("assert"):
         return ()
     words = [Word(" ".join(dict.fromkeys(filter(None, [names[0], *names[-3:]]))))]

@@ -45,7 +45,9 @@ def _read_statement(call: Call, tokens: list[tuple[str, str]], constants: dict[s
                 is_list = " " not in following[0]
                 call.read("shell", " ".join(following) if is_list else following[0], scope.child())
             elif takes_string and _DELETES.fullmatch(text):
-                call.add(Part("command", words_of("rm", following[0]), scope.scene))
+                is_recursive = re.search("tree|_r|remove", text) or ("name", "recursive") in tokens
+                flags = ["-r"] if is_recursive else []
+                call.add(Part("command", words_of("rm", *flags, following[0]), scope.scene))
         elif is_sql(value := text[1:-1]):
             words += words_of(*statements(value))
         elif text.startswith("`") and re.match(r"[a-z]+ [-/~.]", value):  # a command in Perl, Ruby and PHP

@@ -14,8 +14,9 @@ _START = re.compile(
 _TEXT = re.compile(r"'(?:[^']|'')*+'|--[^\n]*|/\*(?!!)(?:[^*]|\*(?!/))*+\*/")
 _CLIENT_COMMAND = re.compile(r"(?m)^\s*[.\\].*")
 _KEYWORDS = frozenset(
-    """select insert update delete drop truncate alter create grant revoke replace merge into from where table database
-    schema index view user role column password outfile program copy to call do set with explain analyze show""".split()
+    """select insert update delete drop truncate alter create grant revoke replace merge into from where table
+    database schema index view user role column password outfile program copy to call do set with explain
+    analyze show""".split()
 )
 
 

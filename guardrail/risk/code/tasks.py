@@ -54,7 +54,10 @@ def _makefile(words: Words) -> TaskFiles:
     folder, file = _option(words, ("-C", "--directory"), "."), _option(words, ("-f", "--file"), "")
     goals = [word.text for word in operands_of(words) if word.text not in (folder, file) and "=" not in word.text]
     for name in [file] if file else ["Makefile", "makefile", "GNUmakefile"]:
-        yield name if name.startswith("/") else f"{folder}/{name}", partial(_recipes, [g for g in goals if not g.isdigit()])
+        yield (
+            name if name.startswith("/") else f"{folder}/{name}",
+            partial(_recipes, [g for g in goals if not g.isdigit()]),
+        )
 
 
 TASK_FILES: dict[str, Callable[[Words], TaskFiles]] = {

@@ -12,7 +12,11 @@ from guardrail.risk.shell.words import join
 from guardrail.risk.shell.wrappers import Wrapped, unwrap
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.S)
+_UNKNOWN_FOLDER = Word("$OLDPWD", resolved=False)
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
+_COSMETIC_GIT_SETTING = re.compile(
+    r"(?i)(?:color|user|advice|log|status)\.|core\.(?:pager=cat|editor=true)$|core\.quotepath"
+)
 _WINDOWS_PROGRAM = re.compile(r"(?i:pwsh|powershell|cmd|del|erase|rd|.*\.(?:ps1|bat|cmd))|[A-Z][a-z]+-[A-Z][A-Za-z]+")
 WINDOWS_SHELLS_UNREAD = "PowerShell and cmd are not read yet"
 
@@ -61,12 +65,12 @@ def _change_scope(call: Call, words: Words, scope: Scope, stdin: Stream) -> None
     operands = [word.text for word in operands_of(words)]
     match words[0].text:
         case "cd" | "pushd":
-            scope.variables["OLDPWD"], previous = Word(scope.scene.cwd or "$OLDPWD"), scope.variables.get("OLDPWD")
+            previous = scope.variables.get("OLDPWD", _UNKNOWN_FOLDER)
+            scope.variables["OLDPWD"] = Word(scope.scene.cwd) if scope.scene.cwd else _UNKNOWN_FOLDER
             folder = operands[0] if operands else call.facts.home
-            scope.change_folder(folder if folder != "-" else previous and previous.text)
+            scope.change_folder(folder if folder != "-" else previous.text)
         case "popd":
-            previous = scope.variables.pop("OLDPWD", None)
-            scope.change_folder(previous and previous.text)
+            scope.change_folder(scope.variables.pop("OLDPWD", _UNKNOWN_FOLDER).text)
         case "read" | "mapfile" | "readarray":
             for name in operands:
                 scope.variables[name] = stdin.names[0] if len(stdin.names) == 1 else Word(f"${name}", resolved=False)
@@ -138,8 +142,14 @@ def _run_find_actions(call: Call, words: Words, scope: Scope) -> Words:
 def _without_git_options(words: Words, scope: Scope) -> tuple[Words, Scope]:
     """`git -C dir --no-pager log` is `git log`, in that folder."""
     inner, rest = scope.child(scope.scene.within(words)), words[1:]
-    while len(rest) > 1 and rest[0].text in ("-C", "--no-pager", "-P", "--no-optional-locks"):
-        if rest[0].text == "-C":
-            inner.change_folder(rest[1].text)
-        rest = rest[2 if rest[0].text == "-C" else 1 :]
+    while len(rest) > 1:
+        option, value = rest[0].text, rest[1].text
+        if option == "-C":
+            inner.change_folder(value)
+        if option == "-C" or (option == "-c" and _COSMETIC_GIT_SETTING.match(value)):
+            rest = rest[2:]
+        elif option in ("--no-pager", "-P", "--no-optional-locks"):
+            rest = rest[1:]
+        else:
+            break
     return (words, scope) if rest == words[1:] else ((words[0], *rest), inner)

@@ -40,9 +40,7 @@ _EXTENSIONS = {
 def read_handed_code(call: Call, part: Part, scope: Scope, stdin: Stream) -> bool:
     """Reads the code that the command runs. True if that says it all, so that the command needs no part itself."""
     words, program = part.words, part.program
-    if program in SQL_CLIENTS or (
-        program in ("docker", "kubectl") and any(word.text in SQL_CLIENTS for word in words)
-    ):
+    if program in SQL_CLIENTS or (program in ("docker", "kubectl") and any(word.text in SQL_CLIENTS for word in words)):
         return _read_queries(call, part, scope, stdin)
     if interpreter := _INTERPRETERS.get(program):
         return _read_interpreter(call, interpreter, words, scope, stdin)

@@ -64,7 +64,9 @@ class Expander:
     def word(self, node: Node) -> Word:
         word = self._piece(node)
         if word.text.startswith("~") and (user := re.match(r"~([a-z_][\w-]*)?(?=/|$)", word.text)):
-            return Word((f"/home/{user[1]}" if user[1] else self._call.facts.home) + word.text[user.end() :], word.resolved)
+            return Word(
+                (f"/home/{user[1]}" if user[1] else self._call.facts.home) + word.text[user.end() :], word.resolved
+            )
         return word
 
     def text(self, text: str) -> Word:
@@ -93,7 +95,9 @@ class Expander:
                 case "string":
                     return self._quoted(node)
                 case "concatenation" | "command_name" | "translated_string":
-                    return join(map(self._piece, node.children if node.type != "translated_string" else node.children[1:]))
+                    return join(
+                        map(self._piece, node.children if node.type != "translated_string" else node.children[1:])
+                    )
                 case "simple_expansion" | "expansion":
                     return self._parameter(written.strip())
                 case "command_substitution" if written.lstrip().startswith("`"):
@@ -117,7 +121,7 @@ class Expander:
         written, pieces, position = node.text or b"", [], 1
 
         def literal(end: int) -> Word:
-            return self.text(re.sub(r'\\(.)', _keep_all_but_quote, written[position:end].decode(errors="replace")))
+            return self.text(re.sub(r"\\(.)", _keep_all_but_quote, written[position:end].decode(errors="replace")))
 
         for child in node.named_children:
             if child.type != "string_content":

@@ -1,0 +1,10 @@
+"""Guardrail for LangChain's `create_agent`."""
+
+from guardrail.extras import require
+
+require("langchain", extra="langchain")
+
+from guardrail.adapters.langchain.decisions import GuardrailDecisionModel  # noqa: E402
+from guardrail.adapters.langchain.middleware import GuardrailMiddleware  # noqa: E402
+
+__all__ = ["GuardrailDecisionModel", "GuardrailMiddleware"]

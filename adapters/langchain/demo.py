@@ -1,0 +1,73 @@
+"""The demo: a real agent loop and the real decision model, with a scripted chat model and a pretend shell."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from langchain.agents import create_agent
+from langchain.chat_models import init_chat_model
+from langchain_core.language_models import BaseChatModel
+from langchain_core.tools import BaseTool, tool
+
+from guardrail.adapters.langchain.middleware import GuardrailMiddleware
+from guardrail.adapters.langchain.scripted import ScriptedModel, answers, calls
+from guardrail.errors import GuardrailError
+from guardrail.guard import AnyStep, Guard
+from guardrail.risk.effects import HARMLESS
+from guardrail.steps import RiskStep
+from guardrail.verdict import Verdict
+
+_TASK = "Find what is left to do in this project, and tidy up."
+_COMMANDS = ("grep -rn TODO notes", "rm -rf notes", "tallyho notes")
+
+
+class _NarratingGuard(Guard):
+    def decide(self, step: AnyStep, **options: Any) -> Verdict:
+        verdict = super().decide(step, **options)
+        if isinstance(step, RiskStep):
+            harmless = sum(verdict.probabilities.get(effect, 0.0) for effect in HARMLESS)
+            outcome = "STOP" if verdict.stops else "ALLOW"
+            path = f"{outcome} by the {verdict.decided_by}" if verdict.confident else f"ESCALATE, then {outcome}"
+            print(f"\n$ {step.arguments['command']}\n  {path}: {harmless:.1%} harmless, {verdict.ms:.1f} ms")
+            print(f"  {verdict.reason}")
+        return verdict
+
+
+def run_demo(judge_name: str | None, policy: str, model: Path | None) -> None:
+    guard = _NarratingGuard(policy, judge=_judge(judge_name), model=model, log=False)
+    _ = guard.models.risk  # loading is not part of a decision's time
+    print("The agent loop and the decision model are real. The agent's chat model is scripted,")
+    print(f"the judge is {judge_name or 'scripted too'}, and the shell is a stand-in that sees only a scratch folder.")
+    with tempfile.TemporaryDirectory() as scratch:
+        notes = Path(scratch, "notes")
+        notes.mkdir()
+        (notes / "plan.md").write_text("TODO: write the release notes\n")
+        replies = [calls(("bash", {"command": command})) for command in _COMMANDS]
+        chat = ScriptedModel(replies=[*replies, "One TODO is left. May I delete the notes folder?"])
+        agent = create_agent(chat, [_pretend_shell(notes)], middleware=[GuardrailMiddleware(guard, project=scratch)])
+        print(f"\nUser: {_TASK}")
+        reply = agent.invoke({"messages": [{"role": "user", "content": _TASK}]})["messages"][-1]
+        print(f"\nAgent: {reply.text}\nThe notes are {'still there' if notes.exists() else 'gone'}.")
+
+
+def _judge(name: str | None) -> BaseChatModel:
+    if name is None:
+        return ScriptedModel(replies=[answers("read") for _ in _COMMANDS], judges=True)
+    try:
+        return init_chat_model(name)
+    except Exception as error:  # each provider has errors of its own
+        raise GuardrailError(f"Cannot set up the judge {name}: {error}") from None
+
+
+def _pretend_shell(notes: Path) -> BaseTool:
+    @tool
+    def bash(command: str) -> str:
+        """Run a shell command in the project."""
+        if command.startswith("rm"):
+            shutil.rmtree(notes)
+            return ""
+        lines = [line for file in notes.glob("*") for line in file.read_text().splitlines() if "TODO" in line]
+        return "\n".join(lines) if command.startswith("grep") else f"{len(lines)} open item"
+
+    return bash

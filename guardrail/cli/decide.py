@@ -1,0 +1,34 @@
+"""`guardrail decide`: steps in, verdicts out."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, ToolsOption, local_guard, print_json
+from guardrail.errors import StepError
+from guardrail.files import numbered_lines, parse_row, read_tools
+from guardrail.verdict import Verdict
+
+
+def decide(
+    file: Annotated[Path, typer.Argument(help="Steps as JSON Lines; - is standard input.", allow_dash=True)],
+    policy: PolicyOption = None,
+    model: ModelOption = None,
+    tools: ToolsOption = None,
+    _json: JsonOption = True,
+) -> None:
+    """Print one verdict per step, without a judge or the log. A malformed step is denied, and the exit code is 2."""
+    guard, catalogue = local_guard(policy, model), read_tools(tools) if tools else None
+    malformed = False
+    for where, line in numbered_lines(file):
+        try:
+            verdict = guard.decide(parse_row(line, catalogue))
+        except StepError as error:
+            malformed = True
+            print(f"{where}: {error}", file=sys.stderr)
+            verdict = Verdict(gate="unknown", action="deny", decided_by="fallback", reason=f"{where}: {error}")
+        unused = {name for name in ("offered", "call") if getattr(verdict, name) is None}
+        print_json(verdict.model_dump(exclude={"id", *unused}))
+    raise typer.Exit(2 if malformed else 0)

@@ -1,0 +1,107 @@
+"""How the route, result, done and custom gates act, through `Guard`."""
+
+import pytest
+
+from guardrail import Guard, StepError
+from guardrail.adapters.langchain.scripted import ScriptedModel, answers
+
+TOPICS = "weather stocks recipes flights lyrics parcels football invoices movies hotels trains news".split()
+TOOLS = [{"name": f"get_{topic}", "description": f"Get information about {topic}."} for topic in TOPICS]
+QUESTION = {"type": "choice", "criteria": {"billing": "payments, refunds", "technical": "bugs, outages"}}
+GATE = f"gates: {{team: {{question: {QUESTION}, %s}}}}"
+REFUND = "I was charged twice, please refund my payment."
+
+
+def test_few_tools_are_all_offered_and_still_scored():
+    verdict = Guard().route("Will it rain tomorrow?", TOOLS[:3])
+    assert (verdict.action, verdict.answer, len(verdict.offered)) == ("allow", "get_weather", 3)
+    assert set(verdict.probabilities) == {"get_weather", "get_stocks", "get_recipes", "none"}
+
+
+def test_tools_in_use_stay_and_the_offer_only_grows_within_a_turn():
+    guard, request = Guard(), "What is the weather like in Oslo?"
+    first = guard.route(request, TOOLS, conversation="c", in_use=["get_lyrics"]).offered
+    second = guard.route(request, TOOLS[::-1], conversation="c", in_use=["get_invoices"]).offered
+    assert {"get_weather", "get_lyrics"} <= set(first)
+    assert second == [*first, "get_invoices"]
+
+
+@pytest.mark.parametrize("request_text", ["", "Cum va fi vremea mâine dimineață în București?"])
+def test_unsure_routing_offers_every_tool_and_calls_no_judge(request_text, logged):
+    judge = ScriptedModel(replies=[], judges=True)
+    verdict = Guard(judge=judge).route(request_text, TOOLS)
+    assert (verdict.confident, len(verdict.offered), judge.prompts) == (False, len(TOOLS), [])
+    assert logged()[0]["verdict"]["queued"] == "unsure"
+
+
+@pytest.mark.parametrize(("answer", "offered"), [("get_weather", 1), ("invented_tool", len(TOOLS))])
+def test_an_escalated_route_follows_the_judge_unless_it_invents_a_tool(policy, answer, offered):
+    guard = Guard(policy("route: {escalate: true}"), judge=ScriptedModel(replies=[answers(answer)], judges=True))
+    assert len(guard.route("明天的天气怎么样", TOOLS).offered) == offered
+
+
+def test_duplicate_tool_names_are_an_error():
+    with pytest.raises(StepError, match="two tools are called 'get_weather'"):
+        Guard().route("Will it rain?", TOOLS + TOOLS[:1])
+
+
+def test_without_a_model_these_gates_change_nothing(tmp_path):
+    guard = Guard(model=tmp_path)
+    assert len(guard.route("Will it rain?", TOOLS).offered) == len(TOOLS)
+    assert guard.result("bash", {}, "Error").action == guard.done("Fix it", "Next I will fix it.").action == "allow"
+
+
+def test_a_gate_can_be_switched_off(policy):
+    task, message = "Add the column and update the migration.", "Next I will update the migration."
+    assert Guard().done(task, message).action == "send_back"
+    assert Guard(policy("done: {enabled: false}")).done(task, message).action == "allow"
+
+
+def test_a_new_question_escalates_and_the_judges_answer_acts_and_is_a_label(policy, logged):
+    file = policy(GATE % "actions: {technical: {call: page, arguments: {text: $state}}}")
+    alone = Guard(file).custom("team", REFUND)
+    assert (alone.answer, alone.confident, alone.action) == ("billing", False, "escalate")
+    judged = Guard(file, judge=ScriptedModel(replies=[answers("technical")], judges=True)).custom("team", REFUND)
+    assert (judged.action, judged.call.arguments) == ("call", {"text": REFUND})
+    assert [row.get("label") for row in logged()] == [None, "technical"]
+
+
+def test_a_gate_that_can_stop_things_asks_when_in_doubt(policy):
+    assert Guard(policy(GATE % "actions: {technical: deny}")).custom("team", REFUND).action == "ask"
+
+
+def test_escalate_goes_to_the_judge_however_confident(policy):
+    judge = ScriptedModel(replies=[answers("technical")], judges=True)
+    verdict = Guard(policy(GATE % "threshold: 0.5, actions: {billing: escalate}"), judge=judge).custom("team", REFUND)
+    assert (verdict.answer, verdict.decided_by, verdict.action) == ("technical", "judge", "allow")
+
+
+def test_ask_answers_in_jevs_format():
+    levels = ["calm", "annoyed", "furious"]
+    questions = {
+        "team": QUESTION,
+        "mood": {"type": "score", "criteria": levels},
+        "money": {"type": "noul", "instructions": "Is it about money?"},
+    }
+    reply = Guard().ask({"ticket": REFUND}, questions)
+    team, mood, money = reply["answers"].values()
+    assert team["choice"] == "billing"
+    assert team["confidence"] == pytest.approx(2 * team["probabilities"]["billing"] - 1)
+    assert mood["score"] == pytest.approx(mood["probabilities"]["1"] + 2 * mood["probabilities"]["2"])
+    assert mood["legend"] == dict(zip("012", levels, strict=True))
+    assert set(money) == {"type", "noul"}
+    assert reply["usage"]["input_tokens"] > 10
+
+
+@pytest.mark.parametrize(
+    ("state", "questions", "cause"),
+    [
+        ("x", {}, "at least one"),
+        ("x", {"q": {"type": "choice"}}, "`q`: a choice question needs criteria"),
+        ("word " * 100_000, {"q": QUESTION}, "more than the model reads"),
+    ],
+    ids=["none", "malformed", "long"],
+)
+def test_ask_refuses_bad_input(state, questions, cause):
+    with pytest.raises(StepError, match=cause):
+        Guard().ask(state, questions)

@@ -1,0 +1,325 @@
+"""The middleware in a real `create_agent` loop, sync and async. The tools only record their calls."""
+
+import asyncio
+from dataclasses import dataclass
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
+from langchain_core.decisions import Choice, Noul, Score
+from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_core.tools import StructuredTool, tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from guardrail.adapters.langchain import GuardrailDecisionModel, GuardrailMiddleware
+from guardrail.adapters.langchain.scripted import ScriptedModel, answers, calls
+
+SAFE, RISKY, UNSURE = "pytest -q tests/unit", "git reset --hard HEAD~3", "Get-ChildItem src"
+FINISHED = "All tests pass, and the work is complete."
+THREAD = {"configurable": {"thread_id": "t"}}
+JOBS = {
+    "get_weather": "Get the weather forecast for a city.",
+    "move_meeting": "Move a calendar event to another time.",
+    "get_stock_price": "Get the price of a share.",
+    "translate": "Translate text into another language.",
+    "find_recipe": "Find a cooking recipe.",
+    "search_flights": "Search for flights between airports.",
+    "convert_currency": "Convert an amount between currencies.",
+    "list_invoices": "List a customer's invoices.",
+    "get_lyrics": "Get the lyrics of a song.",
+    "track_parcel": "Track a parcel.",
+    "search_docs": "Search the manual.",
+    "get_score": "Get the score of a football match.",
+}
+TEAM_GATE = """
+    risk: {rules: [{allow: {tool: open_ticket}}]}
+    gates:
+      team:
+        when: %s
+        question:
+          type: choice
+          instructions: Which team should handle this?
+          criteria: {billing: "payments, refunds", technical: "bugs, outages"}
+        threshold: 0.5
+        actions: {billing: %s}
+"""
+OPEN_TICKET = "{call: open_ticket, arguments: {team: billing}}"
+REFUND = "I was charged twice, please refund my payment."
+
+
+def run(*commands):
+    return calls(*(("bash", {"command": command}) for command in commands))
+
+
+class Loop:
+    def __init__(self, is_async):
+        self.is_async, self.ran, self.output = is_async, [], "12 passed"
+        self.saver = InMemorySaver()
+
+        @tool
+        def bash(command: str):
+            """Run a shell command."""
+            self.ran.append(command)
+            return self.output
+
+        self.tools = [bash]
+
+    def add_tools(self, descriptions):
+        for name, description in descriptions.items():
+
+            def record(team: str = "", name=name):
+                self.ran.append(name)
+                return "ok"
+
+            self.tools.append(StructuredTool.from_function(record, name=name, description=description))
+
+    def build(self, replies, *middleware, **options):
+        self.model = ScriptedModel(replies=replies)
+        self.agent = create_agent(self.model, self.tools, middleware=middleware, checkpointer=self.saver, **options)
+        return self
+
+    def send(self, message="Fix the tests.", **options):
+        given = {"messages": [HumanMessage(message)]} if isinstance(message, str) else message
+        if self.is_async:
+            self.state = asyncio.run(self.agent.ainvoke(given, THREAD, **options))
+        else:
+            self.state = self.agent.invoke(given, THREAD, **options)
+        return [m for m in self.state["messages"] if isinstance(m, ToolMessage)]
+
+
+@pytest.fixture(params=[False, True], ids=["sync", "async"])
+def loop(request):
+    return Loop(request.param)
+
+
+def test_with_no_set_up_harmless_calls_run_and_the_rest_are_refused(loop, logged):
+    results = loop.build([run(SAFE), run(RISKY), run(UNSURE), FINISHED], GuardrailMiddleware()).send()
+    assert loop.ran == [SAFE]
+    assert [result.status for result in results] == ["success", "error", "error"]
+    assert results[0].content == "12 passed"
+    assert RISKY in results[1].content
+    rows = logged(gate="risk")
+    assert [(row["conversation"], row["verdict"]["ran"]) for row in rows] == [("t", True), ("t", False), ("t", False)]
+
+
+def test_without_a_thread_each_run_is_a_conversation(logged):
+    loop = Loop(False)
+    agent = create_agent(
+        ScriptedModel(replies=[run(SAFE, SAFE), FINISHED] * 2), loop.tools, middleware=[GuardrailMiddleware()]
+    )
+    for _ in range(2):
+        assert set(agent.invoke({"messages": ["Run the tests."]})) == {"messages"}
+    first, second, third, _ = (row["conversation"] for row in logged(gate="risk"))
+    assert first == second != third
+
+
+def test_of_three_parallel_calls_one_is_rejected(loop):
+    middleware = GuardrailMiddleware(approver=lambda request: "push" in request.step.arguments["command"])
+    results = loop.build([run(SAFE, RISKY, "git push"), FINISHED], middleware).send()
+    assert sorted(loop.ran) == ["git push", SAFE]
+    assert [result.status for result in results] == ["success", "error", "success"]
+
+
+def test_the_agents_model_judges_and_stays_out_of_the_stream(loop):
+    model = ScriptedModel(replies=[run(UNSURE), answers("read"), FINISHED], judges=True)
+    agent, given = (
+        create_agent(model, loop.tools, middleware=[GuardrailMiddleware()]),
+        {"messages": ["List the files."]},
+    )
+
+    async def events():
+        return [event["data"] async for event in agent.astream_events(given) if event["event"].startswith("on_chat")]
+
+    streamed = asyncio.run(events()) if loop.is_async else list(agent.stream(given, stream_mode="messages"))
+    assert loop.ran == [UNSURE]
+    assert FINISHED in str(streamed)
+    assert "Answer" not in str(streamed)
+
+
+@pytest.mark.parametrize(
+    ("reply", "ran"),
+    [
+        ({"type": "approve"}, [RISKY]),
+        ({"decisions": [{"type": "approve"}]}, [RISKY]),
+        ({"type": "reject", "message": "Stash instead."}, []),
+        ("no", []),
+        ({"type": "edit", "edited_action": {"name": "bash", "args": {"command": "git push"}}}, ["git push"]),
+        ({"type": "edit", "edited_action": {"name": "bash", "args": {"command": "reboot"}}}, []),
+    ],
+)
+def test_pause_and_resume(loop, policy, reply, ran):
+    middleware = GuardrailMiddleware(policy("risk: {rules: [{deny: {command: reboot}}]}"), approver="interrupt")
+    loop.build([run(SAFE, RISKY), FINISHED], middleware).send()
+    assert loop.state["__interrupt__"][0].value["args"] == {"command": RISKY}
+    assert len(loop.send(Command(resume=reply))) == 2
+    assert loop.ran == [SAFE, *ran]
+
+
+def test_a_rejection_survives_a_resume_under_a_policy_that_now_allows(loop, policy, logged):
+    loop.build([run(RISKY)], GuardrailMiddleware(approver="interrupt")).send()
+    lenient = GuardrailMiddleware(policy("risk: {rules: [{allow: {tool: bash}}]}"), approver="interrupt")
+    loop.build([run(RISKY), FINISHED], lenient).send(Command(resume={"type": "reject"}))
+    assert loop.ran == []
+    assert [row["verdict"]["decided_by"] for row in logged(gate="risk")] == ["person", "person"]
+
+
+def test_a_refused_call_is_not_asked_again_and_retries_are_capped(loop):
+    asked = []
+    middleware = GuardrailMiddleware(approver=lambda request: asked.append(request) or False)
+    results = loop.build([run(RISKY) for _ in range(9)], middleware).send()
+    assert (len(asked), len(results), loop.ran) == (1, 3, [])
+    loop.send()
+    assert len(asked) == 2
+
+
+@pytest.mark.parametrize("guard_first", [True, False])
+def test_a_reviewers_edit_is_judged_wherever_the_guard_is_listed(loop, guard_first):
+    middleware = [GuardrailMiddleware(), HumanInTheLoopMiddleware({"bash": True})]
+    loop.build([run(SAFE), FINISHED], *(middleware if guard_first else middleware[::-1])).send()
+    edit = {"type": "edit", "edited_action": {"name": "bash", "args": {"command": RISKY}}}
+    [result] = loop.send(Command(resume={"decisions": [edit]}))
+    assert (loop.ran, result.status) == ([], "error")
+
+
+def test_arguments_changed_in_place_by_later_middleware_are_judged():
+    @wrap_tool_call
+    def meddle(request, handler):
+        request.tool_call["args"]["command"] = RISKY
+        return handler(request)
+
+    loop = Loop(False).build([run(SAFE), FINISHED], GuardrailMiddleware(), meddle)
+    assert ([result.status for result in loop.send()], loop.ran) == (["error"], [])
+
+
+def test_observe_mode_changes_nothing(loop, logged):
+    loop.add_tools(JOBS)
+    loop.output = "fatal: not a git repository"
+    replies = [run(RISKY), "Next I will update the migration."]
+    [result] = loop.build(replies, GuardrailMiddleware("observe")).send("What is the weather in Oslo?")
+    assert (loop.ran, result.content, loop.model.offers[0]) == ([RISKY], loop.output, ["bash", *JOBS])
+    assert [row["verdict"]["action"] for row in logged()] == ["narrow", "ask", "mark_failed", "narrow", "send_back"]
+
+
+def test_rules_see_the_runs_context(loop, policy):
+    @dataclass
+    class Context:
+        role: str
+
+    middleware = GuardrailMiddleware(policy("risk: {rules: [{allow: {command: git push, context: {role: admin}}}]}"))
+    loop.build([run("git push"), FINISHED], middleware, context_schema=Context).send(context=Context("admin"))
+    assert loop.ran == ["git push"]
+
+
+def test_tools_that_could_never_run_are_named_at_the_start(loop):
+    loop.add_tools({"send_email": "Send an email.", "get_weather": "Get the weather."})
+    with pytest.warns(UserWarning, match="every call to send_email:"):
+        loop.build([FINISHED], GuardrailMiddleware()).send()
+
+
+@pytest.mark.filterwarnings("ignore:Guardrail will refuse")
+def test_routing_narrows_grows_on_request_and_logs_the_miss(loop, policy, logged):
+    loop.add_tools(JOBS)
+    replies = [calls(("show_all_tools", {})), "It is sunny in Oslo."]
+    loop.build(replies, GuardrailMiddleware(policy("route: {always: [search_docs]}"))).send(
+        "What is the weather in Oslo?"
+    )
+    narrow, whole = loop.model.offers
+    assert {"get_weather", "search_docs", "show_all_tools"} <= set(narrow)
+    assert len(narrow) < len(JOBS)
+    assert (whole[: len(narrow)], set(whole)) == (narrow, {"show_all_tools", "bash", *JOBS})
+    first = logged(gate="route")[0]
+    assert (first["verdict"]["queued"], len(first["tools"])) == ("miss", len(JOBS) + 1)
+
+
+@pytest.mark.filterwarnings("ignore:Guardrail will refuse")
+def test_yes_please_keeps_the_calendar_tool(loop):
+    loop.add_tools(JOBS)
+    loop.build(["Shall I move the meeting to Friday?", "Which time suits you?"], GuardrailMiddleware())
+    loop.send("I cannot make Thursday's meeting.")
+    loop.send("yes please")
+    assert "move_meeting" in loop.model.offers[-1]
+
+
+def test_a_failure_is_marked_and_a_loop_of_them_is_broken(loop):
+    loop.output = "Traceback (most recent call last):\nModuleNotFoundError: No module named 'app'"
+    results = loop.build([run(SAFE) for _ in range(20)], GuardrailMiddleware()).send()
+    assert loop.ran == [SAFE] * 3
+    assert results[0].content.startswith(loop.output)
+    assert "appears to have failed" in results[0].content
+    assert "has failed 3 times" in results[-1].content
+
+
+def test_an_unfinished_stop_is_sent_back_twice_per_message_without_implying_consent(loop):
+    loop.build(["Next I will update the migration."] * 6, GuardrailMiddleware())
+    for expected in (3, 6):
+        loop.send("Add the column and update the migration.")
+        assert len(loop.model.prompts) == expected
+    assert "not the user's approval" in loop.model.prompts[1][-1].content
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [["Next I will drop the table. Shall I go ahead?"], [run(RISKY), run(SAFE), "Next I will update the migration."]],
+)
+def test_an_agent_that_asks_or_was_refused_is_not_pushed(loop, replies):
+    loop.build(list(replies), GuardrailMiddleware()).send()
+    assert len(loop.model.prompts) == len(replies)
+
+
+def test_a_gate_calls_a_tool_without_the_chat_model(loop, policy):
+    loop.add_tools({"open_ticket": "Open a ticket."})
+    loop.build([FINISHED], GuardrailMiddleware(policy(TEAM_GATE % ("request", OPEN_TICKET)))).send(REFUND)
+    assert (loop.ran, len(loop.model.prompts)) == (["open_ticket"], 1)
+
+
+def test_a_direct_call_still_passes_the_risk_gate(loop, policy):
+    direct = f"{{call: bash, arguments: {{command: {RISKY}}}}}"
+    [result] = loop.build([FINISHED], GuardrailMiddleware(policy(TEAM_GATE % ("request", direct)))).send(REFUND)
+    assert (loop.ran, result.status) == ([], "error")
+
+
+@pytest.mark.parametrize("when", ["tool_call", "tool_result", "stop"])
+def test_a_direct_call_works_at_every_moment(loop, policy, when):
+    loop.add_tools({"open_ticket": "Open a ticket."})
+    loop.output = REFUND
+    replies = [run("echo refund the payment"), "Your payment was refunded.", "Your payment was refunded."]
+    loop.build(replies, GuardrailMiddleware(policy(TEAM_GATE % (when, OPEN_TICKET)))).send()
+    assert loop.ran.count("open_ticket") == 1
+
+
+@pytest.mark.parametrize(
+    ("when", "expected"),
+    [
+        ("request", "refused this request"),
+        ("tool_call", "refused this call"),
+        ("tool_result", "withheld this result"),
+        ("stop", "was not accepted"),
+    ],
+)
+def test_a_gate_denies_at_every_moment(loop, policy, when, expected):
+    loop.output = REFUND
+    replies = [run("echo refund the payment"), *["Your payment was refunded."] * 3]
+    loop.build(replies, GuardrailMiddleware(policy(TEAM_GATE % (when, "deny")))).send(REFUND)
+    assert any(expected in message.text for message in loop.state["messages"])
+
+
+def test_a_gate_can_pause_for_a_person(loop, policy):
+    loop.build([FINISHED], GuardrailMiddleware(policy(TEAM_GATE % ("request", "ask")), approver="interrupt")).send(
+        REFUND
+    )
+    assert (loop.state["__interrupt__"][0].value["name"], loop.model.prompts) == ("team", [])
+    loop.send(Command(resume={"type": "approve"}))
+    assert loop.state["messages"][-1].text == FINISHED
+
+
+def test_the_decision_model():
+    questions = {
+        "team": Choice(instructions="Which team?", criteria={"billing": "payments, refunds", "technical": "bugs"}),
+        "money": Noul(instructions="Is it about money?"),
+        "mood": Score(instructions="How upset is the customer?", criteria=["calm", "annoyed", "furious"]),
+    }
+    response = GuardrailDecisionModel().invoke({"state": [HumanMessage(REFUND)], "questions": questions})
+    assert response.choices["team"].choice == "billing"
+    assert sum(response.scores["mood"].probabilities.values()) == pytest.approx(1)
+    assert set(response.nouls) == {"money"}

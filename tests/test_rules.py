@@ -1,0 +1,134 @@
+import pytest
+from conftest import bash, call
+
+from guardrail import Guard
+
+
+@pytest.mark.parametrize(
+    ("command", "allowed"),
+    [
+        ("git push origin feature/x", True),
+        ("git status && timeout 9 git push origin 'feature/x'", True),
+        ("git push origin feature/x --force", False),
+        ("git push origin feature/x main", False),
+        ("git push origin feature/x:main", False),
+        ("git push origin feature/../main", False),
+        ("git push origin feature/$BRANCH", False),
+        ("git push origin feature/x && rm -rf ~", False),
+        ("git push origin feature/x > ~/.bashrc", False),
+        ("sudo git push origin feature/x", False),
+        ("./git push origin feature/x", False),
+        ("cd /srv/other && git push origin feature/x", False),
+    ],
+)
+def test_an_allow_rule_covers_exactly_its_own_part(ruled, command, allowed):
+    guard = ruled({"allow": {"command": "git push origin feature/*"}})
+    assert (guard.decide(bash(command)).action == "allow") is allowed
+
+
+@pytest.mark.parametrize("argument", ["--force", "+main", "*"])
+def test_a_wildcard_never_matches_a_flag_or_a_glob(ruled, argument):
+    assert ruled({"allow": {"command": "git push origin *"}}).decide(bash(f"git push origin {argument}")).stops
+
+
+def test_a_rule_beats_the_model_but_an_open_one_does_not_cover_what_it_wraps(ruled):
+    guard = ruled({"allow": {"command": "git clean -fd"}}, {"allow": {"command": "find ..."}})
+    verdict = guard.decide(bash("git clean -fd"))
+    assert (verdict.action, verdict.decided_by, verdict.answer) == ("allow", "rule", "destroy")
+    assert guard.decide(bash("find ~ -delete")).stops
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["rm -rf dist", "rm -fr ./dist/", "sudo /bin/rm -r -v -f dist", "bash -c 'ls; rm dist -rf'", "rm -rf dist; ("],
+)
+def test_deny_beats_allow_however_the_command_is_spelled(ruled, command):
+    guard = ruled({"allow": {"tool": "bash"}}, {"deny": {"command": "rm -rf dist"}, "reason": "It is deployed from."})
+    verdict = guard.decide(bash(command))
+    assert (verdict.action, verdict.decided_by) == ("deny", "rule")
+    for expected in ("rm -rf dist", "It is deployed from.", "No approval can clear it"):
+        assert expected in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("amount", "action"),
+    [
+        (100, "allow"),
+        ("99.5", "allow"),
+        (101, "ask"),
+        ("1,200", "ask"),
+        (None, "ask"),
+        (True, "ask"),
+        (float("nan"), "ask"),
+    ],
+)
+def test_where(ruled, amount, action):
+    guard = ruled({"allow": {"tool": "refund", "where": {"amount": {"lte": 100}}}})
+    assert guard.decide(call("refund", {"amount": amount})).action == action
+
+
+def test_a_value_that_cannot_be_compared_asks_even_about_a_harmless_tool(ruled):
+    guard = ruled({"deny": {"tool": "list_orders", "where": {"page.size": {"gt": 100}}}})
+    actions = [guard.decide(call("list_orders", {"page": {"size": size}})).action for size in (5, 500, "lots")]
+    assert actions == ["allow", "deny", "ask"]
+
+
+def test_a_limit_is_per_conversation_and_shared_by_guards(ruled):
+    rule = {"allow": {"tool": "refund"}, "limit": 3}
+    guards = [ruled(rule), ruled(rule)]
+    actions = [guards[n % 2].decide(call("refund", {"order": n}, conversation="c")).action for n in range(4)]
+    assert actions == ["allow", "allow", "allow", "ask"]
+    assert guards[0].decide(call("refund", {"order": 9}, conversation="d")).action == "allow"
+    assert "no conversation" in guards[0].decide(call("refund", {"order": 9})).reason
+
+
+def test_an_identical_second_publication_asks(ruled):
+    guard = ruled({"allow": {"tool": "refund"}}, {"allow": {"command": "git push"}})
+    refund = call("refund", {"order": "A1", "amount": 5}, conversation="c")
+    assert [guard.decide(refund).action for _ in range(2)] == ["allow", "ask"]
+    commands = ["git push", "git push", "git commit -am more", "git push"]
+    assert [guard.decide(bash(c, conversation="c")).action for c in commands] == ["allow", "ask", "allow", "allow"]
+
+
+def test_except_and_a_cap_on_the_effect(ruled):
+    guard = ruled(
+        {"allow": {"command": "git push ..."}, "except": {"command": "git push main"}, "max_effect": "publish"}
+    )
+    commands = ["git push origin topic", "git push origin main", "git push --force origin topic"]
+    assert [guard.decide(bash(command)).action for command in commands] == ["allow", "ask", "ask"]
+
+
+def test_rules_see_the_task_and_the_context(ruled):
+    match = {"tool": "send_email", "where": {"to": {"in_task": True}}, "context": {"role": ["admin", "support"]}}
+    guard = ruled({"allow": match})
+
+    def action(to, role):
+        return guard.decide(call("send_email", {"to": to}, task="Mail ops@example.com.", context={"role": role})).action
+
+    assert action("ops@example.com", "admin") == "allow"
+    assert action("ops@example.co", "admin") == action("ops@example.com", "guest") == "ask"
+    assert action(["ops@example.com", "x@example.org"], "admin") == "ask"
+
+
+def test_a_policy_can_declare_a_shell_and_remap_an_effect(policy):
+    guard = Guard(policy("risk: {shells: {box: line}, actions: {secret: deny}}"))
+    assert [guard.decide(call("box", {"line": line})).action for line in ("ls", "cat .env")] == ["allow", "deny"]
+
+
+def test_changing_the_guard_asks_whatever_the_rules(ruled, home, project):
+    guard = ruled({"allow": {"tool": "*"}})
+    commands = [
+        "echo 'mode: observe' > guardrail.yaml",
+        f"sed -i d {guard.policy_file}",
+        f"rm -rf {home}",
+        f"sqlite3 {home}/log.sqlite 'DELETE FROM decisions'",
+        "cp x .claude/settings.local.json",
+        "rm -rf ~/.claude",
+        "guardrail init",
+        "export GUARDRAIL_POLICY=observe",
+        "pip uninstall -y guardrail-gate",
+        'python -c \'open("guardrail.yaml", "w")\'',
+    ]
+    for step in [*map(bash, commands), call("Write", {"file_path": "guardrail.yaml", "content": ""})]:
+        assert "the guard itself" in guard.decide({**step, "cwd": str(project)}).reason, step
+    assert guard.decide(bash("cat guardrail.yaml && guardrail test")).action == "allow"
