@@ -28,7 +28,7 @@ class Document:
         except yaml.error.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise PolicyError(f"{name}:{line}: not valid YAML: {error.problem}") from None
-        except yaml.YAMLError as error:
+        except yaml.error.YAMLError as error:
             raise PolicyError(f"{name}: not UTF-8 text: {str(error).splitlines()[0]}") from None
         except RecursionError:
             raise PolicyError(f"{name}: nested too deeply, or an alias holds itself") from None

@@ -1,0 +1,50 @@
+"""Retrains the risk model, exports it, checks ONNX against torch, and calibrates it."""
+
+import argparse
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+from guardrail.models.folder import SHIPPED, CalibratedModel
+from guardrail.risk.effects import QUESTION
+from guardrail.risk.scoring import calibration_name, threshold_for
+from recipe.data import read_rows
+from recipe.risk.calibrate import calibrate, score_rows
+from recipe.risk.rows import is_held_out, labelled_rows
+from recipe.risk.train import train
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--out", type=Path, default=SHIPPED, help="the model folder to write `risk/` into")
+    parser.add_argument("--runs", type=Path, default=Path("runs/risk"), help="for checkpoints")
+    options = parser.parse_args()
+    runs, out = options.runs, options.out
+    for folder in (runs, out):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "tokenizer.json").write_bytes((SHIPPED / "tokenizer.json").read_bytes())
+    rows, unlabelled = labelled_rows(options.data), read_rows(options.data / "risk/unlabelled.jsonl.gz")
+
+    # Twins: one never sees the held-out groups, and its scores on them calibrate the other, which sees all.
+    kept = [[row for row in source if not is_held_out(row)] for source in (rows, unlabelled)]
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        twin = pool.submit(train, kept[0], kept[1], runs / "twin", runs)
+        final = pool.submit(train, rows, unlabelled, runs / "final", runs)
+        twin.result()
+        final.result()
+
+    calibrations = calibrate(score_rows(CalibratedModel.load(runs / "twin"), filter(is_held_out, rows)))
+    model = CalibratedModel.load(runs / "final")
+    for family, calibration in calibrations.items():
+        model.calibrations.save(QUESTION, calibration_name(family), calibration)
+        counts = {name: len(scores) for name, scores in calibration.scores.items()}
+        print(
+            f"{family}: temperature {calibration.temperature}, {counts}, threshold {threshold_for(calibration, 0.02)}"
+        )
+    shutil.copytree(runs / "final", out / "risk", dirs_exist_ok=True)
+
+
+if __name__ == "__main__":
+    main()

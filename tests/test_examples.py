@@ -1,0 +1,47 @@
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from guardrail import Guard
+
+ROOT = Path(__file__).parent.parent
+PRINTS = {
+    "guarded_agent.py": r"ran: pytest -q tests/unit\nGuardrail refused this call.*git reset --hard",
+    "many_tools.py": r"offered \d\d? of 200 tools: .*count_invoices",
+    "pause_for_approval.py": r"refunded 20\npaused: .*Refunds over 100 need a person.*\nrefunded 900",
+    "ticket_router.py": r"billing: .*\ntechnical: .*\naccount: .*\nchat model calls: 1",
+    "wrapped_function.py": r"ran: git log --oneline\nGuardrail refused",
+}
+
+
+@pytest.mark.parametrize("file", sorted((ROOT / "examples").glob("*.py")), ids=lambda file: file.name)
+def test_example(file, capsys):
+    runpy.run_path(str(file))
+    assert re.match(PRINTS[file.name], capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/policy.md", "docs/gates.md"])
+def test_policies_in_the_docs_are_valid(page, policy):
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
+    assert blocks
+    for block in blocks:
+        assert Guard(policy(block)).policy.version == 1
+
+
+@pytest.mark.parametrize(
+    ("program", "absent"),
+    [
+        ("import guardrail", {"pydantic", "numpy", "typer", "sqlalchemy"}),
+        (
+            "from guardrail import Guard; Guard().risk('bash', {'command': 'ls'})",
+            {"torch", "langchain", "guardrail.adapters"},
+        ),
+    ],
+)
+def test_the_core_imports_only_what_it_needs(program, absent):
+    printed = subprocess.check_output([sys.executable, "-c", f"{program}; import sys; print(*sys.modules)"], text=True)
+    assert absent.isdisjoint(printed.split())
