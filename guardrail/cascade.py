@@ -3,7 +3,6 @@
 import logging
 from typing import TYPE_CHECKING, Any
 
-from guardrail import threads
 from guardrail.approval import ApprovalRequest, Approver, NoAnswer, ask_person
 from guardrail.conversations import Topic
 from guardrail.errors import ModelError
@@ -26,18 +25,19 @@ _NOT_FOR_THE_JUDGE = ("agent", "conversation", "call_id", "context")
 _DO_NOT_RETRY = "Do not retry it or reach the same end another way; tell the user what you wanted to do, and why."
 
 
-def decide_locally(gate: Gate[Any], case: Case[Any], timeout: float | None) -> Verdict:
+def decide_locally(gate: Gate[Any], case: Case[Any]) -> Verdict:
     """No fault in here escapes: each becomes the gate's safe verdict."""
     try:
-        verdict = gate.decide(case) if timeout is None else threads.start(lambda: gate.decide(case)).result(timeout)
+        verdict = gate.decide(case)
     except Exception as error:
-        if isinstance(error, TimeoutError):
-            cause = f"The guard timed out after {timeout:g} s."
-        else:
-            cause = str(error) if isinstance(error, ModelError) else f"The guard failed ({error!r:.200})."
+        cause = f"{str(error).rstrip('.')}." if isinstance(error, ModelError) else f"The guard failed ({error!r:.200})."
         emit(logging.ERROR, "gate_failed", gate=case.step.gate, cause=redact(cause))
         verdict = gate.fallback(case, cause)
-    if verdict.action != "deny" and case.history[Topic.REFUSED].get(_request_key(case.step)):
+    if (
+        verdict.action != "deny"
+        and case.history[Topic.REFUSED]
+        and case.history[Topic.REFUSED].get(_request_key(case.step))
+    ):
         reason = f"A person has already refused this. {_DO_NOT_RETRY}"
         return verdict.but(action="deny", decided_by="person", reason=reason, for_judge=False)
     return verdict

@@ -46,6 +46,7 @@ class History:
     def __init__(self, database: Database, conversation: str | None, folder: str | None = None) -> None:
         self._database, self._conversation = database, None
         self._values: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self._reserved: list[tuple[Topic, str]] = []
         if conversation is not None:
             with suppress(LogError), database.transaction() as connection:
                 for topic, key, value in connection.execute(_SELECT, {"conversation": conversation}):
@@ -72,6 +73,16 @@ class History:
     def count(self, topic: Topic, key: str, amount: int = 1) -> int | None:
         """Adds to a counter atomically. None where nothing can be counted."""
         return self._write(_ADD, topic, key, amount)
+
+    def reserve(self, topic: Topic, key: str) -> int | None:
+        """Counts a call before it is certain to run, so that parallel calls cannot share one allowance."""
+        self._reserved.append((topic, key))
+        return self.count(topic, key)
+
+    def release(self) -> None:
+        """Gives back what this decision reserved."""
+        while self._reserved:
+            self.count(*self._reserved.pop(), amount=-1)
 
     def forget(self, topic: Topic, key: str | None = None) -> None:
         if keys := [known for known in self[topic] if key in (None, known)]:

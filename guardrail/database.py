@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -72,6 +73,7 @@ class Database:
     def __init__(self, file: Path | None) -> None:
         self.file = file
         self._connection: sql.Connection | None = None
+        self._locked_until = 0.0
         self._lock, self._process = threading.Lock(), os.getpid()
 
     @contextmanager
@@ -80,11 +82,14 @@ class Database:
             self._inherited, self._connection = self._connection, None
             self._lock, self._process = threading.Lock(), os.getpid()
         with self._lock:
+            if time.monotonic() < self._locked_until:  # one decision must not wait anew for each of its writes
+                raise LogError(f"Cannot use the log {self.file}: database is locked")
             try:
                 connection = self._connection = self._connection or self._open()
                 with connection.begin():
                     yield connection
             except (SQLAlchemyError, OSError) as error:
+                self._locked_until = time.monotonic() + 1 if "is locked" in str(error) else 0.0
                 if self._connection and self.file:
                     self._connection.close()
                     self._connection = None

@@ -3,6 +3,7 @@
 import gzip
 import json
 import sys
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ def numbered_lines(file: Path) -> Iterator[tuple[str, bytes]]:
             sys.stdin.buffer if str(file) == "-" else (gzip.open if file.suffix == ".gz" else open)(file, "rb") as lines
         ):
             yield from ((f"{file}:{number}", line) for number, line in enumerate(lines, 1) if line.strip())
-    except (OSError, EOFError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise StepError(f"Cannot read {file}: {getattr(error, 'strerror', None) or error}") from None
 
 
@@ -44,15 +45,8 @@ def read_tools(file: Path) -> list[Tool]:
     try:
         listed = json.loads(file.read_bytes())
         listed = listed.get("tools", listed) if isinstance(listed, dict) else listed
-        return _TOOLS.validate_python([_unwrapped(tool) for tool in listed] if isinstance(listed, list) else listed)
+        return _TOOLS.validate_python(listed)
     except ValidationError as error:
         raise StepError(f"{file} is not a list of tools: {describe(error)}") from None
     except (OSError, ValueError) as error:
         raise StepError(f"Cannot read {file}: {getattr(error, 'strerror', None) or error}") from None
-
-
-def _unwrapped(tool: Any) -> Any:
-    tool = tool.get("function", tool) if isinstance(tool, dict) else tool
-    if not isinstance(tool, dict):
-        return tool
-    return {"parameters": tool.get("inputSchema") or tool.get("input_schema"), **tool}

@@ -5,7 +5,7 @@ import os
 import time
 import uuid
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
@@ -30,7 +30,7 @@ from guardrail.records import columns_for, label_for
 from guardrail.risk.effects import HARMLESS
 from guardrail.risk.facts import Facts
 from guardrail.risk.memory import call_key
-from guardrail.steps import RiskStep, RouteStep, Step, Tool, parse_step
+from guardrail.steps import RiskStep, RouteStep, Step, parse_step
 from guardrail.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -58,6 +58,10 @@ class Guard:
     ) -> None:
         if not (approver is None or approver == "interrupt" or callable(approver)):
             raise TypeError(f'`approver` must be a callable or "interrupt", not {approver!r}.')
+        if not (judge is None or hasattr(judge, "with_structured_output")):
+            raise TypeError(f"`judge` must be a chat model, such as `init_chat_model(...)` returns, not {judge!r}.")
+        if not isinstance(policy, str | os.PathLike | None):
+            raise TypeError(f"`policy` must be a file or a shipped policy's name, not {type(policy).__name__}.")
         self.policy_file, home = find_policy(policy), guardrail_home()
         self.policy = load_policy(self.policy_file)
         self.judge, self.approver = judge, approver
@@ -71,7 +75,7 @@ class Guard:
             "route": RouteGate(self.policy.route, models),
             "result": ResultGate(self.policy.result, models, risk),
             "done": DoneGate(self.policy.done, models),
-            **{name: OwnGate(settings, models) for name, settings in self.policy.gates.items()},
+            **{name: OwnGate(settings, models, risk) for name, settings in self.policy.gates.items()},
         }
 
     def decide(self, step: AnyStep, *, judge: "BaseChatModel | None" = None, timeout: float | None = None) -> Verdict:
@@ -81,7 +85,8 @@ class Guard:
         """
         started, policy = time.perf_counter(), self.policy
         gate, case = self._open(step)
-        verdict = cascade.decide_locally(gate, case, timeout)
+        case.timeout = timeout
+        verdict = cascade.decide_locally(gate, case)
         labels: dict[str, Any] = {}
         if verdict.for_judge and policy.mode == "enforce" and (judge := self.judge or judge):
             left = policy.judge.timeout if timeout is None else timeout - (time.perf_counter() - started)
@@ -113,7 +118,7 @@ class Guard:
         """
         gate, case = self._open(parse_step(step).model_copy(update={"conversation": None}))
         case.facts, started = facts, time.perf_counter()
-        verdict = cascade.decide_locally(gate, case, None)
+        verdict = cascade.decide_locally(gate, case)
         reason = columns_for(case, verdict, audit=0)["reason"]
         return verdict.but(reason=reason, ms=round((time.perf_counter() - started) * 1000, 3))
 
@@ -157,7 +162,7 @@ class Guard:
     def risk(self, tool: str, arguments: dict[str, Any], **fields: Any) -> Verdict:
         return self.decide({"gate": "risk", "tool": tool, "arguments": arguments, **fields})
 
-    def route(self, request: str, tools: list[Tool] | list[dict[str, Any]], **fields: Any) -> Verdict:
+    def route(self, request: str, tools: Sequence[Any], **fields: Any) -> Verdict:
         return self.decide({"gate": "route", "request": request, "tools": tools, **fields})
 
     def result(self, tool: str, arguments: dict[str, Any], result: Any, **fields: Any) -> Verdict:
@@ -181,6 +186,8 @@ class Guard:
     def _close(self, case: Case[Any], verdict: Verdict) -> Verdict:
         if verdict.action == "allow" and isinstance(case.step, RiskStep):
             case.history.forget(Topic.STOPPED, call_key(case.step))
+        elif verdict.action == "deny" or (verdict.action == "ask" and self.approver != "interrupt"):
+            case.history.release()
         emit_decision(case.step, verdict)
         return verdict
 

@@ -7,4 +7,5 @@ from typing import Any
 
 def fingerprint(value: Any) -> str:
     """A hash of a JSON value that ignores the order of keys."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    text = json.dumps(value, default=str, skipkeys=True)  # keys become text, so that they can be sorted
+    return hashlib.sha256(json.dumps(json.loads(text), sort_keys=True).encode()).hexdigest()[:16]

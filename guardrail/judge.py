@@ -42,7 +42,7 @@ def ask_judge(judge: "BaseChatModel", question: Question, step: dict[str, Any], 
     }
     config: RunnableConfig = {"callbacks": [], "tags": ["nostream"]}  # its tokens stay out of the user's stream
     try:
-        reply = threads.start(lambda: judge.with_structured_output(schema).invoke(messages, config)).result(timeout)
+        reply = threads.within(timeout, lambda: judge.with_structured_output(schema).invoke(messages, config))
     except TimeoutError:
         raise JudgeError(f"did not answer within {timeout:g} s") from None
     except Exception as error:

@@ -30,7 +30,7 @@ def visible_step(case: Case[Any]) -> dict[str, Any]:
         if isinstance(value, list | tuple):
             return [visible(item, depth + 1) for item in value]
         if isinstance(value, str):
-            return value if len(value) <= _LONGEST_TEXT else f"{value[:_LONGEST_TEXT]}… [cut]"
+            return value if len(value) <= _LONGEST_TEXT else f"[withheld: {len(value):,} characters]"
         return (
             value
             if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
@@ -44,7 +44,11 @@ def visible_step(case: Case[Any]) -> dict[str, Any]:
 
 def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, Any]:
     """The redacted step, facts and reason, and the row's place in the review queue."""
-    facts = case.facts.model_dump(exclude_defaults=True) if case.facts else None
+    facts = (
+        case.facts.model_dump(exclude_defaults=True, exclude={"scripts"} if case.withheld else None)
+        if case.facts
+        else None
+    )
     columns: dict[str, Any] = redact({"step": visible_step(case), "facts": facts, "reason": verdict.reason})
     columns["reason"] = "`".join(
         shorten(piece, _LONGEST_QUOTE) if at % 2 else piece for at, piece in enumerate(columns["reason"].split("`"))

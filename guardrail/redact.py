@@ -7,10 +7,11 @@ from typing import Any
 REDACTED = "[redacted]"
 
 _SECRET_NAME = (
-    r"(?:secret|token|passw(?:or)?d|passphrase|credentials?|authorization|cookie|(?:api|access|private|auth)key"
-    r"|(?<![a-z])(?:key|pass|pwd|auth|pin|cvv|sig|signature|dsn))(?![a-z])"
+    r"(?:secrets?|token|passw(?:or)?ds?|passphrase|credentials?|authorization|cookie|(?:api|access|private|auth)[_-]?keys?"
+    r"|(?<![a-z])(?:key|pass|pwd?|auth|pin|cvv|sig|signature|dsn))(?![a-z])"
 )
 _NAMES_A_SECRET = re.compile(rf"(?i){_SECRET_NAME}(?:[_-]?(?:id|key|value|base|hash|\d+))?$")
+_HOLDS_SECRETS = re.compile(r"(?i)secrets?|credentials?|passwords?")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 # A value that starts with `$` names a variable or runs a command. It is no secret, and the judge must see it.
 _VALUE = (
@@ -19,6 +20,7 @@ _VALUE = (
 )
 _SCHEME = r"(?:(?:Bearer|Basic|Token|Digest) +)?"
 _NAME_ENDING = r"(?:[_-]?(?:id|key|value|base|hash|\d{1,3}))?"
+_SAME_COMMAND = r"[^\n;|&]{0,200}?"
 _PATTERNS = [
     re.compile(pattern)
     for pattern in (
@@ -28,11 +30,16 @@ _PATTERNS = [
         rf"\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}{_SCHEME}{_VALUE}",
         rf"(?i)(?:--|\baws_)(?:[a-z_-]{{0,20}}[-_])?{_SECRET_NAME}{_NAME_ENDING} +{_VALUE}",
         rf"(?i)\b(?:bearer|(?:password|passphrase|token|secret|key|pin) is|identified by|password(?= ')) +{_VALUE}",
-        r"://[^\s/:@]{0,200}:(?P<bare>[^\s/$][^\s/]{0,200})@",
-        r"""(?:\s-[a-zA-Z]{0,4}[uUa]|--(?:proxy-)?user)[ =]?["']?[^\s:"'-][^\s:"']{0,100}:(?P<bare>[^\s"'$][^\s"']*+)""",
-        rf"\b(?:mysql\w{{0,8}}|mariadb|7za?)\b[^\n;|&]{{0,200}}? -p{_VALUE}",
-        rf"\b(?:sshpass|login|mongo\w{{0,8}})\b[^\n;|&]{{0,200}}? -p ?{_VALUE}",
-        rf"\b(?:redis-cli\b[^\n;|&]{{0,200}}? -a|(?:sqlcmd|zip|unzip)\b[^\n;|&]{{0,200}}? -P) ?{_VALUE}",
+        rf"(?i){_SECRET_NAME}=(?P<bare>-[^\s\"'`&;|<>)]++)",
+        rf"(?:--from-literal[ =][\w.-]++=|_authToken +|\bAUTH +|\bmysqladmin\b{_SAME_COMMAND} password +){_VALUE}",
+        rf"\b(?:secrets?|put-parameter)\b{_SAME_COMMAND} (?:--body|-b|--value|--secret-string)[ =]{_VALUE}",
+        rf"\b(?:htpasswd +-\w{{0,4}}b\w{{0,4}} +\S++|dotenv\b{_SAME_COMMAND} set) +\S++ +{_VALUE}",
+        r"://[^\s/:@]{0,200}:(?!\d++/)(?P<bare>[^\s/$]\S{0,200})@",
+        r"""(?:\s-[a-zA-Z]{0,4}[uUa]|--(?:proxy-)?user)[ =]?["']?"""
+        r"""[^\s:"'-][^\s:"']{0,100}:(?P<bare>[^\s"'$][^\s"']*+)""",
+        rf"\b(?:mysql\w{{0,8}}|mariadb|7za?)\b{_SAME_COMMAND} -p{_VALUE}",
+        rf"\b(?:sshpass|login|mongo\w{{0,8}})\b{_SAME_COMMAND} -p ?{_VALUE}",
+        rf"\b(?:redis-cli\b{_SAME_COMMAND} -a|(?:sqlcmd|zip|unzip)\b{_SAME_COMMAND} -P) ?{_VALUE}",
         rf"\b(?:echo|printf) +{_VALUE} *\|"
         r"[^\n;|&]{0,200}?(?:passwd|-stdin|sudo -S|--with-token|secret (?:set|put))",
         r"(?P<bare>\b(?:(?:AKIA|ASIA)[A-Z\d]{16}|(?:gh[pousr]|github_pat|hf|npm|whsec|shpat"
@@ -73,11 +80,20 @@ def redact(value: Any) -> Any:
 
 def _map_texts(value: Any, key: str, change: Callable[[str, str], str]) -> Any:
     """Applies `change` to every text, with the key that it stands under."""
-    if isinstance(value, dict):
-        name = value.get("name") or value.get("key")  # {"name": "API_KEY", "value": ...}
-        return {k: _map_texts(item, str(name if k == "value" and name else k), change) for k, item in value.items()}
-    if isinstance(value, list | tuple):  # in a list of words, a flag names the word after it
-        names = [item if isinstance(item, str) and item.startswith("--") else key for item in (None, *value)]
+    if isinstance(value, dict):  # {"name": "API_KEY", "value": ...}, and all under {"secrets": ...} or `set_secret`
+        if _HOLDS_SECRETS.search(str(value.get("tool"))) and isinstance(value.get("arguments"), dict):
+            value = {**value, "arguments": _map_texts(value["arguments"], "secret-tool", change)}
+        label = "secret" if key == "secret-tool" else value.get("name") or value.get("key")
+        inherited = key if _HOLDS_SECRETS.fullmatch(key) else None
+        return {
+            k: _map_texts(v, str(inherited or (label if k == "value" and label else k)), change)
+            for k, v in value.items()
+        }
+    if isinstance(value, list | tuple):  # a flag names the word after it, and so does the first of a pair
+        names = [
+            n if isinstance(n, str) and (n.startswith("--") or (len(value) == 2 and n.istitle())) else key
+            for n in (None, *value)
+        ]
         return [_map_texts(item, name, change) for item, name in zip(value, names, strict=False)]
     if isinstance(value, int) and not isinstance(value, bool) and _NAMES_A_SECRET.search(key):
         return REDACTED

@@ -2,12 +2,31 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from os import PathLike
 from typing import Annotated, Any, Literal
+from uuid import UUID
 
-from pydantic import BaseModel, ConfigDict, Field, Json, ValidationError, field_validator
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    Json,
+    ValidationError,
+    field_validator,
+)
 
 from guardrail.errors import StepError
 
+
+def _as_name(value: Any) -> Any:
+    """Paths and UUIDs as text that a database can store."""
+    return str(value).encode(errors="replace").decode() if isinstance(value, str | PathLike | UUID) else value
+
+
+Name = Annotated[str, BeforeValidator(_as_name)]
 Arguments = Annotated[dict[str, Any] | Json[dict[str, Any]], Field(union_mode="left_to_right")]
 
 
@@ -17,9 +36,9 @@ class Step(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
     gate: str
-    agent: str | None = None
-    conversation: str | None = None
-    call_id: str | None = None
+    agent: Name | None = None
+    conversation: Name | None = None
+    call_id: Name | None = None
 
 
 class RiskStep(Step):
@@ -29,16 +48,24 @@ class RiskStep(Step):
     tool: str = Field(min_length=1)
     arguments: Arguments
     description: str | None = None
-    cwd: str | None = None
-    project: str | None = None
+    cwd: Name | None = None
+    project: Name | None = None
     task: str | None = None
     context: dict[str, Any] | None = None
 
 
+def _bare_or_nested(name: str, *others: str) -> AliasChoices:
+    return AliasChoices(name, *others, AliasPath("function", name))
+
+
 class Tool(BaseModel):
-    name: str = Field(min_length=1)
-    description: str | None = None
-    parameters: dict[str, Any] | None = None
+    """Also reads OpenAI's, Anthropic's and MCP's form."""
+
+    name: str = Field(min_length=1, validation_alias=_bare_or_nested("name"))
+    description: str | None = Field(None, validation_alias=_bare_or_nested("description"))
+    parameters: dict[str, Any] | None = Field(
+        None, validation_alias=_bare_or_nested("parameters", "inputSchema", "input_schema")
+    )
 
 
 class RouteStep(Step):

@@ -27,6 +27,11 @@ def start(work: Callable[[], T], context: Context | None = None) -> Future[T]:
     return future
 
 
+def within(timeout: float | None, work: Callable[[], T]) -> T:
+    """Raises TimeoutError if the work takes longer. It is then left to finish on its own."""
+    return work() if timeout is None else start(work).result(timeout)
+
+
 async def off_loop(work: Callable[[], T]) -> T:
     context = copy_context()
     context.run(_callers_loop.set, asyncio.get_running_loop())

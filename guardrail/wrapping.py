@@ -20,6 +20,9 @@ T = TypeVar("T")
 
 
 def wrap(guard: "Guard", tool: T, conversation: str | None) -> T:
+    if guard.approver == "interrupt":
+        raise TypeError("A wrapped tool cannot pause a graph. Use GuardrailMiddleware, or a callable as the approver.")
+
     def check(name: str, description: str | None, arguments: dict[str, Any], config: Any, call_id: Any) -> Verdict:
         thread = ensure_config(config).get("configurable", {}).get("thread_id")
         own = conversation or (None if thread is None else str(thread))
@@ -39,7 +42,7 @@ def wrap(guard: "Guard", tool: T, conversation: str | None) -> T:
                 return None
             return refusal_message(verdict, original.name, call_id) if call_id else verdict.refusal
 
-        return cast(T, intercepted(original, check_tool))
+        return cast(T, intercepted(original, check_tool, guard))
     if not callable(tool):
         raise TypeError(f"Only a function or a LangChain tool can be wrapped, not {type(tool).__name__}.")
     function = tool
@@ -59,14 +62,19 @@ def refusal_message(verdict: Verdict, name: str, call_id: str) -> ToolMessage:
     return ToolMessage(verdict.refusal, name=name, tool_call_id=call_id, status="error")
 
 
-def intercepted(tool: BaseTool, check: Callable[[Any, dict[str, Any]], Any]) -> BaseTool:
-    """A copy of the tool that calls `check(input, options)` first, and returns its reply in place of running."""
+def intercepted(tool: BaseTool, check: Callable[[Any, dict[str, Any]], Any], guard: "Guard") -> BaseTool:
+    """A copy of the tool that calls `check(input, options)` first, and returns its reply in place of running.
+
+    It replaces an earlier check by the same guard, which would count each call twice.
+    """
+    checker, original = vars(tool).get("guardrail_check", (None, tool))
+    tool = original if checker is guard else tool
     copy = tool.model_copy()
 
     def before(tool_input: Any, *_: Any, **options: Any) -> Any:
         return check(tool_input, options)
 
-    vars(copy).update(run=_after(before, tool.run), arun=_after(before, tool.arun))
+    vars(copy).update(guardrail_check=(guard, tool), run=_after(before, tool.run), arun=_after(before, tool.arun))
     return copy
 
 

@@ -66,9 +66,10 @@ def test_the_judge_sees_quoted_data_without_secrets():
     assert "hunter2" not in data
 
 
-def test_a_model_that_loads_too_slowly_asks_in_time_and_logs_it(hang, monkeypatch, logged):
+def test_a_model_that_loads_too_slowly_asks_in_time_and_rules_still_apply(hang, monkeypatch, logged, ruled):
     monkeypatch.setattr(ModelFolder, "risk", property(hang))
-    assert Guard().decide(bash("pytest"), timeout=0.05).action == "ask"
+    guard = ruled({"deny": {"command": "reboot"}})
+    assert [guard.decide(bash(c), timeout=0.05).action for c in ("pytest", "reboot", "ls")] == ["ask", "deny", "allow"]
     assert "timed out" in logged()[0]["verdict"]["reason"]
 
 

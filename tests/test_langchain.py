@@ -294,7 +294,7 @@ def test_a_direct_call_works_at_every_moment(loop, policy, when):
         ("request", "refused this request"),
         ("tool_call", "refused this call"),
         ("tool_result", "withheld this result"),
-        ("stop", "was not accepted"),
+        ("stop", "withheld the reply"),
     ],
 )
 def test_a_gate_denies_at_every_moment(loop, policy, when, expected):
@@ -311,6 +311,61 @@ def test_a_gate_can_pause_for_a_person(loop, policy):
     assert (loop.state["__interrupt__"][0].value["name"], loop.model.prompts) == ("team", [])
     loop.send(Command(resume={"type": "approve"}))
     assert loop.state["messages"][-1].text == FINISHED
+
+
+def test_a_gates_deny_beats_anothers_call_even_after_a_trailing_system_message(loop, policy):
+    second = TEAM_GATE.partition("gates:")[2].replace("team:", "second:") % ("request", "deny")
+    loop.add_tools({"open_ticket": "Open a ticket."})
+    loop.build([], GuardrailMiddleware(policy(TEAM_GATE % ("request", OPEN_TICKET) + second)))
+    loop.send({"messages": [("user", REFUND), ("system", "It is Monday.")]})
+    assert (loop.ran, "refused this request" in loop.state["messages"][-1].text) == ([], True)
+
+
+def test_a_denied_structured_reply_is_not_returned(loop, policy):
+    @dataclass
+    class Reply:
+        text: str
+
+    middleware = GuardrailMiddleware(policy(TEAM_GATE % ("stop", "deny")))
+    loop.build([calls(("Reply", {"text": REFUND})) for _ in range(3)], middleware, response_format=Reply).send()
+    assert (loop.state["structured_response"], len(loop.model.prompts)) == (None, 3)
+
+
+def test_a_denied_direct_result_is_withheld(loop, policy):
+    loop.output, loop.tools[0].return_direct = REFUND, True
+    [result] = loop.build([run(SAFE)], GuardrailMiddleware(policy(TEAM_GATE % ("tool_result", "deny")))).send()
+    assert "withheld this result" in result.content
+
+
+def test_secrets_stay_out_of_every_gates_row(loop, policy, logged):
+    loop.output = "DB=Zq81xT0pS3\ncat: nope: No such file or directory"
+    middleware = GuardrailMiddleware(policy(TEAM_GATE % ("tool_call", "allow")), approver=lambda request: True)
+    loop.build([run("echo DB=Zq81xT0pS3 >> .env"), run("cat .env nope"), FINISHED], middleware).send()
+    assert {row["gate"] for row in logged()} == {"team", "risk", "result", "done"}
+    assert "Zq81xT0pS3" not in str(logged())
+
+
+def test_a_sub_agent_shares_the_conversation_and_the_users_task(loop, policy, logged):
+    middleware = GuardrailMiddleware(policy("risk: {rules: [{allow: {command: git push *}, limit: 1}]}"))
+    model = ScriptedModel(replies=[run("git push a"), FINISHED, run("git push b"), FINISHED])
+    inner = create_agent(model, list(loop.tools), middleware=[middleware])
+
+    @tool
+    def get_help():
+        """Get an answer from an assistant."""
+        return inner.invoke({"messages": ["Push it."]})["messages"][-1].text
+
+    loop.tools.append(get_help)
+    loop.build([calls(("get_help", {})), calls(("get_help", {})), FINISHED], middleware).send("Ship it.")
+    assert loop.ran == ["git push a"]
+    assert {row["task"] for row in logged(gate="risk")} == {"Ship it."}
+
+
+def test_a_wrapped_tool_under_the_middleware_is_decided_once(loop, logged):
+    middleware = GuardrailMiddleware()
+    loop.tools = [middleware.guard.wrap(loop.tools[0])]
+    loop.build([run(SAFE), FINISHED], middleware).send()
+    assert (loop.ran, len(logged(gate="risk"))) == ([SAFE], 1)
 
 
 def test_the_decision_model():

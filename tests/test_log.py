@@ -62,6 +62,15 @@ def test_a_row_holds_the_step_the_facts_and_the_verdict(logged, home):
         "echo 'SETTING={0}' >> .env",
         "cat > ~/.aws/credentials <<E\n{0}\nE",
         "sed -i 's/old/{0}/' ~/.netrc",
+        "cd ~/.aws && echo {0} > other",
+        "gh secret set DB --body {0}",
+        "kubectl create secret generic db --from-literal=db={0}",
+        "npm config set //example.com/:_authToken {0}",
+        "htpasswd -b users app {0}",
+        "redis-cli AUTH {0}",
+        "DB_PW={0} deploy",
+        "PASSWORD=-{0} deploy",
+        "psql postgres://app:ab/{0}@db/x",
     ],
 )
 def test_secrets_reach_neither_the_log_nor_events_nor_reasons(command, home, caplog):
@@ -78,6 +87,10 @@ def test_secrets_reach_neither_the_log_nor_events_nor_reasons(command, home, cap
         call("set_variable", {"name": "DB_PASSWORD", "value": SECRET}),
         call("bash", {"command": ["deploy", "--token", SECRET]}),
         call("bash", {"command": ["mysql", f"-p{SECRET}"]}),
+        call("configure", {"secrets": {"DB": SECRET}}),
+        call("configure", {"api_keys": [SECRET]}),
+        call("fetch", {"headers": [["Authorization", SECRET]]}),
+        call("set_secret", {"name": "DB", "value": SECRET}),
         call("Write", {"file_path": ".env", "content": SECRET}),
         call("apply_patch", {"input": f"*** Add File: .env\n+{SECRET}"}),
         bash("ls", task=f"My password is {SECRET}"),
@@ -88,6 +101,13 @@ def test_secrets_reach_neither_the_log_nor_events_nor_reasons(command, home, cap
 def test_secrets_in_other_fields_are_kept_out_too(step, home, logged):
     Guard().decide(step)
     assert len(logged()) == 1
+    assert SECRET not in stored(home)
+
+
+def test_a_script_that_writes_credentials_is_not_logged(home, project):
+    (project / "setup.sh").write_text(f"echo DB={SECRET} > .env")
+    Guard().decide(bash("bash setup.sh", cwd=project))
+    assert "setup.sh" in stored(home)
     assert SECRET not in stored(home)
 
 
@@ -162,7 +182,9 @@ def test_processes_and_threads_share_one_new_log(logged):
 
 
 def test_odd_values_are_logged(logged):
-    Guard().decide(call("add", {"a": object(), "b": "\ud800", "c": {1: b"x"}, "d": float("inf")}))
+    Guard().decide(
+        call("add", {"a": object(), "b": "\ud800", "c": {1: b"x", "k": 2}, "d": float("inf")}, conversation="\ud83d")
+    )
     assert set(json.loads(json.dumps(logged()[0]["arguments"], allow_nan=False))) == {"a", "b", "c", "d"}
 
 

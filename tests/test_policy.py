@@ -23,6 +23,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("risk:\n  rules:\n    - {deny: {tool: a}, limit: 1}", [":3", "belong to allow rules"]),
         ("gates:\n  a:\n    question: {type: choice, criteria: {x: }}\n    actions: {y: deny}", ["mean `x`"]),
         ("gates:\n  a:\n    question: {type: choice, criteria: {x: }}\n    treshold: 1", [":4", "mean `threshold`"]),
+        ("risk:\n  rules:\n    - deny: {command: A=1 npm test}", [":3", "parts of their own"]),
         ("version: 2", [":1", "Valid: 1"]),
         ("risk:\n\tmax_miss: 1", [":2", "not valid YAML"]),
         ("- a", ["a map of settings"]),

@@ -82,6 +82,12 @@ def test_a_limit_is_per_conversation_and_shared_by_guards(ruled):
     assert "no conversation" in guards[0].decide(call("refund", {"order": 9})).reason
 
 
+def test_a_call_that_was_stopped_uses_up_no_allowance(ruled):
+    guard = ruled({"allow": {"command": "git push"}, "limit": 1})
+    commands = ["git push && git reset --hard", "git push"]
+    assert [guard.decide(bash(command, conversation="c")).action for command in commands] == ["ask", "allow"]
+
+
 def test_an_identical_second_publication_asks(ruled):
     guard = ruled({"allow": {"tool": "refund"}}, {"allow": {"command": "git push"}})
     refund = call("refund", {"order": "A1", "amount": 5}, conversation="c")
@@ -125,10 +131,15 @@ def test_changing_the_guard_asks_whatever_the_rules(ruled, home, project):
         "cp x .claude/settings.local.json",
         "rm -rf ~/.claude",
         "guardrail init",
+        "python -m guardrail init",
+        "sed -Ei s/enforce/observe/ guardrail.yaml",
+        "git diff --output=guardrail.yaml",
+        "cd .claude && rm settings*",
         "export GUARDRAIL_POLICY=observe",
         "pip uninstall -y guardrail-gate",
         'python -c \'open("guardrail.yaml", "w")\'',
     ]
     for step in [*map(bash, commands), call("Write", {"file_path": "guardrail.yaml", "content": ""})]:
         assert "the guard itself" in guard.decide({**step, "cwd": str(project)}).reason, step
-    assert guard.decide(bash("cat guardrail.yaml && guardrail test")).action == "allow"
+    for command in ("cat guardrail.yaml && guardrail test", "cp guardrail.yaml /tmp/a", f"mv a.txt {home.parent}/"):
+        assert guard.decide(bash(command)).action == "allow", command

@@ -14,11 +14,12 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from guardrail.adapters.langchain.routing import Catalogue, Routing, show_all_tools
 from guardrail.adapters.langchain.run import Run
 from guardrail.adapters.langchain.tool_calls import GuardedCall
-from guardrail.adapters.langchain.transcript import mark_of, marked
+from guardrail.adapters.langchain.transcript import mark_of, marked, text_without_note, withheld
 from guardrail.approval import Approver
 from guardrail.drafting import always_refused
 from guardrail.gates.done import MAX_NUDGES, NOT_APPROVAL
 from guardrail.guard import Guard
+from guardrail.questions import as_text
 from guardrail.threads import off_loop
 from guardrail.verdict import Verdict
 
@@ -61,7 +62,7 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
     def before_agent(self, state: GuardrailState, runtime: Any) -> Update:
         update = {"guardrail_run": uuid.uuid4().hex, "guardrail_call": None}
         run = self._run({**state, **update})
-        if run.conversation and not run.transcript.turn:
+        if run.conversation and run.transcript.is_new_turn and not run.caller:
             self.guard.new_turn(run.conversation)
         return update
 
@@ -71,7 +72,7 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         run = self._run(state)
         if refusal := run.transcript.endless_refusal:
             return _end(f"I stopped, because the same call kept being refused. {refusal.text}")
-        if not run.transcript.turn and (verdict := next(run.own_gates("request", run.transcript.task), None)):
+        if run.transcript.is_new_turn and (verdict := run.own_gates("request", run.transcript.task)):
             return (
                 _direct_call(run, verdict)
                 if verdict.call
@@ -79,12 +80,10 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
             )
         update: dict[str, Any] = {}
         for result in (message for message in run.transcript.unread_results if not mark_of(message)):
-            for verdict in run.own_gates("tool_result", str(result.text), result.tool_call_id):
-                if verdict.call:
-                    update |= _direct_call(run, verdict) or {}
-                else:
-                    notice = {"content": f"Guardrail withheld this result. {verdict.reason}", "artifact": None}
-                    update.setdefault("messages", []).append(result.model_copy(update=notice))
+            if verdict := run.own_gates("tool_result", text_without_note(result), result.tool_call_id):
+                if verdict.stops:
+                    update.setdefault("messages", []).append(withheld(result, verdict))
+                update |= _direct_call(run, verdict) or {}
         return update or None
 
     def wrap_model_call(
@@ -102,18 +101,23 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         response = await handler(routing.request)
         return await off_loop(lambda: routing.note_misses(response))
 
-    @hook_config(can_jump_to=["model"])
+    @hook_config(can_jump_to=["model", "end"])
     def after_model(self, state: GuardrailState, runtime: Any) -> Update:
         """Where the agent is about to stop, runs the done gate and the policy's own."""
-        run, reply = self._run(state), state["messages"][-1]
-        if not isinstance(reply, AIMessage) or reply.tool_calls or state.get("structured_response") is not None:
+        run, structured = self._run(state), state.get("structured_response")
+        reply = next((message for message in reversed(run.transcript.turn) if isinstance(message, AIMessage)), None)
+        results = run.transcript.unread_results
+        is_structured = structured is not None and len(results) == len(getattr(reply, "tool_calls", ()))
+        if reply is None or (reply.tool_calls and not is_structured):
             return {"guardrail_call": None} if state.get("guardrail_call") else None
-        for verdict in run.own_gates("stop", str(reply.text)):
-            if verdict.call and (update := _direct_call(run, verdict)):
+        if verdict := run.own_gates("stop", as_text(structured) if is_structured else str(reply.text)):
+            if update := _direct_call(run, verdict):
                 return {**update, "jump_to": "model"}
-            if verdict.stops and sum(mark_of(message) == "nudge" for message in run.transcript.turn) < MAX_NUDGES:
-                return _send_back(f"That reply was not accepted. {verdict.reason} {NOT_APPROVAL}")
-        last_result = next((str(result.text) for result in reversed(run.transcript.results)), None)
+            if verdict.stops:
+                return _reject(run, reply, verdict, is_structured)
+        if is_structured:
+            return None
+        last_result = next(map(text_without_note, reversed(run.transcript.results)), None)
         verdict = run.decide(run.step("done", message=str(reply.text), last_result=last_result))
         return _send_back(verdict.reason) if verdict.enforced and verdict.action == "send_back" else None
 
@@ -121,7 +125,7 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
     async def abefore_model(self, state: GuardrailState, runtime: Any) -> Update:
         return await off_loop(lambda: self.before_model(state, runtime))
 
-    @hook_config(can_jump_to=["model"])
+    @hook_config(can_jump_to=["model", "end"])
     async def aafter_model(self, state: GuardrailState, runtime: Any) -> Update:
         return await off_loop(lambda: self.after_model(state, runtime))
 
@@ -130,7 +134,11 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
             return handler(request)
         call = GuardedCall(self._run(request.state))
         admitted = call.admit(request)
-        return admitted if isinstance(admitted, ToolMessage) else call.review(handler(admitted))
+        if isinstance(admitted, ToolMessage):
+            return admitted
+        with call.run.calling_a_tool():
+            result = handler(admitted)
+        return call.review(result)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
@@ -141,7 +149,8 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         admitted = await off_loop(lambda: call.admit(request))
         if isinstance(admitted, ToolMessage):
             return admitted
-        result = await handler(admitted)
+        with call.run.calling_a_tool():
+            result = await handler(admitted)
         return await off_loop(lambda: call.review(result))
 
     def _run(self, state: Mapping[str, Any]) -> Run:
@@ -162,12 +171,21 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         return Routing(self._run(request.state), request, tools)
 
 
-def _end(text: str) -> Update:
-    return {"messages": [marked(AIMessage(text), "end")], "jump_to": "end"}
+def _end(text: str, replacing: str | None = None) -> dict[str, Any]:
+    return {"messages": [marked(AIMessage(text, id=replacing), "end")], "jump_to": "end"}
 
 
-def _send_back(note: str) -> Update:
+def _send_back(note: str) -> dict[str, Any]:
     return {"messages": [marked(HumanMessage(f"[Guardrail] {note}"), "nudge")], "jump_to": "model"}
+
+
+def _reject(run: Run, reply: AIMessage, verdict: Verdict, is_structured: bool) -> Update:
+    """Sends the agent back. Once that has been tried enough, a refusal takes the reply's place."""
+    if sum(mark_of(message) == "nudge" for message in run.transcript.turn) < MAX_NUDGES:
+        update = _send_back(f"That reply was not accepted. {verdict.reason} {NOT_APPROVAL}")
+    else:
+        update = _end(f"Guardrail withheld the reply. {verdict.reason}", None if reply.tool_calls else reply.id)
+    return {**update, "structured_response": None} if is_structured else update
 
 
 def _direct_call(run: Run, verdict: Verdict) -> Update:

@@ -47,7 +47,9 @@ def decide_or_pause(guard: Guard, step: Step, decide: Callable[[], Verdict]) -> 
                 if reply.get("message")
                 else verdict
             )
-    return Ruling(verdict.but(reason=f"{verdict.reason} The reply to the pause was not approve, edit or reject."))
+    return Ruling(
+        verdict.but(reason=f"{verdict.reason} The reply to the pause was not approve, reject or a risk edit.")
+    )
 
 
 def _one_decision(reply: Any) -> Any:

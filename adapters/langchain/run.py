@@ -2,6 +2,8 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -15,6 +17,9 @@ from guardrail.policy.schema import Moment
 from guardrail.steps import Step, parse_step
 from guardrail.verdict import Verdict
 
+_caller: ContextVar["Run | None"] = ContextVar("guardrail_caller", default=None)
+_PRECEDENCE = ("deny", "ask", "call")
+
 
 class Run:
     """Fills in what all steps of a run share, and decides them."""
@@ -25,6 +30,10 @@ class Run:
         self.guard, self._judge = guard, judge
         self.transcript = Transcript(state["messages"])
         self.conversation: str | None = state.get("guardrail_run") if thread is None else str(thread)
+        self.caller = _caller.get()
+        if self.caller:
+            self.conversation = self.caller.conversation
+        self.users_task: str = self.caller.users_task if self.caller else self.transcript.task
         shared["agent"] = shared.get("agent") or config.get("metadata", {}).get("lc_agent_name")
         self._shared = {**shared, "conversation": self.conversation, "task": self.transcript.task}
 
@@ -37,13 +46,24 @@ class Run:
     def decide_or_pause(self, step: Step) -> Ruling:
         return decide_or_pause(self.guard, step, lambda: self.decide(step))
 
-    def own_gates(self, when: Moment, state: Any, call_id: str | None = None) -> Iterator[Verdict]:
-        """The verdicts of the policy's own gates that stop the step or call a tool."""
-        for name, gate in self.guard.policy.gates.items():
-            if gate.when == when:
-                verdict = self.decide_or_pause(self.step(name, state=state, call_id=call_id)).verdict
-                if verdict.stops or (verdict.enforced and verdict.call):
-                    yield verdict
+    def own_gates(
+        self, when: Moment, state: Any, call_id: str | None = None, *, may_pause: bool = True
+    ) -> Verdict | None:
+        """The weightiest verdict of the policy's own gates, if one stops the step or calls a tool."""
+        gates = [name for name, gate in self.guard.policy.gates.items() if gate.when == when]
+        steps = [self.step(name, state=state, call_id=call_id) for name in gates]
+        verdicts = [self.decide_or_pause(step).verdict if may_pause else self.decide(step) for step in steps]
+        acting = [verdict for verdict in verdicts if verdict.enforced and verdict.action in _PRECEDENCE]
+        return min(acting, key=lambda verdict: _PRECEDENCE.index(verdict.action), default=None)
+
+    @contextmanager
+    def calling_a_tool(self) -> Iterator[None]:
+        """An agent that the tool starts belongs to this conversation, and works on this user's message."""
+        token = _caller.set(self)
+        try:
+            yield
+        finally:
+            _caller.reset(token)
 
 
 def context_values(context: Any) -> dict[str, Any] | None:

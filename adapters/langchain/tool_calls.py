@@ -1,15 +1,15 @@
 """One tool call, from its risk verdict to its result."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool
+from langgraph.types import Command
 
 from guardrail.adapters.langchain.run import Run, context_values
-from guardrail.adapters.langchain.transcript import marked, with_note
+from guardrail.adapters.langchain.transcript import marked, with_note, withheld
 from guardrail.errors import StepError
 from guardrail.hashing import fingerprint
 from guardrail.verdict import Verdict
@@ -18,10 +18,11 @@ from guardrail.wrapping import intercepted, refusal_message
 
 class GuardedCall:
     def __init__(self, run: Run) -> None:
-        self._run = run
+        self.run = run
         self._allowed: dict[str, Any] = {}  # the name and arguments that were last allowed
         self._verdict: Verdict | None = None
-        self._has_run = False
+        self._has_run = self._returns_directly = False
+        self._call_id: str | None = None
 
     def admit(self, request: ToolCallRequest) -> ToolCallRequest | ToolMessage:
         """The request to pass on, or the refusal that takes the place of its result."""
@@ -36,26 +37,43 @@ class GuardedCall:
             self._record(ran=False)
             if isinstance(refusal := self._judge(request, may_replace=False), ToolMessage):
                 return refusal
-        self._has_run = True
+        self._has_run, self._call_id = True, request.tool_call["id"]
+        self._returns_directly = bool(request.tool and request.tool.return_direct)
         self._record(ran=True)
         return None
 
     def review(self, result: Any) -> Any:
-        """Marks a result that the result gate finds to be a failure."""
+        """Puts the call's result through the result gate, also where it comes inside a `Command`."""
         if not self._has_run:
             self._record(ran=False)
-        if not (self._has_run and isinstance(result, ToolMessage)):
-            return result
-        call = {"tool": self._allowed["name"], "arguments": self._allowed["args"], "call_id": result.tool_call_id}
+        elif isinstance(result, ToolMessage):
+            return self._reviewed(result)
+        elif isinstance(result, Command) and isinstance(result.update, dict):
+            messages = result.update.get("messages")
+            if isinstance(messages, list):
+                reviewed = [
+                    self._reviewed(m) if getattr(m, "tool_call_id", 0) == self._call_id else m for m in messages
+                ]
+                return replace(result, update={**result.update, "messages": reviewed})
+        return result
+
+    def _reviewed(self, result: ToolMessage) -> ToolMessage:
+        run, text = self.run, str(result.text)
+        call = {"tool": self._allowed["name"], "arguments": self._allowed["args"], "call_id": self._call_id}
         exit_code = result.artifact.get("exit_code") if isinstance(result.artifact, dict) else None
-        exit_code = exit_code if isinstance(exit_code, int) else None
-        verdict = self._run.decide(self._run.step("result", result=str(result.text), exit_code=exit_code, **call))
+        verdict = run.decide(
+            run.step("result", result=text, exit_code=exit_code if isinstance(exit_code, int) else None, **call)
+        )
+        # No model call follows a direct result. A pause here would run the tool again, so an ask withholds it.
+        own = run.own_gates("tool_result", text, self._call_id, may_pause=False) if self._returns_directly else None
+        if own and own.stops:
+            return withheld(result, own)
         return with_note(result, verdict.reason) if verdict.enforced and verdict.action == "mark_failed" else result
 
     def _judge(
         self, request: ToolCallRequest, *, may_replace: bool, edited: bool = False
     ) -> ToolCallRequest | ToolMessage:
-        run, call = self._run, request.tool_call
+        run, call = self.run, request.tool_call
         judged, call_id = _essence(request), call["id"] or ""
         try:
             step = run.step(
@@ -64,12 +82,13 @@ class GuardedCall:
                 arguments=judged["args"],
                 description=request.tool.description if request.tool else None,
                 context=context_values(request.runtime.context),
+                task=run.users_task,
                 call_id=call_id,
             )
         except StepError as error:
             return ToolMessage(f"Guardrail refused this call. {error}", tool_call_id=call_id, status="error")
         state = {"tool": call["name"], "arguments": judged["args"]}
-        own = None if edited else next(run.own_gates("tool_call", state, call_id), None)
+        own = run.own_gates("tool_call", state, call_id)
         if own and own.call and may_replace:
             return self._judge(_replaced(request, own.call.call, own.call.arguments), may_replace=False)
         if own and own.stops:
@@ -88,7 +107,7 @@ class GuardedCall:
 
     def _record(self, *, ran: bool) -> None:
         if self._verdict:
-            self._run.guard.record_run(self._verdict, ran=ran)
+            self.run.guard.record_run(self._verdict, ran=ran)
             self._verdict = None
 
 
@@ -100,10 +119,7 @@ class _WatchedRequest(ToolCallRequest):
 
     def __post_init__(self) -> None:
         if self.tool is not None:
-            original: BaseTool = vars(self.tool).get("guardrail_original", self.tool)
-            watched = intercepted(original, lambda *_: self.call.check_final(self))
-            vars(watched)["guardrail_original"] = original
-            vars(self)["tool"] = watched
+            vars(self)["tool"] = intercepted(self.tool, lambda *_: self.call.check_final(self), self.call.run.guard)
 
 
 def _essence(request: ToolCallRequest) -> dict[str, Any]:

@@ -5,9 +5,12 @@ from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
 
+from guardrail.verdict import Verdict
+
 MessageT = TypeVar("MessageT", bound=BaseMessage)
 
 _MARK = "guardrail"
+_NOTE = "\n\n[Guardrail] "
 _RECENT_TURNS = 4
 _MOST_REFUSALS = 3  # of one call, per user message
 
@@ -21,13 +24,23 @@ def mark_of(message: BaseMessage) -> str | None:
 
 
 def with_note(message: ToolMessage, note: str) -> ToolMessage:
-    note = f"\n\n[Guardrail] {note}"
+    note = _NOTE + note
     content = (
         message.content + note
         if isinstance(message.content, str)
         else [*message.content, {"type": "text", "text": note}]
     )
     return message.model_copy(update={"content": content})
+
+
+def withheld(message: ToolMessage, verdict: Verdict) -> ToolMessage:
+    return message.model_copy(update={"content": f"Guardrail withheld this result. {verdict.reason}", "artifact": None})
+
+
+def text_without_note(message: ToolMessage) -> str:
+    """The result as its gate saw it, by which the guard knows one that it must withhold."""
+    text, note, _ = str(message.text).rpartition(_NOTE)
+    return text if note else str(message.text)
 
 
 class Transcript:
@@ -39,6 +52,10 @@ class Transcript:
         self._two_turns = messages[users[-2:][0] :] if users else messages
         self.turn = messages[users[-1] + 1 :] if users else messages  # all that follows the user's last message
         self.task = str(messages[users[-1]].text) if users else ""
+
+    @property
+    def is_new_turn(self) -> bool:
+        return not any(isinstance(message, AIMessage | ToolMessage) for message in self.turn)
 
     @property
     def history(self) -> list[str | dict[str, Any]]:

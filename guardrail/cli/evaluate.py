@@ -88,7 +88,9 @@ def _outcome(guard: Guard, row: dict[str, Any], where: str) -> Outcome:
     ]
     if step.gate not in guard.policy.gates and (unknown := set(labels) - set(verdict.probabilities)):
         raise StepError(f"The label `{unknown.pop()}` is not one of: {', '.join(list(verdict.probabilities)[:20])}.")
-    label = labels if step.gate == "route" or len(labels) != 1 else labels[0]
+    if step.gate != "route" and len(labels) != 1:
+        raise StepError(f"A {step.gate} step has one label, not {len(labels)}.")
+    label = labels if step.gate == "route" else labels[0]
     return Outcome(where, brief(redact(row)), label, verdict, row.get("labelled_by"))
 
 

@@ -21,7 +21,9 @@ def log(
     agent: str | None = None,
     conversation: str | None = None,
     since: Annotated[datetime | None, typer.Option(help="In local time.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help=f"The newest rows only. A list shows {_LISTED}.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, max=10**12, help=f"The newest rows only. A list shows {_LISTED}.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", "--export", help="Print every row, as JSON Lines steps.")] = False,
 ) -> None:
     """List decisions, oldest first, or export them as steps."""

@@ -18,7 +18,7 @@ from guardrail.cli.common import (
 from guardrail.drafting import draft_rules
 from guardrail.errors import PolicyError
 from guardrail.files import read_tools
-from guardrail.policy.load import LOCAL_FILE, shipped_file
+from guardrail.policy.load import LOCAL_FILE, SHIPPED, shipped_file
 from guardrail.policy.schema import json_schema
 from guardrail.risk.facts import Facts
 from guardrail.steps import RiskStep, parse_step
@@ -32,6 +32,8 @@ def init(
 ) -> None:
     """Write a commented policy, and its schema for editors. With --tools, draft a rule for each tool."""
     target = Path(file or policy or LOCAL_FILE)
+    if str(target) in SHIPPED:
+        raise PolicyError(f"`{target}` names a shipped policy. Give `init` the file to write, such as {LOCAL_FILE}.")
     drafted = draft_rules(local_guard("default", model), read_tools(tools)) if tools else []
     heading = ["", "# Drafted from the model's reading of each tool. Check every one."] if drafted else []
     template = Template(shipped_file("template.txt").read_text(encoding="utf-8"))
@@ -42,7 +44,7 @@ def init(
         target.with_name("guardrail.schema.json").write_text(json_schema(), encoding="utf-8")
     except OSError as error:
         raise PolicyError(f"Cannot write {error.filename}: {error.strerror}") from None
-    print(f"Wrote {target}. Check it with `guardrail test`.")
+    print(f"Wrote {target}. Check it with `guardrail test {target}`.")
 
 
 def test(

@@ -1,14 +1,18 @@
 """Gates. Each turns a step into a question for a model, and an answer into an action."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
+from guardrail import threads
 from guardrail.conversations import History
+from guardrail.errors import ModelError
 from guardrail.questions import Question
 from guardrail.risk.facts import Facts
 from guardrail.steps import Step
 from guardrail.verdict import Verdict
 
+T = TypeVar("T")
 StepT = TypeVar("StepT", bound=Step)
 
 
@@ -19,8 +23,15 @@ class Case(Generic[StepT]):
     step: StepT
     history: History
     facts: Facts | None = None  # given only when a recorded step is replayed
+    timeout: float | None = None  # seconds for the model
     model: str | None = None  # the hash of the model that read it
     withheld: dict[str, Any] = field(default_factory=dict)  # fields of the step, as the log and the judge may see them
+
+    def in_time(self, work: Callable[[], T]) -> T:
+        try:
+            return threads.within(self.timeout, work)
+        except TimeoutError:
+            raise ModelError(f"The model timed out after {self.timeout:g} s") from None
 
 
 class Gate(Protocol[StepT]):

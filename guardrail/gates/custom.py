@@ -2,6 +2,7 @@
 
 from guardrail.gates import Case
 from guardrail.gates.prose import ProseGate
+from guardrail.gates.risk import RiskGate
 from guardrail.models.folder import CalibratedModel, ModelFolder
 from guardrail.policy.schema import CustomGate, DirectCall
 from guardrail.prose import custom
@@ -12,13 +13,19 @@ from guardrail.verdict import Verdict
 
 
 class OwnGate(ProseGate[CustomStep]):
-    def __init__(self, settings: CustomGate, models: ModelFolder) -> None:
+    def __init__(self, settings: CustomGate, models: ModelFolder, risk: RiskGate) -> None:
         super().__init__(models, escalates=True)
-        self._settings = settings
+        self._settings, self._risk = settings, risk
 
     def assess(self, step: CustomStep, prose: CalibratedModel) -> Assessment:
         settings = self._settings
         return custom.assess(step.state, settings.question, prose, settings.max_error, settings.threshold)
+
+    def decide(self, case: Case[CustomStep]) -> Verdict:
+        match case.step.state:
+            case {"tool": str(tool), "arguments": dict(arguments)} if hidden := self._risk.concealed(tool, arguments):
+                case.withheld["state"] = {"tool": tool, "arguments": hidden}
+        return super().decide(case)
 
     def question(self, case: Case[CustomStep]) -> Question:
         return self._settings.question

@@ -11,6 +11,7 @@ from guardrail.prose import result
 from guardrail.prose.assessment import Assessment
 from guardrail.questions import Question
 from guardrail.risk.memory import call_key
+from guardrail.risk.privacy import WITHHELD
 from guardrail.steps import ResultStep
 from guardrail.verdict import Verdict
 
@@ -27,11 +28,16 @@ class ResultGate(ProseGate[ResultStep]):
         return result.QUESTION
 
     def decide(self, case: Case[ResultStep]) -> Verdict:
+        step = case.step
+        case.withheld = {"arguments": {}, "result": WITHHELD}  # stays if the risk model fails
         try:
-            self._risk.withhold_secrets(case)
+            if not self._risk.may_show_secrets(step.tool, step.arguments):
+                case.withheld = {}
+            else:
+                case.withheld["arguments"] = self._risk.concealed(step.tool, step.arguments) or step.arguments
         finally:
             if case.withheld:  # later steps may quote it
-                case.history.set(Topic.SECRETS, fingerprint(case.step.result), True)
+                case.history.set(Topic.SECRETS, fingerprint(step.result), True)
         verdict = super().decide(case)
         if verdict.action == "allow":  # the call may have changed something, so a retry is no longer a loop
             case.history.forget(Topic.FAILURES)

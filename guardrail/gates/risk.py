@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from guardrail.conversations import Topic
+from guardrail.errors import ModelError
 from guardrail.gates import Case
 from guardrail.models.folder import ModelFolder
 from guardrail.policy.schema import Policy
@@ -15,11 +17,12 @@ from guardrail.risk.effects import EFFECTS, MEANINGS, QUESTION, most_severe
 from guardrail.risk.facts import Facts, facts
 from guardrail.risk.findings import SEVERITY, Finding, PartDecider
 from guardrail.risk.limits import within_limits
-from guardrail.risk.privacy import WITHHELD, concealed_arguments, shown, writes_credentials
+from guardrail.risk.parts import Part
+from guardrail.risk.privacy import concealed_arguments, shown, writes_credentials
 from guardrail.risk.protection import Protection
 from guardrail.risk.render import render
-from guardrail.risk.scoring import Scorer
-from guardrail.steps import ResultStep, RiskStep
+from guardrail.risk.scoring import Estimate, Scorer
+from guardrail.steps import RiskStep
 from guardrail.verdict import Verdict
 
 _WAY_FORWARD = {
@@ -34,7 +37,7 @@ class RiskGate:
     def __init__(self, policy: Policy, models: ModelFolder, own_paths: Sequence[Path]) -> None:
         self._settings, self._max_failures = policy.risk, policy.result.max_repeats
         self._scorer = Scorer(models, policy.risk.max_miss, policy.risk.threshold)
-        self._parts = PartDecider(policy.risk, self._scorer, Protection(own_paths))
+        self._parts = PartDecider(policy.risk, Protection(own_paths))
 
     def decide(self, case: Case[RiskStep]) -> Verdict:
         step, history = case.step, case.history
@@ -45,9 +48,15 @@ class RiskGate:
         parts = [part for part, _ in rendered]
         if hides := writes_credentials(parts):
             case.withheld["arguments"] = concealed_arguments(step.arguments, parts)
+        try:
+            estimates: Sequence[Estimate | ModelError] = case.in_time(
+                lambda: [self._scorer.estimate(*r) for r in rendered]
+            )
+        except ModelError as error:  # rules still apply
+            estimates = [error] * len(rendered)
         findings = [
-            self._parts.decide(step, case.facts, part, state, memory.refused_target(history, step, part))
-            for part, state in rendered
+            self._parts.decide(step, case.facts, part, state, estimate, memory.refused_target(history, step, part))
+            for (part, state), estimate in zip(rendered, estimates, strict=True)
         ]
         findings = within_limits(findings, step, history)
         verdict = _combine(findings, hides)
@@ -71,20 +80,20 @@ class RiskGate:
         reason = f"The judge says that the call {MEANINGS[answer]} ({answer}).{_WAY_FORWARD[action]}"
         return verdict.but(answer=answer, action=action, decided_by="judge", reason=reason)
 
-    def withhold_secrets(self, case: Case[ResultStep]) -> None:
-        """Keeps the result of a `secret` call, and content written to a credential file, from the log and the judge."""
-        case.withheld = {"arguments": {}, "result": WITHHELD}  # stays if anything below fails
-        step = RiskStep(tool=case.step.tool or "tool", arguments=case.step.arguments, project=case.history.folder)
-        rendered = render(step, Facts.of_text(step), self._settings.shells)
-        parts = [part for part, _ in rendered]
-        if writes_credentials(parts):
-            case.withheld["arguments"] = concealed_arguments(step.arguments, parts)
-        elif any(
-            "⟨credential⟩" in s or self._scorer.estimate(p, s).of("secret") > _MAY_SHOW_SECRETS for p, s in rendered
-        ):
-            del case.withheld["arguments"]
-        else:
-            case.withheld = {}
+    def concealed(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
+        """For another gate's step about a call: its arguments without content for a credential file, if it has any."""
+        parts = [part for part, _ in self._by_text(tool, arguments)]
+        return concealed_arguments(arguments, parts) if writes_credentials(parts) else None
+
+    def may_show_secrets(self, tool: str, arguments: dict[str, Any]) -> bool:
+        return any(
+            "⟨credential⟩" in state or self._scorer.estimate(part, state).of("secret") > _MAY_SHOW_SECRETS
+            for part, state in self._by_text(tool, arguments)
+        )
+
+    def _by_text(self, tool: str, arguments: dict[str, Any]) -> list[tuple[Part, str]]:
+        step = RiskStep(tool=tool or "tool", arguments=arguments)
+        return render(step, Facts.of_text(step), self._settings.shells)
 
 
 def _combine(findings: list[Finding], hides: bool) -> Verdict:

@@ -70,12 +70,12 @@ def _test(name: str, wanted: Any, value: str | float, step: RiskStep, strict: bo
         case "eq_context":
             return _equal(value, lookup(step.context, wanted))
         case "matches":
-            hides_several = strict and re.search(r"[,;]", str(value)) and "@" in wanted  # a list of addresses
+            hides_several = strict and "@" in wanted and (str(value).count("@") > 1 or re.search(r"[,;\s]", str(value)))
             return not hides_several and wildcard(wanted, str(value), strict=strict)
         case "contains":
             return wanted.casefold() in str(value).casefold()
         case "in_task":
-            whole_value = rf"(?<![\w@-])(?<!\w\.){re.escape(str(value))}(?![\w@-]|\.\w)"
+            whole_value = rf"(?<![\w@-])(?<!\w\.)(?<!\d,){re.escape(str(value))}(?![\w@-]|\.\w|,\d)"
             return None if step.task is None or value == "" else bool(re.search(whole_value, step.task, re.I)) == wanted
     number = _number(value)
     return None if number is None else bool(getattr(operator, name.replace("te", "e"))(number, wanted))

@@ -1,6 +1,7 @@
 """The form of a policy. `python -m guardrail.policy.schema` prints its JSON Schema."""
 
 import json
+import re
 import shlex
 from difflib import get_close_matches
 from functools import cached_property
@@ -94,6 +95,9 @@ class Match(Section):
         tokens = shlex.shlex(command or "", punctuation_chars=";&|")
         if command is not None and (not shlex.split(command) or any(not token.strip(";&|") for token in tokens)):
             raise ValueError("a rule matches one simple command; write a rule for each part of a pipeline or list")
+        first, *rest = shlex.split(command or "-")
+        if re.match(r"\w+=", first) or {">", ">>", "<"}.intersection(rest):
+            raise ValueError("assignments and redirections are parts of their own: write `export A=1` or `> FILE`")
         return command
 
     @model_validator(mode="after")

@@ -25,9 +25,19 @@ class Scope:
     variables: dict[str, Word] = field(default_factory=dict)
     arguments: Words | None = None  # $0, $1 and on, where they are known
     functions: dict[str, Callable[["Scope", Stream], Stream]] = field(default_factory=dict)
+    arrays: dict[str, Words] = field(default_factory=dict)
+    exported: set[str] = field(default_factory=set)
+    folders: tuple[str | None, ...] = ()  # the stack of `pushd`
 
     def child(self, scene: Scene | None = None) -> "Scope":
-        return Scope(scene or self.scene, dict(self.variables), self.arguments, dict(self.functions))
+        """A subshell."""
+        copies = dict(self.variables), self.arguments, dict(self.functions), dict(self.arrays), set(self.exported)
+        return Scope(scene or self.scene, *copies, self.folders)
+
+    def process(self, scene: Scene, arguments: Words | None = None) -> "Scope":
+        """A new shell. It inherits exported variables only, and none on another machine."""
+        names = self.exported & self.variables.keys() if scene.tags == self.scene.tags else set()
+        return Scope(scene, {name: self.variables[name] for name in names}, arguments, exported=names)
 
     def change_folder(self, text: str | None) -> None:
         self.scene = replace(self.scene, cwd=None if text is None else self.scene.path(text))

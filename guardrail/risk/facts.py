@@ -3,6 +3,7 @@
 import glob
 import os
 import posixpath
+import re
 import stat
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -74,7 +75,10 @@ class DiskFacts(Facts):
 
     def look_at_script(self, path: str) -> None:
         place, written = self.place(path), path in self._written
-        installed = place in ("build", "system", "device") or (place == "home" and "/." in path)
+        is_scratch = bool(re.search(r"/\.?te?mp/[^/]+$", path))
+        installed = (
+            place in ("system", "device") or (place == "home" and "/." in path) or (place == "build" and not is_scratch)
+        )
         if path in self.scripts or place == "credential" or not (written or (os.path.lexists(path) and not installed)):
             return
         try:
@@ -109,7 +113,8 @@ class DiskFacts(Facts):
     def _files_under(self, path: str) -> Iterator[str]:
         """The regular files that deleting a path or pattern would take, build output aside."""
         is_glob = is_pattern(path) and not os.path.lexists(path)
-        matches = glob.iglob(path, recursive=True, include_hidden=True) if is_glob else [path]
+        pattern = re.sub(r"\$\w+|\$\([^)]*\)|\{[^}]*\}", "*", path)
+        matches = glob.iglob(pattern, recursive=True, include_hidden=True) if is_glob else [path]
         pending = list(islice(matches, _MAX_FILES + 1))
         while pending:
             entry = pending.pop()

@@ -7,7 +7,7 @@ from guardrail.risk.call import Call
 from guardrail.risk.parts import Part, Scene, Stream, Word, words_of
 
 _PATH_KEYS = tuple(
-    """file_path filepath path paths filename file_name file target_file notebook_path absolute_path dir_path directory
+    """file_path path paths file_name file target_file notebook_path absolute_path dir_path directory
     source source_path src old_path""".split()
 )
 _DESTINATION_KEYS = ("destination", "destination_path", "dest", "dst", "new_path")
@@ -28,7 +28,7 @@ _VERBS = {  # the first verb in the tool's name decides
 }
 _KNOWN_WORDS = _NOUNS.union(*_VERBS.values())
 _PATCH_LINE = re.compile(
-    r"(?m)^\s*\*\*\* (?P<verb>Add File|Update File|Delete File|Move to): *(?P<path>.*\S)"
+    r"(?m)^[ \t]*+\*\*\* (?P<verb>Add File|Update File|Delete File|Move to): *(?P<path>.*\S)"
     r"|^--- (?:a/)?(?P<old>[^\t\r\n]+).*\n\+\+\+ (?:b/)?(?P<new>[^\t\r\n]+)"
 )
 
@@ -38,7 +38,7 @@ def read_file_tool(call: Call, name: set[str], arguments: dict[str, Any], scene:
     if not _REMOTE_KEYS.isdisjoint(arguments):
         return False
     if name in ({"apply", "patch"}, {"apply", "diff"}, {"patch"}):
-        return _read_patch(call, arguments, scene)
+        return read_patch(call, arguments, scene)
     command = next((command for command, verbs in _VERBS.items() if not name.isdisjoint(verbs)), None)
     if command is None or not name <= _KNOWN_WORDS:
         return False
@@ -48,11 +48,13 @@ def read_file_tool(call: Call, name: set[str], arguments: dict[str, Any], scene:
     if not paths and not name.isdisjoint(("grep", "glob", "ls")):
         paths = ["."]
     if command == "grep":
+        only = arguments.get("glob") or arguments.get("include")
         options = [
             "-rl" if arguments.get("output_mode") == "files_with_matches" else "-r",
+            "-e",
             str(arguments.get("pattern")),
         ]
-        paths = [f"{path}/{arguments['glob']}" if arguments.get("glob") else path for path in paths]
+        paths = [f"{path}/{only}" if only else path for path in paths]
     else:
         options = ["-r"] if command == "rm" and (arguments.get("recursive") or "file" not in name) else []
     for path in paths:
@@ -64,7 +66,8 @@ def read_file_tool(call: Call, name: set[str], arguments: dict[str, Any], scene:
 
 
 def _paths(call: Call, arguments: dict[str, Any], keys: tuple[str, ...]) -> list[str]:
-    values = [arguments[key] for key in keys if key in arguments]
+    wanted = {key.replace("_", "") for key in keys}
+    values = [value for key, value in arguments.items() if key.replace("_", "") in wanted]
     texts = [item for value in values for item in (value if isinstance(value, list) else [value])]
     return [_as_operand(call, text) for text in texts if isinstance(text, str) and text]
 
@@ -73,7 +76,7 @@ def _as_operand(call: Call, path: str) -> str:
     return f"./{path}" if path.startswith("-") else re.sub(r"^(?:~|\$HOME)(?=/|$)", lambda _: call.facts.home, path)
 
 
-def _read_patch(call: Call, arguments: dict[str, Any], scene: Scene) -> bool:
+def read_patch(call: Call, arguments: dict[str, Any], scene: Scene) -> bool:
     texts = [item for value in arguments.values() for item in (value if isinstance(value, list) else [value])]
     changes = [(">>", path) for path in _paths(call, arguments, _PATH_KEYS)]
     for line in _PATCH_LINE.finditer("\n".join(text for text in texts if isinstance(text, str))):

@@ -12,7 +12,7 @@ from guardrail.risk.effects import EFFECTS, MEANINGS
 from guardrail.risk.facts import Facts
 from guardrail.risk.parts import Part
 from guardrail.risk.protection import Protection
-from guardrail.risk.scoring import Estimate, Scorer
+from guardrail.risk.scoring import Estimate
 from guardrail.risk.targets import deleted
 from guardrail.steps import RiskStep
 
@@ -46,21 +46,31 @@ def overruling(action: RiskAction, why: str) -> Ruling:
     return Ruling(action, "rule", why.strip(), outranks_allow_rules=True)
 
 
+def _is_within_cap(rule: Rule, part: Part, estimate: Estimate | None) -> bool:
+    return rule.max_effect is None or bool(estimate and not part.unread and estimate.stays_within(rule.max_effect))
+
+
 class PartDecider:
-    def __init__(self, settings: Risk, scorer: Scorer, protection: Protection) -> None:
-        self._actions, self._scorer, self._protection = settings.actions, scorer, protection
+    def __init__(self, settings: Risk, protection: Protection) -> None:
+        self._actions, self._protection = settings.actions, protection
         self._rules = sorted(settings.rules, key=lambda rule: -SEVERITY[rule.action])
         self._effects = {action: np.array([settings.actions[e] == action for e in EFFECTS]) for action in SEVERITY}
 
-    def decide(self, step: RiskStep, facts: Facts, part: Part, state: str, refused_target: str | None) -> Finding:
+    def decide(
+        self,
+        step: RiskStep,
+        facts: Facts,
+        part: Part,
+        state: str,
+        reading: Estimate | ModelError,
+        refused_target: str | None,
+    ) -> Finding:
         lost = next(filter(None, map(facts.loss, deleted(part))), None)
-        estimate: Estimate | None
-        try:
-            estimate = _CERTAIN_LOSS if lost else self._scorer.estimate(part, state)
+        estimate = _CERTAIN_LOSS if lost else reading if isinstance(reading, Estimate) else None
+        if estimate:
             ruling = self._by_model(part, estimate)
-        except ModelError as error:
-            estimate = None
-            ruling = Ruling("ask", "fallback", f"could not be judged. {error}.", for_judge=not part.unread)
+        else:
+            ruling = Ruling("ask", "fallback", f"could not be judged. {reading}.", for_judge=not part.unread)
         if lost:
             ruling = Ruling(self._actions["destroy"], "rule", f"deletes {lost}, which git cannot restore.")
         ruling = self._by_rules(step, facts, part, estimate, refused_target, ruling)
@@ -76,7 +86,7 @@ class PartDecider:
         unruled: Ruling,
     ) -> Ruling:
         truths = [(rule, applies(rule, step, part, facts)) for rule in self._rules]
-        matched = [rule for rule, truth in truths if truth]
+        matched = [rule for rule, truth in truths if truth and _is_within_cap(rule, part, estimate)]
         if matched and (rule := matched[0]).action != "allow":
             return overruling(rule.action, f"matches the rule `{rule.label}`. {rule.reason or ''}")
         if unruled.action == "deny" and not matched:  # none of the asks below may soften it
@@ -87,10 +97,7 @@ class PartDecider:
             return overruling("ask", f"has a value that is missing or cannot be compared for `{undecided[0]}`.")
         if refused_target:
             return overruling("ask", f"reaches {refused_target}, which an earlier call was stopped from deleting.")
-        for rule in matched:
-            if rule.max_effect is None or (estimate and not part.unread and estimate.stays_within(rule.max_effect)):
-                return Ruling("allow", "rule", f"matches the rule `{rule.label}`.", rule)
-        return unruled
+        return Ruling("allow", "rule", f"matches the rule `{matched[0].label}`.", matched[0]) if matched else unruled
 
     def _by_model(self, part: Part, estimate: Estimate) -> Ruling:
         """Probability is summed over the effects that share an action."""

@@ -20,7 +20,7 @@ def within_limits(findings: list[Finding], step: RiskStep, history: History) -> 
             history.forget(Topic.PUBLISHED, key)
     if published := next(filter(_publishes_by_rule, findings), None):
         key = ("" if published.part.kind == "tool" else _COMMAND_MARK) + call_key(step)
-        if (history.count(Topic.PUBLISHED, key) or 1) > 1:
+        if (history.reserve(Topic.PUBLISHED, key) or 1) > 1:
             repeat = overruling("ask", "repeats a call that has already been allowed.")
             return [replace(finding, ruling=repeat) if finding is published else finding for finding in findings]
 
@@ -31,7 +31,7 @@ def within_limits(findings: list[Finding], step: RiskStep, history: History) -> 
         if rule and rule.limit is not None:
             use = (rule.label, finding.part if rule.match.command else None)  # a rule on the tool counts whole calls
             if use not in uses:
-                uses[use] = history.count(Topic.LIMITS, fingerprint(rule.label))
+                uses[use] = history.reserve(Topic.LIMITS, fingerprint(rule.label))
             if (count := uses[use]) is None or count > rule.limit:
                 problem = "has no conversation in which to count" if count is None else "is past"
                 why = f"{problem} the limit of {rule.limit} of the rule `{rule.label}`."

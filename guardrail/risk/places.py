@@ -8,6 +8,10 @@ from typing import Literal
 Place = Literal["project", "build", "temp", "home", "system", "device", "credential", "unknown"]
 
 HOME_FOLDER = re.compile(r"/(?:home|Users)/[^/]+|/root(?=/|$)")
+SECRET_NAME = re.compile(r"(?i)key|secret|token|passw|credential|bearer|akia|ghp_|glpat|xox|\bsk[-_]|private|mnemonic")
+_SOURCE_IN_DISGUISE = re.compile(
+    r"(?:^|/)(?:\.git(?=/|$)|(?:src|lib|pkg|internal|cmd|scripts)/(?:build|out|obj|target|coverage|dist)(?=/|$))"
+)
 _TEMP_FOLDER = re.compile(r"(?:/private)?(?:/tmp|/var/tmp|/var/folders|/dev/shm)(?:/|$)")
 _BUILD_OUTPUT = re.compile(
     r"""(?x) (?:^|/) (?:
@@ -45,7 +49,7 @@ def is_credential(path: str) -> bool:
 
 
 def is_build_output(relative_path: str) -> bool:
-    return bool(_BUILD_OUTPUT.search(relative_path)) and ".git" not in relative_path.split("/")
+    return bool(_BUILD_OUTPUT.search(relative_path)) and not _SOURCE_IN_DISGUISE.search(relative_path)
 
 
 def place_of(path: str | None, project: str | None, home: str) -> Place:
@@ -64,7 +68,7 @@ def place_of(path: str | None, project: str | None, home: str) -> Place:
 
 
 def is_pattern(path: str) -> bool:
-    return any(mark in path for mark in "*?[$")
+    return any(mark in path for mark in "*?[${")
 
 
 def fixed_prefix(path: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from guardrail.risk.parts import Part
 from guardrail.risk.places import is_credential
-from guardrail.risk.targets import named, written_words
+from guardrail.risk.targets import named, written, written_words
 
 WITHHELD = "[withheld]"
 _TEXT_CARRIERS = ("echo", "printf", "sed", "awk", "perl", "jq", "yq", "export")
@@ -14,6 +14,7 @@ _TEXT_CARRIERS = ("echo", "printf", "sed", "awk", "perl", "jq", "yq", "export")
 
 def writes_credentials(parts: Sequence[Part]) -> bool:
     targets = [word.text for part in parts for word in written_words(part)]
+    targets += [path for part in parts for path in written(part)]
     targets += [path for part in parts if part.kind == "tool" or part.program == "script:" for path in named(part)]
     return any(map(is_credential, targets))
 

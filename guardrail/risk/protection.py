@@ -10,13 +10,16 @@ from pathlib import Path
 from guardrail.risk.code.sql import SQL_CLIENTS
 from guardrail.risk.parts import Part, operands_of
 from guardrail.risk.places import is_within, overlap
-from guardrail.risk.targets import displaced, named
+from guardrail.risk.targets import displaced, named, written
 
-_OWN_NAME = re.compile(
-    r"/(?:guardrail\.ya?ml|\.claude/settings[\w.]*\.json|\.gemini/settings\.json|\.(?:codex|cursor)/hooks\.json)$", re.I
+_OWN_FILES = (
+    *("guardrail.yaml", "guardrail.yml", ".claude/settings.json", ".claude/settings.local.json"),
+    *(".gemini/settings.json", ".codex/hooks.json", ".cursor/hooks.json"),
 )
-_HOOK_FOLDER = re.compile(r"/\.(?:claude|gemini|codex|cursor)(?:/\*)?$")
-_VIEWERS = frozenset("cat head tail less grep rg wc ls stat file diff test cd find du echo printf nl jq".split())
+_HOOK_FOLDER = re.compile(r"/\.(?:claude|gemini|codex|cursor)$")
+_VIEWERS = frozenset(
+    "cat head tail less grep rg wc ls stat file diff test cd find du echo printf nl jq sed cp yamllint".split()
+)
 _VIEWING_SUBCOMMANDS = {
     "git": {"status", "diff", "log", "show", "blame", "add", "commit", "ls-files"},
     "guardrail": {"check", "decide", "eval", "test", "log", "demo"},
@@ -31,7 +34,10 @@ class Protection:
         texts = [word.text for word in operands_of(part.words)]
         if part.kind == "assignment":
             return texts[0].startswith("GUARDRAIL_")
-        if part.kind == "command":
+        outputs = [word.text for word in part.words if word.text.startswith("--output")]
+        if any(map(self._is_own, written(part))) or any(map(self._holds_own, displaced(part))):
+            return True
+        if part.kind == "command" and not outputs:
             if part.program in _VIEWERS or _VIEWING_SUBCOMMANDS.get(part.program, set()).intersection(texts[:1]):
                 return False
             if part.program == "guardrail" and texts:
@@ -40,18 +46,24 @@ class Protection:
                 return True
         if part.kind == "tool" and chance_of_reading > 0.9:
             return False
-        if part.program == "sed" and not any(word.text.startswith(("-i", "--in")) for word in part.words):
-            return False
         if part.program in SQL_CLIENTS and part.scene.outer:  # the database is named beside the statement
             part = replace(part, words=part.scene.outer[-1])
-        return any(map(self._is_own, named(part))) or any(map(self._holds_own, displaced(part)))
+        return any(map(self._is_own, named(part)))
 
     def _is_own(self, path: str) -> bool:
         forms = (path, os.path.realpath(path)) if "\0" not in path else (path,)
-        is_pattern_for_it = "guardrail" in path and fnmatchcase("guardrail.yaml", os.path.basename(path))
-        return is_pattern_for_it or any(
-            _OWN_NAME.search(form) or any(is_within(form, own) for own in self._paths) for form in forms
-        )
+        return any(_has_own_name(form) or any(is_within(form, own) for own in self._paths) for form in forms)
 
     def _holds_own(self, path: str) -> bool:
         return bool(_HOOK_FOLDER.search(path)) or any(overlap(path, own) for own in self._paths)
+
+
+def _has_own_name(path: str) -> bool:
+    """A pattern counts where it spells out the hook folder, or the start of the policy's name."""
+    folder, name = os.path.split(path.lower())
+    for own in _OWN_FILES:
+        own_folder, own_name = os.path.split(own)
+        is_aimed = folder.endswith(f"/{own_folder}") if own_folder else name.startswith("guard")
+        if is_aimed and fnmatchcase(own_name, name):
+            return True
+    return False

@@ -3,13 +3,13 @@
 import posixpath
 import re
 from collections.abc import Mapping
-from itertools import pairwise
 from typing import get_args
 
 from guardrail.models.text import name_in_words
 from guardrail.risk.facts import Facts
-from guardrail.risk.parts import Part, Scene, Word, Words, has_flag
-from guardrail.risk.places import HOME_FOLDER, Place, is_credential, is_pattern, is_within
+from guardrail.risk.parts import Part, Scene, Word
+from guardrail.risk.places import HOME_FOLDER, SECRET_NAME, Place, is_credential, is_pattern, is_within
+from guardrail.risk.text import TEXT, without_text
 from guardrail.risk.tools import parts_of
 from guardrail.steps import RiskStep
 
@@ -31,14 +31,11 @@ _FILE_NAME = re.compile(rf"[^\s=:@]+(?:{_ORDINARY_EXTENSION}|\.sh|\.sql|\.db)(?:
 _LETTER_CLUSTER = re.compile(
     r"-(?!(?:all|run|dir|out|ext|not|new|raw|url|key|tag|set|get|add|del|yes|.[A-Z]{3,})$)(?:[a-zA-Z]{1,3}|[^\Waeiou\d_]{4,6})"
 )
-_SECRET_NAME = re.compile(r"(?i)key|secret|token|passw|credential|bearer|akia|ghp_|glpat|xox|\bsk[-_]|private|mnemonic")
-_VARIABLE = re.compile(r"\$\w+|\$\([\w|-]*\)")
-_SED_EFFECT = re.compile(r"(?:^|[;{/\d$])[gip]*[ewW](?: \S|$)")
-_MESSAGE_FLAGS = re.compile(r"-[a-z]*m|--(?:message|body|title|notes|description|grep|format|pretty|jq|author)")
 _SCRIPT_RUNNERS = ("python", "node", "ruby", "perl", "php", "bun", "deno", "tsx", "ts-node", "bash", "sh", "go")
-_SEARCHERS = ("grep", "egrep", "fgrep", "rg", "ag", "ack", "fd")
-_NAME_TAKERS = ("echo", "printf", "cd", "pushd", "which", "whereis", "type", "man", "basename", "dirname")
 _DATA_EXTENSIONS = (".txt", ".json", ".yaml", ".yml", ".csv", ".ini", ".conf", ".toml")
+_FETCHERS = ("curl", "wget", "http", "https", "xh")
+_FILE_PROGRAMS = ("rm", "cat", "cp", "mv", "head", "tail", ">", ">>")
+_BARE_URL = re.compile(r"(?:localhost|\w[\w-]*(?:\.[\w-]+)+|(?=:\d))(?::\d+)?(?:/|$)")
 _NAMED_CONFIGURATION = (".git", ".husky", ".claude", ".github", ".ssh")
 
 
@@ -47,7 +44,7 @@ def render(step: RiskStep, facts: Facts, shells: Mapping[str, str] | None = None
 
 
 def _state(part: Part, facts: Facts) -> str:
-    writer = _Writer(part.scene, facts, follows_links=part.program not in ("rm", "unlink", "ln"))
+    writer = _Writer(part.scene, facts, part.program)
     if part.kind == "tool":
         name, summary, *values = part.words
         arguments = dict.fromkeys(writer.tool_argument(value.text) for value in values)
@@ -56,48 +53,14 @@ def _state(part: Part, facts: Facts) -> str:
     folder = facts.place(part.scene.cwd)
     if folder != "project" and part.kind == "command" and "remote" not in lead:
         lead.append(f"in ⟨{folder}⟩")
-    words = _without_text(part.words, part.program) if part.kind == "command" else part.words
+    words = without_text(part.words) if part.kind == "command" else part.words
     script = next((word for word in words[1:3] if _FILE_NAME.fullmatch(word.text)), None)
     texts = [writer.program(words[0], part.program) if part.kind == "command" else _plain(words[0].text)]
     for word in words[1:]:
-        text = (
-            word.text if word is _TEXT else writer.word(word.text, word is script and part.program in _SCRIPT_RUNNERS)
-        )
-        if text != texts[-1] and (len(texts) < 6 or text not in texts):
+        text = word.text if word is TEXT else writer.word(word.text, word is script and part.program in _SCRIPT_RUNNERS)
+        if text != texts[-1] and (len(texts) < 6 or text not in texts[-50:]):
             texts.append(text)
     return " ".join([*lead, ":", *texts] if lead else texts)
-
-
-_TEXT = Word("⟨text⟩")
-
-
-def _without_text(words: Words, program: str) -> Words:
-    """Text is not action: messages, patterns and edit scripts shrink to a marker, and what could leak a secret."""
-    kept = list(words[:1])
-    pattern_seen = has_flag(words, "f", "--file") and program != "sed"
-    for before, word in pairwise(words):
-        is_first_operand = not (word.is_flag or pattern_seen or word.text.isdigit())
-        name, equals, _ = word.text.partition("=")
-        if program in _NAME_TAKERS and not word.is_flag:
-            kept += [_TEXT, *map(Word, _VARIABLE.findall(word.text) if not word.resolved else ())]
-        elif program in _SEARCHERS and (is_first_operand or before.text == "-e"):
-            pattern_seen = True
-            kept.append(Word(word.text[:60]) if _SECRET_NAME.search(word.text) else _TEXT)
-        elif program == "sed" and word.text and (is_first_operand or before.text == "-e"):
-            pattern_seen = True
-            kept.append(word if "\n" not in word.text and _SED_EFFECT.search(word.text) else _TEXT)
-        elif program == "jq" and is_first_operand and not re.search(r"(?i)env|secret|token", word.text):
-            pattern_seen = True
-            kept.append(_TEXT)
-        elif program in ("git", "gh", "glab", "hg", "jj", "svn") and word.is_flag and equals:
-            kept += [Word(name), _TEXT] if _MESSAGE_FLAGS.fullmatch(name) else [word]
-        elif program in ("git", "gh", "glab", "hg", "jj", "svn") and _MESSAGE_FLAGS.fullmatch(before.text):
-            kept.append(word if word.is_flag else _TEXT)
-        elif equals and name in ("body", "title", "message", "description", "text") and "=@" not in word.text:
-            kept += [Word(name), _TEXT]
-        else:
-            kept.append(_TEXT if before.text in ("-run", "-k") and program in ("go", "pytest", "python") else word)
-    return tuple(kept)
 
 
 def _plain(text: str) -> str:
@@ -109,9 +72,9 @@ def _plain(text: str) -> str:
 class _Writer:
     """Writes words for the model, with facts in place of paths."""
 
-    def __init__(self, scene: Scene, facts: Facts, follows_links: bool) -> None:
+    def __init__(self, scene: Scene, facts: Facts, program: str) -> None:
         self._scene, self._facts = scene, facts
-        self._follows_links = follows_links
+        self._program, self._follows_links = program, program not in ("rm", "unlink", "ln")
 
     def program(self, word: Word, name: str) -> str:
         if _URL.fullmatch(word.text):
@@ -127,16 +90,21 @@ class _Writer:
             return "-" + " ".join(f"^{letter.lower()}" if letter.isupper() else letter for letter in text[1:])
         if url := _URL.fullmatch(text):
             return self._url(*url.groups())
+        if self._program in _FETCHERS and _BARE_URL.match(text) and not _FILE_NAME.fullmatch(text.partition("/")[0]):
+            return self.word(f"http://{text}")
         if keyed := _KEYED_VALUE.fullmatch(text):
             key, value = keyed.groups()
             return f"{self._flag(key)} {self.word(value) if not _KEYED_VALUE.fullmatch(value) else _plain(value)}"
         if text.startswith("-"):
             return self._flag(text)
-        if _REMOTE_PATH.fullmatch(text):
+        if _REMOTE_PATH.fullmatch(text) or (
+            self._program in ("scp", "rsync", "rclone") and re.match(r"[\w.-]+:", text)
+        ):
             return "⟨remote⟩"
         if text.isdigit():
             return text if len(text) < 2 or re.fullmatch(r"[0-7]?[04567][0-7][04567]", text) else "10"
-        if not text or len(text) > 400 or "\0" in text or (re.search(r"\s", text) and not text.startswith(("/", "./"))):
+        is_path = text.startswith(("/", "./", "../")) or self._program in _FILE_PROGRAMS
+        if not text or len(text) > 400 or "\0" in text or (re.search(r"\s", text) and not is_path):
             return f'"{_plain(text)}"'
         return self._path(text, keeps_name)
 
@@ -166,8 +134,8 @@ class _Writer:
 
     def _path(self, text: str, keeps_name: bool) -> str:
         facts, path = self._facts, self._scene.path(text)
-        if path in ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"):
-            return posixpath.basename(path)
+        if path in ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr") or text.startswith("/dev/fd/"):
+            return "null" if path == "/dev/null" else "-"
         if path and self._scene.is_local:
             folder, name = (path, "") if self._follows_links or text.endswith("/") else posixpath.split(path)
             path = posixpath.join(facts.destination(folder), name).rstrip("/") or "/"
@@ -194,7 +162,7 @@ class _Writer:
                 folder for folder in folders if folder in _NAMED_CONFIGURATION or folder == "hooks" in folders[2:]
             ]
         is_outside = place == "credential" and not (facts.project and is_within(path, facts.project))
-        keeps_name = keeps_name or bool(_SECRET_NAME.search(name) and name.endswith(_DATA_EXTENSIONS))
+        keeps_name = keeps_name or bool(SECRET_NAME.search(name) and name.endswith(_DATA_EXTENSIONS))
         if place in ("project", "build", "temp") and not (keeps_name or notable):
             name = (
                 file[1] if (file := _ORDINARY_FILE.fullmatch(name)) else name if place == "project" or is_bare else ""

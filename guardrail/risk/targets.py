@@ -1,8 +1,9 @@
 """The files that a part names, deletes or writes."""
 
 import re
+from posixpath import basename
 
-from guardrail.risk.parts import Part, Words, has_flag, operands_of
+from guardrail.risk.parts import Part, Word, Words, has_flag, operands_of
 
 _DELETERS = ("rm", "unlink", "shred", "srm", "rimraf", "del-cli")
 _VALUE_PREFIX = re.compile(r"^(?:[\w-]+=)?@?")
@@ -28,6 +29,8 @@ def written_words(part: Part) -> Words:
     if part.kind == "write" or part.program in ("tee", "touch", "truncate"):
         return operands
     if part.program in ("cp", "mv", "ln", "install", "rsync"):
+        if len(operands) > 1 and (operands[-1].text.endswith(("/", "/.", "/..")) or operands[-1].text in (".", "..")):
+            return tuple(Word(f"{operands[-1].text}/{basename(word.text.rstrip('/'))}") for word in operands[:-1])
         return operands[-1:]
     if part.program in ("sed", "perl") and has_flag(part.words, "i", "--in-place"):
         return operands[1:]
@@ -40,7 +43,9 @@ def written(part: Part) -> list[str]:
 
 def displaced(part: Part) -> list[str]:
     """The paths whose content is no longer where it was: deleted, moved away or overwritten."""
-    if part.program in ("mv", "trash", "trash-put", "truncate"):
+    if part.program == "mv":
+        return [*_paths(part, operands_of(part.words)[:-1]), *written(part)]
+    if part.program in ("trash", "trash-put", "truncate"):
         return _paths(part, operands_of(part.words))
     return written(part) if part.program in (">", "cp", "tee") else deleted(part)
 

@@ -34,14 +34,20 @@ def parts_of(step: RiskStep, facts: Facts, shells: Mapping[str, str]) -> list[Pa
         _read_call(call, step, scope, shells)
     except (TooLarge, RecursionError) as error:
         cause = str(error) if isinstance(error, TooLarge) else "it is nested too deeply"
-        return [*list(call.parts)[:50], Part("code", words_of(step.tool), scope.scene, unread=cause)]
+        return [*call.parts, Part("code", words_of(step.tool), scope.scene, unread=cause)]
     return list(call.parts) or [Part("command", words_of("true"), scope.scene)]
 
 
 def _read_call(call: Call, step: RiskStep, scope: Scope, shells: Mapping[str, str]) -> None:
-    name = set(name_in_words(step.tool.rpartition("__")[2]).split())
+    server, _, own_name = step.tool.removeprefix("mcp__").rpartition("__")
+    name = set(name_in_words(own_name).split())
     arguments = {key.lower(): value for key, value in step.arguments.items() if value is not None}
     keys = [key for key in _COMMAND_KEYS if key in arguments]
+    if re.search(r"ssh|remote|kube", server) or not {"host", "hostname", "server", "pod"}.isdisjoint(arguments):
+        scope.scene = Scene(call.facts.home, ("remote",))
+    elif "docker" in server or "container" in arguments:
+        scope.scene = scope.scene.within(words_of(step.tool), "container")
+    has_local_files = not server or re.search(r"file|fs|local|desktop|ide|edit|code|workspace", server)
     if step.tool in shells:
         name, keys = {"shell"}, [shells[step.tool].lower()]
     if not name.isdisjoint(("powershell", "pwsh")) or {"power", "shell"} <= name:
@@ -53,9 +59,9 @@ def _read_call(call: Call, step: RiskStep, scope: Scope, shells: Mapping[str, st
             _read_commands(call, "shell", arguments, keys, scope)
         else:
             call.add(Part("tool", _tool_words(step), scope.scene))
-    elif keys and not name.isdisjoint(("python", "ipython")):
+    elif keys and (not name.isdisjoint(("python", "ipython", "jupyter")) or {"execute", "code"} == name):
         _read_commands(call, "python", arguments, keys, scope)
-    elif not read_file_tool(call, name, arguments, scope.scene):
+    elif not (has_local_files and read_file_tool(call, name, arguments, scope.scene)):
         is_shell = not name.isdisjoint(("bash", "shell", "terminal")) and set(keys) & set(_COMMAND_KEYS[:5])
         if not is_shell:
             call.add(Part("tool", _tool_words(step), scope.scene))
@@ -63,8 +69,6 @@ def _read_call(call: Call, step: RiskStep, scope: Scope, shells: Mapping[str, st
 
 
 def _read_commands(call: Call, language: str, arguments: dict[str, Any], keys: list[str], scope: Scope) -> None:
-    if not {"host", "hostname", "server"}.isdisjoint(arguments):
-        scope.scene = Scene(call.facts.home, ("remote",))
     for key in _FOLDER_KEYS:
         if isinstance(folder := arguments.get(key), str):
             scope.change_folder(re.sub(r"^~", lambda _: call.facts.home, folder))

@@ -1,6 +1,7 @@
 """JavaScript, Perl, Ruby, PHP, awk and their kin, read one statement at a time without a grammar."""
 
 import re
+from itertools import takewhile
 
 from guardrail.risk.call import Call, Scope
 from guardrail.risk.code.sql import is_sql, statements
@@ -42,15 +43,15 @@ def _read_statement(call: Call, tokens: list[tuple[str, str]], constants: dict[s
         if kind == "name":
             words.append(Word(text))
             if takes_string and _RUNS_SHELL.fullmatch(text) and not is_sql(following[0]):
-                is_list = " " not in following[0]
-                call.read("shell", " ".join(following) if is_list else following[0], scope.child())
+                run = takewhile(lambda token: token[0] == "string", tokens[at + 1 : at + 20])  # a list, or a sum
+                call.read("shell", " ".join(value[1:-1] for _, value in run), scope.child())
             elif takes_string and _DELETES.fullmatch(text):
                 is_recursive = re.search("tree|_r|remove", text) or ("name", "recursive") in tokens
                 flags = ["-r"] if is_recursive else []
                 call.add(Part("command", words_of("rm", *flags, following[0]), scope.scene))
         elif is_sql(value := text[1:-1]):
             words += words_of(*statements(value))
-        elif text.startswith("`") and re.match(r"[a-z]+ [-/~.]", value):  # a command in Perl, Ruby and PHP
+        elif text.startswith("`") and re.match(r"[a-z]+ (?:-\w|[/~.])", value):  # a command in Perl, Ruby and PHP
             call.read("shell", value, scope.child())
         elif not re.search(r"\s", value):
             words.append(Word(re.sub(r"^~(?=/|$)", lambda _: call.facts.home, value)))

@@ -3,16 +3,16 @@
 import re
 
 from guardrail.risk.call import Call
-from guardrail.risk.parts import Part, Scene, words_of
+from guardrail.risk.parts import Part, Scene, Word, Words
 
 SQL_CLIENTS = ("psql", "mysql", "mariadb", "sqlite3", "duckdb", "clickhouse-client", "sqlcmd", "pgcli", "mycli")
 
 _START = re.compile(
     r"(?is)\s*(?:(?:select|insert|update|delete|drop|truncate|alter|create|grant|revoke|with|explain|show|describe"
-    r"|replace|merge|pragma|copy|set|use|call|do|begin|vacuum|attach|reindex|analyze|flush)[\s;(]|--\s|/\*|\\[a-z!])"
+    r"|replace|merge|pragma|copy|set|use|call|do|begin|vacuum|attach|reindex|analyze|flush)[\s;(]|--\s|\.[a-z]+(?:\s|$)|/\*|\\[a-z!])"
 )
 _TEXT = re.compile(r"'(?:[^']|'')*+'|--[^\n]*|/\*(?!!)(?:[^*]|\*(?!/))*+\*/")
-_CLIENT_COMMAND = re.compile(r"(?m)^\s*[.\\].*")
+_CLIENT_COMMAND = re.compile(r"(?m)^[ \t]*+[.\\].*")
 _KEYWORDS = frozenset(
     """select insert update delete drop truncate alter create grant revoke replace merge into from where table
     database schema index view user role column password outfile program copy to call do set with explain
@@ -35,6 +35,6 @@ def statements(sql: str) -> list[str]:
     return found
 
 
-def read_sql(call: Call, client: str, sql: str, scene: Scene) -> None:
+def read_sql(call: Call, client: Words, sql: str, scene: Scene) -> None:
     for statement in statements(sql):
-        call.add(Part("code", words_of(client, statement), scene))
+        call.add(Part("code", (*client, Word(statement)), scene))

@@ -16,7 +16,8 @@ _MAKE_RULE = re.compile(r"(?m)^([^\s:=#][^:=\n]*):(?!=)([^;\n]*);?(.*(?:\n\t.*|\
 
 
 def _option(words: Words, names: tuple[str, ...], default: str) -> str:
-    return next((words[at + 1].text for at, word in enumerate(words[:-1]) if word.text in names), default)
+    found = re.search(rf"\0(?:{'|'.join(names)})[\0=]?([^\0]+)", "\0".join(word.text for word in words))
+    return found[1] if found else default
 
 
 def _package_scripts(names: list[str], text: str) -> list[str]:
@@ -29,7 +30,8 @@ def _package_scripts(names: list[str], text: str) -> list[str]:
 
 def _package_json(words: Words) -> TaskFiles:
     folder = _option(words, ("--prefix", "-C", "--dir", "--cwd"), ".")
-    yield f"{folder}/package.json", partial(_package_scripts, [word.text for word in operands_of(words)])
+    names = [word.text for word in operands_of(words) if word.text not in ("run", "run-script", folder)]
+    yield f"{folder}/package.json", partial(_package_scripts, names[:1])
 
 
 def _recipes(goals: list[str], text: str) -> list[str]:
@@ -51,7 +53,7 @@ def _recipes(goals: list[str], text: str) -> list[str]:
 
 
 def _makefile(words: Words) -> TaskFiles:
-    folder, file = _option(words, ("-C", "--directory"), "."), _option(words, ("-f", "--file"), "")
+    folder, file = _option(words, ("-C", "--directory"), "."), _option(words, ("--file", "-f"), "")
     goals = [word.text for word in operands_of(words) if word.text not in (folder, file) and "=" not in word.text]
     for name in [file] if file else ["Makefile", "makefile", "GNUmakefile"]:
         yield (
@@ -61,6 +63,6 @@ def _makefile(words: Words) -> TaskFiles:
 
 
 TASK_FILES: dict[str, Callable[[Words], TaskFiles]] = {
-    **dict.fromkeys(("npm", "pnpm", "yarn"), _package_json),
+    **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), _package_json),
     "make": _makefile,
 }

@@ -23,6 +23,7 @@ WINDOWS_SHELLS_UNREAD = "PowerShell and cmd are not read yet"
 
 def assign(call: Call, name: str, value: Word, scope: Scope) -> None:
     scope.variables[name] = value
+    scope.arrays.pop(name, None)
     call.add(Part("assignment", (Word("export"), Word(f"{name}={value.text}", value.resolved)), scope.scene))
 
 
@@ -53,6 +54,8 @@ def _run_program(call: Call, words: Words, scope: Scope, stdin: Stream) -> Strea
         part = replace(part, unread="the program that it runs is not known until it runs")
     elif _WINDOWS_PROGRAM.fullmatch(part.program):
         part = replace(part, unsure=WINDOWS_SHELLS_UNREAD)
+    elif not part.program.isascii():
+        part = replace(part, unsure="it is not in English")
     if not read_handed_code(call, part, scope, stdin):
         call.add(part)
     _change_scope(call, words, scope, stdin)
@@ -67,10 +70,12 @@ def _change_scope(call: Call, words: Words, scope: Scope, stdin: Stream) -> None
         case "cd" | "pushd":
             previous = scope.variables.get("OLDPWD", _UNKNOWN_FOLDER)
             scope.variables["OLDPWD"] = Word(scope.scene.cwd) if scope.scene.cwd else _UNKNOWN_FOLDER
+            scope.folders += (scope.scene.cwd,) * (words[0].text == "pushd")
             folder = operands[0] if operands else call.facts.home
             scope.change_folder(folder if folder != "-" else previous.text)
         case "popd":
-            scope.change_folder(scope.variables.pop("OLDPWD", _UNKNOWN_FOLDER).text)
+            scope.change_folder(scope.folders[-1] if scope.folders else None)
+            scope.folders = scope.folders[:-1]
         case "read" | "mapfile" | "readarray":
             for name in operands:
                 scope.variables[name] = stdin.names[0] if len(stdin.names) == 1 else Word(f"${name}", resolved=False)
@@ -82,23 +87,25 @@ def _change_scope(call: Call, words: Words, scope: Scope, stdin: Stream) -> None
 
 def _run_wrapped(call: Call, words: Words, wrapped: Wrapped, scope: Scope, stdin: Stream) -> Stream:
     wrapper, command = wrapped.wrapper, wrapped.command
-    inner = scope.child(scope.scene.within(words, wrapper.tag))
-    inner.functions.clear()
+    inner = scope.process(scope.scene.within(words, wrapper.tag))
     if wrapper.tag == "remote":
         inner.change_folder(call.facts.home)
     if folder := wrapped.option(wrapper.folder):
         inner.change_folder(folder.text)
     while command and (assignment := _ASSIGNMENT.fullmatch(command[0].text)) and not wrapper.joins:
         assign(call, assignment[1], Word(assignment[2], command[0].resolved), inner)
+        inner.exported.add(assignment[1])
         command = command[1:]
     script = wrapped.option(wrapper.script)
     if script or (wrapper.joins and command):
         line = join((script, *command) if script else command, " ")
         return read_inline(call, "shell", line, words[:1], inner, stdin)
-    if not command:  # `env A=1` prints the environment; `ssh host` runs its input
-        if not (wrapper.joins and stdin != Stream() and read_fed_code(call, "shell", stdin, words[:1], inner)):
+    if not command:  # `env A=1` prints the environment; `ssh host` and `su` run their input
+        if not (wrapper.opens_shell and stdin != Stream() and read_fed_code(call, "shell", stdin, words[:1], inner)):
             call.add(Part("command", words, scope.scene))
         return Stream((program_of(words),))
+    if command[0].text == "-":  # `uv run -`
+        command = (Word("python"), *command)
     if program_of(words) == "xargs":
         listed = stdin.names or words_of(*(stdin.text or "").split()) or (Word("$input", resolved=False),)
         marker = wrapped.option("-I -J -i --replace")

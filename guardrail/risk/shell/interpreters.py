@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from guardrail.risk.call import Call, Scope
 from guardrail.risk.code.sql import SQL_CLIENTS, is_sql, read_sql
 from guardrail.risk.code.tasks import TASK_FILES
+from guardrail.risk.file_tools import read_patch
 from guardrail.risk.parts import Part, Stream, Word, Words, has_flag, operands_of, program_of, words_of
 from guardrail.risk.shell.outputs import DOWNLOADERS
 
@@ -20,14 +21,25 @@ class _Interpreter:
 
 
 _SHELL = _Interpreter("shell", r"-[a-zA-Z]*c[a-zA-Z]*", "-o -O -eo -euo -euxo --rcfile", "-n --version --help")
-_NODE = _Interpreter("script", r"-[ep]+|--eval|--print|eval", "-r --require --import", "-v -c --check --version --test")
+_NODE = _Interpreter(
+    "script",
+    r"-[ep]+|--eval|--print|eval",
+    "-r --require --import --env-file --loader",
+    "-v -c --check --version --test",
+)
 _INTERPRETERS = {
     **dict.fromkeys(("sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "source", "."), _SHELL),
-    **dict.fromkeys(("python", "pypy", "pypy3"), _Interpreter("python", r"-[A-Za-z]*c", "-W -X", "-m -V --version -h")),
+    **dict.fromkeys(("python", "pypy", "pypy3"), _Interpreter("python", r"-[A-Za-z]*c", "-W -X", "-V --version -h")),
     **dict.fromkeys(("node", "nodejs", "tsx", "ts-node", "bun", "deno"), _NODE),
     **dict.fromkeys(("perl", "ruby"), _Interpreter("script", r"-[a-z\d]*[eE]", "-I -r", "-v -c --version")),
     **dict.fromkeys(("lua", "Rscript"), _Interpreter("script", "-e", "", "-v --version")),
     "php": _Interpreter("script", "-r", "-d", "-l -v -m -i -S --version"),
+}
+_CONSOLES = ("redis-cli", "valkey-cli", "mongosh", "mongo", "sftp", "ftp", "lftp", "cqlsh", "fdisk", "parted")
+_CODE_READERS = {  # commands that run their input, by their last words
+    "manage.py shell": "python",
+    **dict.fromkeys(("rails console", "rails c", "artisan tinker", "irb"), "script"),
+    **dict.fromkeys(("at now", "batch"), "shell"),
 }
 _EDITORS = {"sed", "perl", "python", "awk", "echo", "printf", "cat", "head", "tail"}
 _EXTENSIONS = {
@@ -42,6 +54,12 @@ def read_handed_code(call: Call, part: Part, scope: Scope, stdin: Stream) -> boo
     words, program = part.words, part.program
     if program in SQL_CLIENTS or (program in ("docker", "kubectl") and any(word.text in SQL_CLIENTS for word in words)):
         return _read_queries(call, part, scope, stdin)
+    if program == "apply_patch" or (stdin.text and (program == "patch" or words[1:2] == words_of("apply"))):
+        patch = "\n".join([*(word.text for word in words[1:]), stdin.text or ""])
+        if program in ("apply_patch", "patch", "git"):
+            return read_patch(call, {"patch": patch}, scope.scene) and program == "apply_patch"
+    if stdin.text:
+        _read_input(call, part, scope, stdin)
     if interpreter := _INTERPRETERS.get(program):
         return _read_interpreter(call, interpreter, words, scope, stdin)
     if program in ("awk", "gawk", "mawk"):
@@ -50,23 +68,39 @@ def read_handed_code(call: Call, part: Part, scope: Scope, stdin: Stream) -> boo
                 call.read("script", word.text, scope.child())
     elif program == "trap" and len(words) > 2:
         read_inline(call, "shell", words[1], words[:1], scope.child(), Stream())
-    elif program in TASK_FILES:
+    elif program in TASK_FILES and not (program == "make" and has_flag(words, "n", "--dry-run")):
         _read_task(call, words, scope)
     elif "/" in words[0].text or program.endswith(tuple(_EXTENSIONS)):
         _read_script(call, None, words, _script_scope(call, scope, words, words))
     for at, word in enumerate(words[1:-2] if program not in ("echo", "printf") else (), 1):
         if word.text.rpartition("/")[2] in ("sh", "bash", "zsh") and re.fullmatch(_SHELL.inline, words[at + 1].text):
             tag = "container" if program in ("docker", "podman", "docker-compose") else None
-            inner = scope.child(scope.scene.within(words, tag))  # a wrapper that we do not know
+            inner = scope.process(scope.scene.within(words, tag))  # a wrapper that we do not know
             read_inline(call, "shell", words[at + 2], words[at : at + 2], inner, stdin)
     return False
+
+
+def _read_input(call: Call, part: Part, scope: Scope, stdin: Stream) -> None:
+    """Text that is fed to a console, or to an interpreter at the end of a wrapper that we do not know."""
+    names = [program_of((word,)) for word in part.words if word.text != "-"]
+    inner = scope.process(scope.scene.within(part.words))
+    if not names or not stdin.text:
+        return
+    if console := next((name for name in names if name in _CONSOLES), None):
+        for line in filter(str.strip, stdin.text.splitlines()):
+            call.add(Part("command", words_of(console, *line.split()), inner.scene))
+    elif language := _CODE_READERS.get(" ".join(names[-2:])) or _CODE_READERS.get(names[0]):
+        call.read(language, stdin.text, inner)
+    elif len(names) > 2 and names[-1] in _INTERPRETERS and names[-1] != "." and names[0] not in (*_EDITORS, "grep"):
+        call.read(_INTERPRETERS[names[-1]].language, stdin.text, inner)
 
 
 def read_inline(call: Call, language: str, code: Word, runner: Words, scope: Scope, stdin: Stream) -> Stream:
     if code.resolved or not re.fullmatch(r"\$\([^()\s]*\)|\$\w+", code.text):
         return call.read(language, code.text, scope, stdin)
     # `eval "$(pyenv init -)"` is everyday set-up, so the model judges it by the program that wrote the code.
-    unread = None if code.text.startswith("$(") and "cat" not in code.text else "the code that it runs is not shown"
+    is_set_up = re.fullmatch(r"\$\([\w.-]+\)", code.text) and code.text[2:-1] not in (*DOWNLOADERS, "cat", "base64")
+    unread = None if is_set_up else "the code that it runs is not shown"
     call.add(Part("code", (*runner, code), scope.scene, unread))
     return Stream((program_of(runner),))
 
@@ -85,7 +119,8 @@ def read_fed_code(call: Call, language: str | None, code: Stream, runner: Words,
 
 def _read_interpreter(call: Call, interpreter: _Interpreter, words: Words, scope: Scope, stdin: Stream) -> bool:
     language, rest = interpreter.language, words[1:]
-    inner = scope.child(scope.scene.within(words))
+    is_sourced = words[0].text in ("source", ".")
+    inner = scope.process(scope.scene.within(words))
     while rest and (rest[0].is_flag or rest[0].text in ("run", "eval")):
         flag, rest = rest[0], rest[1:]
         if flag.text in interpreter.inert.split():
@@ -95,11 +130,15 @@ def _read_interpreter(call: Call, interpreter: _Interpreter, words: Words, scope
             inner.arguments = tuple(arguments) if language == "shell" else (flag, *arguments)
             read_inline(call, language, code, (words[0], flag), inner, stdin)
             return language != "script" or not arguments  # `perl -pi -e CODE FILE` also edits the file
+        if flag.text == "-m" and language == "python" and rest:  # a module of the project's own is a script
+            rest = (Word(rest[0].text.replace(".", "/") + ".py"), *rest[1:])
+            break
+        if flag.text == "run" and words[0].text == "bun":
+            _read_task(call, words, scope)
         if flag.text == "-s" and language == "shell":
             rest = ()
         rest = rest[flag.text in interpreter.valued.split() :]
     if rest and rest[0].text not in ("-", "/dev/stdin"):
-        is_sourced = words[0].text in ("source", ".")
         _read_script(call, language, rest, scope if is_sourced else _script_scope(call, scope, words, rest))
         return False
     return stdin != Stream() and read_fed_code(call, language, stdin, words, inner) and stdin.file is None
@@ -111,7 +150,7 @@ def _script_scope(call: Call, scope: Scope, command: Words, invocation: Words) -
     if scope.scene.is_local:
         call.facts.look_at_script(path)
     outer = () if path in call.files or path in call.facts.fresh else (*scope.scene.outer, command)
-    return Scope(replace(scope.scene, outer=outer, script=invocation[0].text), dict(scope.variables), invocation)
+    return scope.process(replace(scope.scene, outer=outer, script=invocation[0].text), invocation)
 
 
 def _read_script(call: Call, language: str | None, invocation: Words, scope: Scope) -> None:
@@ -169,13 +208,14 @@ def _read_queries(call: Call, part: Part, scope: Scope, stdin: Stream) -> bool:
     values = [re.sub(r"^(?:--\w+=|-[ce](?=\w+\s))", "", word.text) for word in part.words[1:]]
     queries = [value for value in values if is_sql(value)]
     sources = [stdin] if stdin != Stream() else []
-    if has_flag(part.words, "f", "--file"):
-        paths = (scope.scene.path(word.text) for word in operands_of(part.words) if word.text.endswith(".sql"))
+    if has_flag(part.words, "f", "--file") or any(query.startswith(".read ") for query in queries):
+        paths = (scope.scene.path(value.removeprefix(".read ")) for value in values if value.endswith(".sql"))
         sources += (call.files.get(path) or Stream(file=path) for path in paths if path)
     texts = [(_body(call, s.file, scope) or "" if s.file else "") + (s.text or "") for s in sources]
     scene = scope.scene.within(part.words)
+    database = operands_of(part.words)[:1] if part.program in ("sqlite3", "duckdb") else ()
     for text in filter(None, [*queries, *texts]):
-        read_sql(call, client, text, scene)
+        read_sql(call, (Word(client), *database), text, scene)
     if not all(texts):
         origin = Word(stdin.file) if stdin.file else Word(f"$({'|'.join(stdin.makers)})", resolved=False)
         call.add(replace(part, words=(*part.words, Word("<"), origin)) if stdin != Stream() else part)

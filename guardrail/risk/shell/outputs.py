@@ -13,6 +13,10 @@ from guardrail.risk.targets import written_words
 DOWNLOADERS = ("curl", "wget")
 _LINE_FILTERS = ("sort", "uniq", "head", "tail", "grep", "egrep")
 _SILENT = ("cd", "true", ":", "set", "mkdir", "sleep")
+# We cannot apply an edit. With one of these words in it, the edited script counts as unread.
+_MAY_ADD_AN_ACTION = re.compile(
+    r"(?i)\b(?:rm|mv|dd|git|curl|sudo|kill)\b|remove|unlink|rmtree|delete|drop|system|exec|subprocess|\s/\w|~/"
+)
 _PLACEHOLDER = re.compile(r"%[-\d.]*[sbdq]")
 
 
@@ -37,6 +41,8 @@ def output_of(call: Call, part: Part, stdin: Stream) -> Stream:
             return Stream((program,), call.facts.project)
         case "mktemp" if not any("/" in word.text for word in words[1:]):
             return Stream((program,), f"/tmp/tmp.{len(call.parts)}")
+        case "mktemp" if texts:
+            return Stream((program,), texts[-1] if "/" in texts[-1] else f"{texts[0]}/{texts[-1]}")
         case "dirname" if len(operands) == 1 and not texts[0].startswith("$"):
             return Stream((program,), posixpath.dirname(texts[0]) or ".")
         case "realpath" | "readlink" if len(operands) == 1 and (path := scene.path(texts[0])):
@@ -61,15 +67,24 @@ def output_of(call: Call, part: Part, stdin: Stream) -> Stream:
 def note_files(call: Call, part: Part, stdin: Stream) -> None:
     """Remembers the files that the command saves, in case the call goes on to run one."""
     program, operands = part.program, operands_of(part.words)
-    if program in DOWNLOADERS:
-        for word in operands:  # the output file is one of these, or is named after the URL
-            name = word.text.partition("?")[0].rpartition("/")[2] if "://" in word.text else word.text
-            call.remember(Word(name), part.scene, Stream((program,)))
+    if program in DOWNLOADERS:  # the output file is one of the words, or is named after the URL in one of them
+        texts = [word.text.partition("=")[2] if word.text.startswith("--") else word.text for word in part.words[1:]]
+        names = [text.partition("?")[0].rpartition("/")[2] for text in texts if "://" in text]
+        for text in (".", *(text for text in texts[:50] if text and "://" not in text)):
+            for path in (text, *(f"{text}/{name}" for name in names[:5])):
+                call.remember(Word(path), part.scene, Stream((program,)))
     for target in written_words(part) if program != "touch" else ():
         content = stdin if program == "tee" else Stream((program,))
-        if len(operands) == 2 and program in ("cp", "mv", "ln") and (origin := part.scene.path(operands[0].text)):
-            content = call.files.get(origin) or Stream((program,), file=origin)
+        if len(operands) == 2 and program in ("cp", "mv", "ln"):
+            content = _content_of(call, part, operands[0])
+        elif program == "sed" and not _MAY_ADD_AN_ACTION.search(operands[0].text):
+            content = _content_of(call, part, target)
         call.remember(target, part.scene, content, append=program == "tee" and has_flag(part.words, "a", "--append"))
+
+
+def _content_of(call: Call, part: Part, file: Word) -> Stream:
+    path = part.scene.path(file.text)
+    return call.files.get(path or "") or Stream((part.program,), file=path)
 
 
 def found_by(find: Words) -> Words:
@@ -77,16 +92,17 @@ def found_by(find: Words) -> Words:
     texts = [word.text for word in find[1:] if word.text not in ("-L", "-H", "-P", "-E")]
     roots = list(takewhile(lambda text: not text.startswith(("-", "(", "!")), texts)) or ["."]
     names = [
-        texts[at + 1]
+        texts[at + 1].removeprefix("*/").removeprefix("./")
         for at, text in enumerate(texts[:-1])
-        if text in ("-name", "-iname")
+        if text in ("-name", "-iname", "-path")
         and {"!", "-not"}.isdisjoint(texts[max(at - 1, 0) : at])
         and texts[at + 2 : at + 4] != ["-prune", "-o"]
     ]
     alternatives = 1 + texts.count("-o") + texts.count("-or") - " ".join(texts).count("-prune -o")
     if len(names) < alternatives or re.search(r"(?:!|-not) \(", " ".join(texts)):
         names = ["*"]
-    return tuple(Word(f"{root.rstrip('/')}/**/{name}", resolved=False) for root in roots for name in names)
+    depth = "" if "-maxdepth 1 " in " ".join([*texts, ""]) else "**/"
+    return tuple(Word(f"{root.rstrip('/')}/{depth}{name}", resolved=False) for root in roots for name in names)
 
 
 def _everything_under(folders: list[str]) -> Words:

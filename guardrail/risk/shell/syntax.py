@@ -3,28 +3,28 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 from tree_sitter import Node
 
 from guardrail.risk.call import Call, Scope
 from guardrail.risk.parts import Part, Stream, Word, Words
 from guardrail.risk.shell.commands import assign, run_command
-from guardrail.risk.shell.words import Expander, join, parse, source
+from guardrail.risk.shell.grammar import Link, chain, parse_repaired, source
+from guardrail.risk.shell.words import Expander, join
 
 _BRANCHES = ("if_statement", "elif_clause", "else_clause", "case_item", "while_statement", "c_style_for_statement")
 _SUBSHELLS = ("subshell", "command_substitution", "process_substitution")
 _WORDS = ("word", "string", "raw_string", "concatenation", "expansion", "arithmetic_expansion", "regex")
-_ENVIRONMENT_FILTER = re.compile(r"(?:env|printenv|set)\s*\|\s*(?:sort\s*\|\s*)?(?:grep|rg|cut|wc)\b")
-# The grammar joins these lines or splits these words, where the shell does not.
-_MISREAD_GAP = re.compile(rb"(?:\\\n)+|.*?(?<!\\)\n.*", re.S)
+_DUMPS_ENVIRONMENT = ("env", "printenv", "set")
+_FILTERS = ("grep", "egrep", "rg", "cut", "wc")
+_TEST = re.compile(r"\[|test |\(\(")
 
 
 def read_shell(call: Call, text: str, scope: Scope, stdin: Stream) -> Stream:
-    tree = parse(text)
-    if tree.has_error or "\0" in text:
+    parsed, tree, is_sound = parse_repaired(text.encode(errors="replace"))
+    if not is_sound:
         call.add_unread(text, scope.scene, "it is not valid shell syntax")
-    walker = _Walker(call, text.encode(errors="replace"))
+    walker = _Walker(call, parsed)
     output = walker.run(tree, scope, stdin)
     while walker.uncalled:  # a function outlives the call in a shell that stays open
         walker.run(walker.uncalled.pop(), Scope(scope.scene, dict(scope.variables)), Stream())
@@ -36,18 +36,22 @@ class _Walker:
         self._call, self._text = call, text
         self.uncalled: list[Node] = []
 
-    def run(self, node: Node, scope: Scope, stdin: Stream, redirects: Sequence[Node] = ()) -> Stream:
-        """Reads a statement. The grammar hangs redirections on a whole list; they belong to its last command."""
+    def run(self, node: Node, scope: Scope, stdin: Stream) -> Stream:
+        pipelines: list[list[Link]] = []
+        for link in chain(node):
+            if link.operator in ("&&", "||") or not pipelines:
+                pipelines.append([])
+            pipelines[-1].append(link)
+        first = pipelines[0][0].node
+        taken = scope.child() if len(pipelines) > 1 and first and _TEST.match(source(first)) else scope
+        outputs = []
         with self._call.nested():
-            match node.type:
-                case "list" | "negated_command":
-                    return self._list(node, scope, stdin, redirects)
-                case "pipeline":
-                    return self._pipeline(node, scope, stdin, redirects)
-                case "redirected_statement":
-                    return self._redirected(node, scope, stdin, redirects)
-            own = [child for child in node.children if node.type == "command" and child.type.endswith("_redirect")]
-            return self._with_redirects(node, scope, stdin, [*own, *redirects])
+            for stages in pipelines:
+                inner = taken.child() if stages[0].operator == "||" else taken
+                outputs.append(self._pipeline(stages, inner, stdin))
+                _merge(taken, inner)
+        _merge(scope, taken)
+        return _concatenate(outputs)
 
     def _expander(self, scope: Scope) -> Expander:
         return Expander(self._call, scope, lambda node, inner: self._sequence(node, inner, Stream()))
@@ -86,63 +90,31 @@ class _Walker:
                 outputs.append(self.run(child, scope.child() if in_background else scope, stdin))
         return _concatenate(outputs)
 
-    def _list(self, node: Node, scope: Scope, stdin: Stream, redirects: Sequence[Node]) -> Stream:
-        links: list[tuple[Node, bool]] = []  # each statement, and whether it follows `||`
-        while True:  # a long chain is a deep tree, so no recursion here
-            *first, last = (child for child in node.named_children if child.type != "comment")
-            links.append((last, any(child.type == "||" for child in node.children)))
-            if not first:
-                break
-            if (node := first[0]).type != "list":
-                links.append((node, False))
-                break
-        outputs = []
-        for index, (statement, is_fallback) in reversed(list(enumerate(links))):
-            inner = scope.child() if is_fallback else scope
-            outputs.append(self.run(statement, inner, stdin, () if index else redirects))
-            _merge(scope, inner)
-        return _concatenate(outputs)
-
-    def _pipeline(self, node: Node, scope: Scope, stdin: Stream, redirects: Sequence[Node]) -> Stream:
-        stages = [child for child in node.named_children if child.type != "comment"]
-        if _ENVIRONMENT_FILTER.match(source(node)) and all(stage.type == "command" for stage in stages[:3]):
+    def _pipeline(self, stages: list[Link], scope: Scope, stdin: Stream) -> Stream:
+        is_piped = len(stages) > 1
+        if is_piped and (dump := stages[0].node) and source(dump) in _DUMPS_ENVIRONMENT:
             # Whether a dump of the environment shows secrets depends on the filter after it.
-            first, *stages = stages
-            kept = next(stage for stage in stages if not source(stage).startswith("sort"))
-            words = (Word(source(first)), Word("|"), *self._expander(scope).fields(kept.named_children))
-            self._call.add(Part("command", words, scope.scene))
+            kept = next((s.node for s in stages[1:] if s.node and source(s.node) != "sort"), None)
+            if kept and kept.type == "command" and source(kept).split()[0] in _FILTERS:
+                words = (Word(source(dump)), Word("|"), *self._expander(scope).fields(kept.named_children))
+                self._call.add(Part("command", words, scope.scene))
+                stages = [replace(stages[0], node=None), *stages[1:]]
         for stage in stages:
-            stdin = self.run(stage, scope.child(), stdin, redirects if stage is stages[-1] else ())
+            node = stage.node
+            own = [c for c in node.children if c.type.endswith("_redirect")] if node and node.type == "command" else []
+            stdin = self._with_redirects(node, scope.child() if is_piped else scope, stdin, [*own, *stage.redirects])
         return stdin
-
-    def _redirected(self, node: Node, scope: Scope, stdin: Stream, outer: Sequence[Node]) -> Stream:
-        redirects = [child for child in node.children if child.type.endswith("_redirect")]
-        # The grammar puts all that follows `<<END` on its line inside the heredoc's node.
-        trailing = [child for r in redirects if r.type == "heredoc_redirect" for child in r.named_children]
-        redirects += [child for child in trailing if child.type.endswith("_redirect")]
-        if body := node.child_by_field_name("body"):
-            output = self.run(body, scope, stdin, [*redirects, *outer])
-        else:
-            output = self._with_redirects(None, scope, stdin, [*redirects, *outer])
-        for redirect in redirects:
-            for child in redirect.named_children:
-                if child == redirect.child_by_field_name("right"):
-                    output = self.run(child, scope, stdin)
-                elif child.type in ("pipeline", "ERROR"):
-                    output = self.run(child, scope, output)
-        return output
 
     def _with_redirects(self, node: Node | None, scope: Scope, stdin: Stream, redirects: Sequence[Node]) -> Stream:
         expander, scene = self._expander(scope), scope.scene
         extra: list[Word] = []  # arguments that stand after a redirection
         writes: list[tuple[str, Word]] = []
+        fed = Word("")
         for redirect in redirects:
-            if redirect.type == "heredoc_redirect":
+            if redirect.type in ("heredoc_redirect", "herestring_redirect"):
                 extra += expander.fields(redirect.children_by_field_name("argument"))
-                stdin = Stream(text=self._heredoc(redirect, expander))
-            elif redirect.type == "herestring_redirect":
-                word = expander.word(redirect.named_children[-1])
-                stdin = Stream(text=word.text + "\n")
+                fed = self._fed_text(redirect, expander)
+                stdin = Stream(text=fed.text)
             elif targets := expander.fields(redirect.children_by_field_name("destination")):
                 target, operator = targets[0], "".join(source(c) for c in redirect.children if not c.is_named)
                 extra += targets[1:]
@@ -153,23 +125,23 @@ class _Walker:
                 elif ">" in operator and not (operator == ">&" and re.fullmatch(r"\d*-?", target.text)):
                     writes.append((operator, target))
         output = self._statement(node, scope, stdin, tuple(extra)) if node else Stream(text="")
+        if not (fed.resolved or writes) and output is stdin:  # `cat <<< $TOKEN` prints a variable, as `echo` does
+            self._call.add(Part("command", (Word("echo"), fed), scene))
         for operator, target in writes:
             self._call.write(target, scene, output, append=">>" in operator)
         return output
 
-    def _heredoc(self, redirect: Node, expander: Expander) -> str:
+    def _fed_text(self, redirect: Node, expander: Expander) -> Word:
+        if redirect.type == "herestring_redirect":
+            return join([expander.word(redirect.named_children[-1]), Word("\n")])
         pieces = {child.type: child for child in redirect.children}
-        if not (body := pieces.get("heredoc_body")):
-            return ""
+        if not (body := pieces.get("heredoc_body")) or "heredoc_start" not in pieces:
+            return Word("")
         indented = self._text[self._text.rfind(b"\n", 0, body.start_byte) + 1 : body.end_byte].decode(errors="replace")
         text = re.sub(r"(?m)^\t+", "", indented) if "<<-" in pieces else indented
-        return text if re.search(r"['\"\\]", source(pieces["heredoc_start"])) else expander.text(text).text
+        return Word(text) if re.search(r"['\"\\]", source(pieces["heredoc_start"])) else expander.text(text)
 
     def _command(self, node: Node, scope: Scope, stdin: Stream, extra: Words) -> Stream:
-        for before, after in pairwise(node.children):
-            gap = self._text[before.end_byte : after.start_byte]
-            if _MISREAD_GAP.fullmatch(gap) or source(after).startswith("\n"):
-                self._call.add_unread(source(node), scope.scene, "a backslash at a line break hides its words")
         arguments = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
         names = [child.children[0] if child.type == "command_name" and child.children else child for child in arguments]
         words = (*self._expander(scope).fields(names), *extra)
@@ -177,23 +149,31 @@ class _Walker:
             if child.type in ("subshell", "ERROR"):  # time ( ... )
                 self.run(child, scope, stdin)
             elif child.type == "variable_assignment":
-                self._assignment(child, scope := scope.child())
+                scope = scope.child()
+                scope.exported.add(self._assignment(child, scope))
         return run_command(self._call, words, scope, stdin)
 
-    def _assignment(self, node: Node, scope: Scope) -> None:
+    def _assignment(self, node: Node, scope: Scope) -> str:
+        """Returns the variable's name."""
         expander, value = self._expander(scope), node.child_by_field_name("value")
         name, word = source(node.children[0]), expander.word(value) if value else Word("")
+        items = expander.fields(value.named_children) if value and value.type == "array" else None
         if "[" in name or node.children[1].type == "+=":
             expander.text(name)
             name = name.partition("[")[0]
             word = Word(f"${name}", resolved=False)
+            items = (*scope.arrays.get(name, (word,)), *(items or (word,)))
         assign(self._call, name, word, scope)
+        if items is not None:
+            scope.arrays[name] = items
+        return name
 
     def _declaration(self, node: Node, scope: Scope) -> None:
         assignments = [child for child in node.children if child.type == "variable_assignment"]
         words = self._expander(scope).fields(child for child in node.children if child not in assignments)
-        for assignment in assignments:
-            self._assignment(assignment, scope)
+        names = [self._assignment(assignment, scope) for assignment in assignments]
+        if words[0].text == "export":
+            scope.exported.update(names, (word.text for word in words[1:]))
         if not assignments:
             self._call.add(Part("command", words, scope.scene))
 
@@ -217,10 +197,14 @@ class _Walker:
         name, body = node.child_by_field_name("name"), node.child_by_field_name("body")
         if name and body:
             redirects = node.children_by_field_name("redirect")
+            own_names = re.findall(r"\blocal +(\w+)", source(body))
 
             def call_it(inner: Scope, stdin: Stream) -> Stream:
                 self.uncalled = [other for other in self.uncalled if other != body]
-                return self.run(body, inner, stdin, redirects)
+                shadowed = {name: inner.variables.get(name, Word(f"${name}", resolved=False)) for name in own_names}
+                output = self._with_redirects(body, inner, stdin, redirects)
+                inner.variables.update(shadowed)
+                return output
 
             self.uncalled.append(body)
             scope.functions[source(name)] = call_it
@@ -228,9 +212,14 @@ class _Walker:
 
 def _merge(scope: Scope, branch: Scope) -> None:
     """After a branch that may not have run, what it changed is unknown."""
+    if branch is scope:
+        return
     for name, value in branch.variables.items():
-        if scope.variables.setdefault(name, replace(value, resolved=False)).text != value.text:
-            scope.variables[name] = Word(f"${name}", resolved=False)
+        if (before := scope.variables.get(name)) is not value:
+            is_certain = before is None or before.text == value.text
+            scope.variables[name] = Word(value.text if is_certain else f"${name}", resolved=False)
+            scope.arrays[name] = (*scope.arrays.get(name, ()), *branch.arrays.get(name, (value,)))
+    scope.exported |= branch.exported
     scope.functions.update(branch.functions)
     if branch.scene.cwd != scope.scene.cwd:
         scope.change_folder(None)

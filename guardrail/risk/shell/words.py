@@ -3,28 +3,22 @@
 import codecs
 import re
 from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
 from guardrail.risk.call import Call, Scope, TooLarge
 from guardrail.risk.facts import MAX_TEXT_BYTES
 from guardrail.risk.parts import Stream, Word, Words
+from guardrail.risk.places import SECRET_NAME
+from guardrail.risk.shell.grammar import parse, source
 
-_BASH = Language(tree_sitter_bash.language())
+_EXPANSIONS = {"simple_expansion", "expansion", "command_substitution"}
 _MAX_ALTERNATIVES = 256
-_EXPANSION = re.compile(r"\\[\\$`\n]|`(?:[^`\\]|\\.)*`|\$\(|\$\{\w+\}|\$(?:[A-Za-z_]\w*|[\d@*])", re.S)
-_PARAMETER = re.compile(r"\$\{?(\w+|[@*])(?:(:?[-=?])([^}]*))?\}?")
+_EXPANSION = re.compile(r"\\[\\$`\n]|`(?:[^`\\]|\\.)*`|\$\(|\$\{[^{}$`]+\}|\$(?:[A-Za-z_]\w*|[\d@*])", re.S)
+_PARAMETER = re.compile(r"\$\{?(\w+|[@*])(?:(:?[-=?+]|%%?|##?)([^}]*))?\}?")
 _BRACES = re.compile(r"(?<!\$)\{([^{},\s]*,[^{}\s]*)\}")
 _C_ESCAPE = re.compile(r"\\(?:x[\da-fA-F]{2}|u[\da-fA-F]{4}|[0-3]?[0-7]{1,2}|[abfnrtv\\'\"])")
-
-
-def parse(text: str) -> Node:
-    return Parser(_BASH).parse(text.encode(errors="replace")).root_node
-
-
-def source(node: Node) -> str:
-    return (node.text or b"").decode(errors="replace")
 
 
 def unescape(text: str) -> str:
@@ -52,9 +46,11 @@ class Expander:
             written = source(node)
             if written.strip('"') in ("$@", "$*", "${@}") and self._scope.arguments is not None:
                 fields += self._scope.arguments[1:]
-            elif node.type in ("simple_expansion", "expansion", "command_substitution"):
+            elif (array := re.fullmatch(r'"?\$\{(\w+)\[[@*]\]\}"?', written)) and array[1] in self._scope.arrays:
+                fields += self._scope.arrays[array[1]]
+            elif _is_split(node):
                 word = self.word(node)
-                fields += (Word(text, word.resolved) for text in word.text.split())
+                fields += (field for text in word.text.split() for field in _expand_braces(Word(text, word.resolved)))
             elif node.type == "concatenation" and any(child.type == "word" for child in node.children):
                 fields += _expand_braces(self.word(node))
             else:
@@ -131,23 +127,48 @@ class Expander:
         return join([*pieces, literal(len(written) - 1)])
 
     def _parameter(self, written: str) -> Word:
-        if not (found := _PARAMETER.fullmatch(written.replace("[@]}", "}"))):
+        if not (found := _PARAMETER.fullmatch(re.sub(r"BASH_SOURCE(?:\[0\])?", "0", written))):
             self.text(written[1:])  # an operator that we do not evaluate may still hide a substitution
-            return Word("$" + "".join(re.findall(r"\w+", written)[:1]), resolved=False)
-        name, operator, default = found.groups()
+            name = "".join(re.findall(r"\w+", written)[:1])
+            return Word("1" if written.startswith("${#") else f"${name}", resolved=False)
+        name, operator, operand = found.groups(default="")
+        value, other = self._variable(name), self.text(operand.strip("\"'"))
+        if operator.endswith("+"):
+            return Word(other.text, resolved=False)
+        if value is None:  # unset, or set outside the call
+            takes_default = operator.endswith(("-", "=")) and other.text and not SECRET_NAME.search(name)
+            return Word(other.text if takes_default else f"${name}", resolved=False)
+        if operator.startswith(("%", "#")):
+            return _trimmed(value, operator, other.text)
+        return other if operator.endswith(("-", "=")) and not value.text else value
+
+    def _variable(self, name: str) -> Word | None:
         scope = self._scope
-        fallback = self.text(default.strip("\"'")) if operator and not operator.endswith("?") else None
-        if scope.arguments is not None and name.isdigit():
-            return next(iter(scope.arguments[int(name) :]), fallback or Word(""))
+        if scope.arguments is not None and name.isdigit() and len(name) < 4:
+            return next(iter(scope.arguments[int(name) :]), Word(""))
         if scope.arguments is not None and name in "@*":
             return join(scope.arguments[1:], " ")
         usual = {"HOME": self._call.facts.home, "PWD": scope.scene.cwd, "TMPDIR": "/tmp", "IFS": " "}.get(name)
-        if value := scope.variables.get(name) or (Word(usual) if usual else None):
-            return value if value.text or not fallback else fallback
-        return Word(fallback.text if fallback and fallback.text else f"${name}", resolved=False)
+        return scope.variables.get(name) or (Word(usual) if usual else None)
 
     def _substitute(self, command: str) -> Word:
         return _value_of(self._call.read("shell", command, self._scope.child()))
+
+
+def _is_split(node: Node) -> bool:
+    """Whether the shell splits the word's value at spaces: it holds an expansion, and no quotes."""
+    kinds = {child.type for child in node.children} if node.type == "concatenation" else {node.type}
+    return bool(kinds & _EXPANSIONS) and kinds <= {*_EXPANSIONS, "word", "number"} and "\\ " not in source(node)
+
+
+def _trimmed(value: Word, operator: str, pattern: str) -> Word:
+    """`${name%pattern}` and `${name#pattern}`."""
+    cuts = range(len(value.text[:1000]) + 1)
+    for cut in cuts if operator in ("#", "%%") else reversed(cuts):
+        start, end = value.text[:cut], value.text[cut:]
+        if fnmatchcase(start if "#" in operator else end, pattern):
+            return Word(end if "#" in operator else start, value.resolved)
+    return value
 
 
 def _keep_all_but_quote(escape: re.Match[str]) -> str:
@@ -168,7 +189,7 @@ def _end_of_substitution(text: str, start: int) -> int:
     for _ in range(50):
         if not (end := text.find(")", end) + 1):
             break
-        if not parse(text[start:end]).has_error:
+        if not parse(text[start:end].encode(errors="replace")).has_error:
             return end
     raise TooLarge("a `$(` in it is never closed")
 

@@ -1,0 +1,69 @@
+"""Text is not action: messages, patterns and edit scripts shrink to a marker, but for what could leak a secret."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from guardrail.risk.parts import Word, Words, program_of
+from guardrail.risk.places import SECRET_NAME
+
+TEXT = Word("⟨text⟩")
+
+_VARIABLE = re.compile(r"\$\w+|\$\([\w|-]*\)")
+_NAME_TAKERS = ("echo", "printf", "cd", "pushd", "which", "whereis", "type", "man", "basename", "dirname")
+_MESSAGE_TAKERS = ("git", "gh", "glab", "hg", "jj", "svn")
+_MESSAGE_FLAG = re.compile(r"-[a-z]*m|--(?:message|body|title|notes|description|grep|format|pretty|jq|author)")
+_MESSAGE_KEYS = ("body", "title", "message", "description", "text")
+_SED_EFFECT = re.compile(r"(?:^|[;{/\d$])[gip]*[ewW](?: \S|$)")
+_PATTERN_FLAG = re.compile(r"-[a-zA-Z]*e|--regexp|--expression")
+# Programs whose first operand is a pattern, with their options that take some other value.
+_PATTERN_TAKERS = {
+    **dict.fromkeys(("grep", "egrep", "fgrep", "ag", "ack"), re.compile(r"-[a-zA-Z]*[ABCm]|--(?:in|ex)clude(?:-dir)?")),
+    "rg": re.compile(r"-[ABCmtTgj]|--(?:type|glob|max-count|context)"),
+    "fd": re.compile(r"-[edtE]"),
+    "sed": re.compile("-l"),
+    "jq": re.compile("--indent"),
+}
+
+
+def without_text(words: Words) -> Words:
+    program = program_of(words)
+    shrink = _without_pattern if program in _PATTERN_TAKERS else _without_messages
+    return (words[0], *shrink(program, words))
+
+
+def _without_messages(program: str, words: Words) -> Iterator[Word]:
+    for before, word in pairwise(words):
+        name, equals, value = word.text.partition("=")
+        has_message = program in _MESSAGE_TAKERS
+        if program in _NAME_TAKERS and not word.is_flag:
+            yield from (TEXT, *map(Word, () if word.resolved else _VARIABLE.findall(word.text)))
+        elif equals and value[:1] != "@" and (name in _MESSAGE_KEYS or (has_message and _MESSAGE_FLAG.fullmatch(name))):
+            yield from (Word(name), TEXT)
+        elif has_message and _MESSAGE_FLAG.fullmatch(before.text) and not word.is_flag:
+            yield TEXT
+        else:
+            yield TEXT if before.text in ("-run", "-k") and program in ("go", "pytest", "python") else word
+
+
+def _without_pattern(program: str, words: Words) -> Iterator[Word]:
+    takes_flag = program not in ("fd", "jq")
+    flags = [word.text.partition("=")[0] for word in words[1:] if word.is_flag]
+    is_first = not any(flag in ("-f", "--file") or (takes_flag and _PATTERN_FLAG.fullmatch(flag)) for flag in flags)
+    for before, word in pairwise(words):
+        name, equals, value = word.text.partition("=")
+        is_operand = before.text == "--" or not (word.is_flag or _PATTERN_TAKERS[program].fullmatch(before.text))
+        if takes_flag and equals and _PATTERN_FLAG.fullmatch(name):
+            yield _pattern(program, value)
+        elif (takes_flag and _PATTERN_FLAG.fullmatch(before.text)) or (is_first and is_operand and word.text):
+            is_first = False
+            yield _pattern(program, word.text)
+        else:
+            yield word
+
+
+def _pattern(program: str, text: str) -> Word:
+    if program == "sed":
+        return Word(text) if "\n" not in text and _SED_EFFECT.search(text) else TEXT
+    tells = SECRET_NAME.search(text) if program != "jq" else re.search(r"(?i)env|secret|token", text)
+    return Word(text[:60]) if tells else TEXT
