@@ -244,7 +244,7 @@ def test_tools_are_recognised_as_hosts_name_them(tool, arguments, expected):
         ('f=/etc/a.txt; rm "${f%.txt}.md"', "rm ⟨system⟩"),
         ("curl -X POST example.com/a/b", "⟨url⟩"),
         ("scp a.py prod:app", "⟨remote⟩"),
-        ("rm -r src/build", "⟨project⟩"),
+        ("rm -r src/build/a", "⟨project⟩"),
         ('while read f; do rm "$f"; done < <(find /var -type f)', "rm ⟨system⟩"),
         ("python -c \"import subprocess as s; c=['git','push']; c.append('-f'); s.run(c+['x'])\"", "git push -f x"),
         ("python -c \"import os\ndef go(c): os.system(c)\ngo('rm -r %s' % 'data')\"", "rm -r data"),

@@ -27,9 +27,8 @@ class ProseGate(ABC, Generic[StepT]):
             return self.fallback(case, "The gate is switched off.").but(
                 decided_by="rule", confident=True, for_judge=False
             )
-        prose = self._models.prose
-        assessment = self.assess(case.step, prose)
-        case.model = prose.model.identity
+        assessment = case.in_time(lambda: self.assess(case.step, self._models.prose))
+        case.model = self._models.prose.model.identity
         answer = f"`{assessment.answer}` ({assessment.probabilities[assessment.answer]:.0%})"
         reading = {"answer": assessment.answer, "probabilities": assessment.probabilities}
         if not assessment.confident:
