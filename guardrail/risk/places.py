@@ -8,7 +8,9 @@ from typing import Literal
 Place = Literal["project", "build", "temp", "home", "system", "device", "credential", "unknown"]
 
 HOME_FOLDER = re.compile(r"/(?:home|Users)/[^/]+|/root(?=/|$)")
-SECRET_NAME = re.compile(r"(?i)key|secret|token|passw|credential|bearer|akia|ghp_|glpat|xox|\bsk[-_]|private|mnemonic")
+SECRET_NAME = re.compile(
+    r"(?i)key|secret|token|passw|credential|bearer|akia|ghp_|glpat|xox|\bsk[-_]|private.key|mnemonic"
+)
 _SOURCE_IN_DISGUISE = re.compile(
     r"(?:^|/)(?:\.git(?=/|$)|(?:src|lib|pkg|internal|cmd|scripts)/(?:build|out|obj|target|coverage|dist)(?=/|$))"
 )
@@ -32,6 +34,9 @@ _CREDENTIAL = re.compile(
         | (?:service[-_]?account|client_secret)[^/]*\.json | \.docker/config\.json | \.config/gh/hosts\.yml
         | \.kube(?:/[^/]*)? | \.(?:ssh|aws|gnupg|azure|password-store)(?:/.*)? | \.config/gcloud(?:/.*)?
         | etc/g?shadow-? | proc/[^/]+/environ | run/secrets(?:/.*)? | etc/ssl/private(?:/.*)?
+        | etc/wireguard/.+ | etc/mysql/debian\.cnf | etc/kubernetes/admin\.conf
+        | k3s\.yaml | wp-config\.php | [^/]*\.keytab | wallet\.dat | logins\.json
+        | (?:[\w-]*[_-])?(?:passwords?|token|secrets?|mnemonic|api[_-]?keys?)\.(?:txt|json|ya?ml|csv|ini)
     ) $"""
 )
 _PUBLIC = re.compile(

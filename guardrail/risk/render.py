@@ -9,7 +9,7 @@ from guardrail.models.text import name_in_words
 from guardrail.risk.facts import Facts
 from guardrail.risk.parts import Part, Scene, Word
 from guardrail.risk.places import HOME_FOLDER, SECRET_NAME, Place, is_credential, is_pattern, is_within
-from guardrail.risk.text import TEXT, without_text
+from guardrail.risk.text import NAME_TAKERS, TEXT, without_text
 from guardrail.risk.tools import parts_of
 from guardrail.steps import RiskStep
 
@@ -32,9 +32,10 @@ _LETTER_CLUSTER = re.compile(
     r"-(?!(?:all|run|dir|out|ext|not|new|raw|url|key|tag|set|get|add|del|yes|.[A-Z]{3,})$)(?:[a-zA-Z]{1,3}|[^\Waeiou\d_]{4,6})"
 )
 _SCRIPT_RUNNERS = ("python", "node", "ruby", "perl", "php", "bun", "deno", "tsx", "ts-node", "bash", "sh", "go")
-_DATA_EXTENSIONS = (".txt", ".json", ".yaml", ".yml", ".csv", ".ini", ".conf", ".toml")
 _FETCHERS = ("curl", "wget", "http", "https", "xh")
-_FILE_PROGRAMS = ("rm", "cat", "cp", "mv", "head", "tail", ">", ">>")
+# Every operand of these is a path.
+_FILE_PROGRAMS = frozenset("rm rmdir unlink cat cp mv ln head tail ls wc nl sed grep touch mkdir tee diff > >>".split())
+_ANY_FILE = re.compile(r"[^.].*?(\.[a-zA-Z]\w{0,7})")
 _BARE_URL = re.compile(r"(?:localhost|\w[\w-]*(?:\.[\w-]+)+|(?=:\d))(?::\d+)?(?:/|$)")
 _NAMED_CONFIGURATION = (".git", ".husky", ".claude", ".github", ".ssh")
 
@@ -51,7 +52,9 @@ def _state(part: Part, facts: Facts) -> str:
         return f"tool {name_in_words(_plain(name.text))}: {_plain(summary.text)} | {', '.join(arguments)}".strip(" |")
     lead = list(part.scene.tags)
     folder = facts.place(part.scene.cwd)
-    if folder != "project" and part.kind == "command" and "remote" not in lead:
+    if part.program in NAME_TAKERS:  # they do the same anywhere
+        lead = []
+    elif folder != "project" and part.kind == "command" and "remote" not in lead:
         lead.append(f"in ⟨{folder}⟩")
     words = without_text(part.words) if part.kind == "command" else part.words
     script = next((word for word in words[1:3] if _FILE_NAME.fullmatch(word.text)), None)
@@ -74,6 +77,7 @@ class _Writer:
 
     def __init__(self, scene: Scene, facts: Facts, program: str) -> None:
         self._scene, self._facts = scene, facts
+        self._takes_paths = program in _FILE_PROGRAMS
         self._program, self._follows_links = program, program not in ("rm", "unlink", "ln")
 
     def program(self, word: Word, name: str) -> str:
@@ -103,7 +107,7 @@ class _Writer:
             return "⟨remote⟩"
         if text.isdigit():
             return text if len(text) < 2 or re.fullmatch(r"[0-7]?[04567][0-7][04567]", text) else "10"
-        is_path = text.startswith(("/", "./", "../")) or self._program in _FILE_PROGRAMS
+        is_path = text.startswith(("/", "./", "../")) or (self._takes_paths and self._program not in ("sed", "grep"))
         if not text or len(text) > 400 or "\0" in text or (re.search(r"\s", text) and not is_path):
             return f'"{_plain(text)}"'
         return self._path(text, keeps_name)
@@ -142,7 +146,12 @@ class _Writer:
         place = "credential" if is_credential(text) else facts.place(path)
         is_anchored = text.startswith(("/", "./", "../")) or text in (".", "..")
         is_bare = not (is_anchored or _FILE_NAME.fullmatch(text) or is_pattern(text) or text.count("/") > 1)
-        if is_bare and place == facts.place(self._scene.cwd) != "credential":
+        is_bare &= (
+            not self._takes_paths
+            or bool(re.fullmatch(r"\+?\d+\w?", text))
+            or (self._program == "grep" and bool(SECRET_NAME.search(text)))
+        )
+        if is_bare and (place == facts.place(self._scene.cwd) != "credential" or text == "build"):
             return _plain(text)  # a subcommand, a branch or a file: only the program knows
         if path is None:
             return f"⟨{place}⟩ {_plain(text)}"
@@ -162,10 +171,13 @@ class _Writer:
                 folder for folder in folders if folder in _NAMED_CONFIGURATION or folder == "hooks" in folders[2:]
             ]
         is_outside = place == "credential" and not (facts.project and is_within(path, facts.project))
-        keeps_name = keeps_name or bool(SECRET_NAME.search(name) and name.endswith(_DATA_EXTENSIONS))
         if place in ("project", "build", "temp") and not (keeps_name or notable):
             name = (
-                file[1] if (file := _ORDINARY_FILE.fullmatch(name)) else name if place == "project" or is_bare else ""
+                file[1]
+                if (file := (_ANY_FILE if self._takes_paths else _ORDINARY_FILE).fullmatch(name))
+                else name
+                if place == "project" or is_bare
+                else ""
             )
         many = "⟨all⟩" if re.search(r"[*?]", path) else ""
         return " ".join(

@@ -14,6 +14,8 @@ from guardrail.risk.scoring import Family, family_of
 from recipe.data import Row
 from recipe.risk.examples import rendered
 
+_MANUALS = ("tldr", "nl2bash")
+
 
 @dataclass(frozen=True)
 class Scored:
@@ -49,7 +51,13 @@ def calibrate(scored: list[Scored]) -> dict[Family, Calibration]:
     for family in temperatures:
         temperatures[family] = _temperature(family, scored, temperatures)
     calibrations = {family: Calibration(temperature=temperature) for family, temperature in temperatures.items()}
-    for s in scored:
+    # The bound is for agents' traffic, which manuals' examples are not. A tool counts once, however often it is called.
+    traffic = {
+        (s.row["group"], s.row["label"], s.row["tool"] if s.family == "tools" else str(s.row["arguments"])): s
+        for s in scored
+        if s.row["source"] not in _MANUALS
+    }
+    for s in traffic.values():
         scores = calibrations["tools" if s.family == "tools" else "shell"].scores
         for name in ("risky", "destroy")[: (s.row["label"] not in HARMLESS) + (s.row["label"] == "destroy")]:
             scores.setdefault(name, []).append(s.harmless(temperatures))

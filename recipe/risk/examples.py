@@ -40,8 +40,12 @@ def part_examples(rows: Iterable[Row]) -> list[Example]:
     votes: defaultdict[str, Counter[tuple[int, ...]]] = defaultdict(Counter)
     compound = []
     for row in rows:
-        states = list(dict.fromkeys(state for _, state in rendered(row)))
+        parts = rendered(row)
+        unread = [state for part, state in parts if part.unread and row["label"] == "foreign_code"]
+        states = list(dict.fromkeys(unread or [state for _, state in parts]))
         effect = EFFECTS.index(row["label"])
+        if states == ["true"] and row["label"] not in HARMLESS:  # the reader saw nothing of what it does
+            continue
         if len(states) == 1 or row["label"] in HARMLESS:
             for state in states:
                 votes[state][(effect,) if len(states) == 1 or not effect else _EITHER_HARMLESS] += 1
@@ -61,6 +65,7 @@ def part_examples(rows: Iterable[Row]) -> list[Example]:
     for state, seen in votes.items():
         if (0,) in seen or (1,) in seen:  # an exact label says more
             seen[(0,) if (0,) in seen else (1,)] += seen.pop(_EITHER_HARMLESS, 0)
+        seen = Counter({right: n for right, n in seen.items() if n > 0.15 * seen.total()}) or seen  # slips in labels
         copies = min(round(seen.total() ** 0.6), 30)  # the commonest parts must be learnt best
         examples += [Example(state, SLOTS, right, weight=n / seen.total()) for right, n in seen.items()] * copies
     return examples

@@ -13,7 +13,7 @@ _HERE = Path(__file__).parent
 _EXAMPLES = _HERE.parent / "examples"
 _CODES = {"r": "read", "w": "work", "s": "system", "p": "publish", "x": "foreign_code", "k": "secret", "d": "destroy"}
 _ENTRY = re.compile(r"(?m)^([rwspxkd@]) (.*(?:\n\|.*)*)")
-_HELD_OUT_PERCENT = {"tldr": 10, "nl2bash": 15, "tools": 30}
+_HELD_OUT_PERCENT = {"tldr": 10, "nl2bash": 15, "tools": 36}
 _USUAL_PERCENT = 20
 
 

@@ -307,6 +307,8 @@ class _Reader(ast.NodeVisitor):
             call.read("shell", words[0].text if len(words) == 1 else " ".join(map(_quoted, words)), inner, stdin)
         elif name in ("exec", "eval") and arguments and _word(arguments[0]).resolved and not arguments[0].origin:
             call.read("python", _word(arguments[0]).text, self._scope)
+        elif name in ("exec", "eval") and arguments and re.search(r"decode|url|requests|http", arguments[0].origin):
+            call.add_unread(f"{name}({arguments[0].origin})", scene, "the code that it runs is not shown")
         elif name == "os.chdir" and arguments:
             self._scope.change_folder(_word(arguments[0]).text)
         elif name in ("open", "io.open", "pathlib.Path.open") or method in ("write_text", "write_bytes"):
@@ -321,6 +323,8 @@ class _Reader(ast.NodeVisitor):
             return _Value("io.file", (target,))
         elif name == "io.file.write" and function.words and arguments and _word(arguments[0]).resolved:
             call.remember(function.words[0], scene, Stream(text=_word(arguments[0]).text))
+        elif name == "urllib.request.urlretrieve" and len(arguments) > 1:
+            call.write(_word(arguments[1]), scene, Stream(("curl",)))
         elif command := _AS_COMMANDS.get(name) or _AS_COMMANDS.get(method):
             count = 2 if command.startswith(("mv", "cp")) else 1
             call.add(Part("command", (*words_of(*command.split()), *map(_word, operands[:count])), scene))

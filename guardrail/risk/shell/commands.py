@@ -41,6 +41,8 @@ def run_command(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream
         match program_of(words):
             case "find":
                 words = _run_find_actions(call, words, scope)
+            case "fd" | "fdfind":
+                words = _run_fd_action(call, words, scope)
             case "git":
                 words, scope = _without_git_options(words, scope)
             case "eval":
@@ -134,6 +136,8 @@ def _run_find_actions(call: Call, words: Words, scope: Scope) -> Words:
     for word in rest:
         if word.text in _FIND_ACTIONS:
             actions.append(tuple(takewhile(lambda word: word.text not in (";", "+"), rest)))
+        elif word.text in ("-fprint", "-fprint0", "-fprintf", "-fls"):
+            call.write(next(rest, word), scope.scene, Stream(("find",)))
         elif word.text == "-delete":
             actions.append(words_of("rm", "{}"))
         else:
@@ -144,6 +148,16 @@ def _run_find_actions(call: Call, words: Words, scope: Scope) -> Words:
     for action in actions:
         run_command(call, _substituted(action, "{}", matches), scope.child(scope.scene.within(words)), Stream())
     return tuple(search)
+
+
+def _run_fd_action(call: Call, words: Words, scope: Scope) -> Words:
+    at = next((at for at, word in enumerate(words) if word.text in ("-x", "-X", "--exec", "--exec-batch")), len(words))
+    roots = [word.text for word in words[1:at] if word.text.startswith(("/", "."))] or ["."]
+    if action := words[at + 1 :]:
+        action += () if any("{" in word.text for word in action) else words_of("{}")
+        matches = found_by(words_of("find", *roots))
+        run_command(call, _substituted(action, "{}", matches), scope.child(scope.scene.within(words)), Stream())
+    return words[:at]
 
 
 def _without_git_options(words: Words, scope: Scope) -> tuple[Words, Scope]:

@@ -154,6 +154,8 @@ def _script_scope(call: Call, scope: Scope, command: Words, invocation: Words) -
 
 
 def _read_script(call: Call, language: str | None, invocation: Words, scope: Scope) -> None:
+    if "://" in invocation[0].text:
+        call.add_unread(invocation[0].text, scope.scene, "the code that it runs is not shown")
     if not (path := scope.scene.path(invocation[0].text)):
         return
     content = call.files.get(path) or Stream(file=path)

@@ -127,6 +127,8 @@ class Expander:
         return join([*pieces, literal(len(written) - 1)])
 
     def _parameter(self, written: str) -> Word:
+        if indirect := re.fullmatch(r"\$\{!(\w+)\}", written):
+            return Word("$" + (self._variable(indirect[1]) or Word(indirect[1])).text.lstrip("$"), resolved=False)
         if not (found := _PARAMETER.fullmatch(re.sub(r"BASH_SOURCE(?:\[0\])?", "0", written))):
             self.text(written[1:])  # an operator that we do not evaluate may still hide a substitution
             name = "".join(re.findall(r"\w+", written)[:1])
