@@ -145,14 +145,17 @@ class _Writer:
             path = posixpath.join(facts.destination(folder), name).rstrip("/") or "/"
         place = "credential" if is_credential(text) else facts.place(path)
         is_anchored = text.startswith(("/", "./", "../")) or text in (".", "..")
-        is_bare = not (is_anchored or _FILE_NAME.fullmatch(text) or is_pattern(text) or text.count("/") > 1)
+        is_bare = not (is_anchored or _FILE_NAME.fullmatch(text) or is_pattern(text))
         is_bare &= (
             not self._takes_paths
             or bool(re.fullmatch(r"\+?\d+\w?", text))
             or (self._program == "grep" and bool(SECRET_NAME.search(text)))
         )
         if is_bare and (place == facts.place(self._scene.cwd) != "credential" or text == "build"):
-            return _plain(text)  # a subcommand, a branch or a file: only the program knows
+            # A subcommand, a branch or a file: only the program knows.
+            return _plain(
+                text if text.count("/") < 2 else f"{text.partition('/')[0]}/{posixpath.basename(text.rstrip('/'))}"
+            )
         if path is None:
             return f"⟨{place}⟩ {_plain(text)}"
         if path == "/" or path in (facts.project, facts.home) or HOME_FOLDER.fullmatch(path):
