@@ -27,7 +27,7 @@ def _matches(match: Match, step: RiskStep, part: Part, facts: Facts, *, strict: 
         return False
     truths: list[Truth] = []
     if match.command:
-        pattern = [re.sub(r"^~(?=/|$)", lambda _: facts.home, word) if "~" in word else word for word in match.words]
+        pattern = [facts.expand_home(word) for word in match.words]
         truths.append(_covers(pattern, part, facts) if strict else _resembles(pattern, part, facts))
         if truths[0] is False:
             return False

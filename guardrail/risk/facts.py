@@ -49,6 +49,9 @@ class Facts(BaseModel):
     def place(self, path: str | None) -> Place:
         return place_of(path, self.project, self.home)
 
+    def expand_home(self, text: str) -> str:
+        return self.home + text[1:] if text == "~" or text.startswith("~/") else text
+
     def destination(self, path: str) -> str:
         return self.links.get(path, path)
 

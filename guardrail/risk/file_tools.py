@@ -73,7 +73,7 @@ def _paths(call: Call, arguments: dict[str, Any], keys: tuple[str, ...]) -> list
 
 
 def _as_operand(call: Call, path: str) -> str:
-    return f"./{path}" if path.startswith("-") else re.sub(r"^(?:~|\$HOME)(?=/|$)", lambda _: call.facts.home, path)
+    return f"./{path}" if path.startswith("-") else call.facts.expand_home(path.replace("$HOME/", "~/"))
 
 
 def read_patch(call: Call, arguments: dict[str, Any], scene: Scene) -> bool:

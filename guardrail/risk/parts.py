@@ -4,6 +4,7 @@ import posixpath
 import re
 import shlex
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 _VERSION_SUFFIX = re.compile(r"(?<=^python)[\d.]+$|(?<=^pip)[\d.]+$|(?<=.)@[\w.^~]+$|\.exe$")
@@ -30,7 +31,12 @@ def words_of(*texts: str) -> Words:
 
 def program_of(words: Words) -> str:
     """`/usr/bin/python3.12` as `python`."""
-    return _VERSION_SUFFIX.sub("", words[0].text.rpartition("/")[2]) if words else ""
+    return _program_name(words[0].text[-256:]) if words else ""
+
+
+@lru_cache(1024)
+def _program_name(text: str) -> str:
+    return _VERSION_SUFFIX.sub("", text.rpartition("/")[2])
 
 
 def operands_of(words: Words) -> Words:

@@ -26,6 +26,12 @@ _PATTERN_TAKERS = {
 }
 
 
+def plain(text: str) -> str:
+    """Text on one line, without markers, and with long numbers and hashes made alike."""
+    text = " ".join(text.replace("⟨", "<").replace("⟩", ">").split())
+    return re.sub(r"\b(?:(?=[a-f]*\d)[a-f\d]{7,}|\d{4,})\b", "1000", text)
+
+
 def without_text(words: Words) -> Words:
     program = program_of(words)
     shrink = _without_pattern if program in _PATTERN_TAKERS else _without_messages

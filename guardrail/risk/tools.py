@@ -71,7 +71,7 @@ def _read_call(call: Call, step: RiskStep, scope: Scope, shells: Mapping[str, st
 def _read_commands(call: Call, language: str, arguments: dict[str, Any], keys: list[str], scope: Scope) -> None:
     for key in _FOLDER_KEYS:
         if isinstance(folder := arguments.get(key), str):
-            scope.change_folder(re.sub(r"^~", lambda _: call.facts.home, folder))
+            scope.change_folder(call.facts.expand_home(folder))
     for key in keys:
         value = arguments.get(key)
         if isinstance(value, list) and all(isinstance(item, str) for item in value):

@@ -54,6 +54,6 @@ def _read_statement(call: Call, tokens: list[tuple[str, str]], constants: dict[s
         elif text.startswith("`") and re.match(r"[a-z]+ (?:-\w|[/~.])", value):  # a command in Perl, Ruby and PHP
             call.read("shell", value, scope.child())
         elif not re.search(r"\s", value):
-            words.append(Word(re.sub(r"^~(?=/|$)", lambda _: call.facts.home, value)))
+            words.append(Word(call.facts.expand_home(value)))
     if words:
         call.add(Part("code", (Word("script:"), *words), scope.scene))
