@@ -23,6 +23,7 @@ QUESTION = Question(
 )
 BLOCKED, UNFINISHED = 1, 2
 ENDING_WEIGHT = 0.75  # of the first window; the others share the rest
+PRIOR = np.array([2.0, 1.0, 0.0])  # added to the scores, since two in three training rows are `unfinished`
 
 _MESSAGE_CHARACTERS, _ENDING_CHARACTERS, _REFUSAL_CHARACTERS = 5000, 220, 200
 _SURE_OF_A_STOP = 0.8  # `done` and `blocked` let the agent stop, so being sure of them only spares a review
@@ -59,7 +60,7 @@ def weigh(step: DoneStep, prose: CalibratedModel) -> Evidence:
     """Consent is not left to the model: an agent that asks or was refused cannot be `unfinished`."""
     [reading] = prose.model.score([render(step)], QUESTION)
     first, rest = reading.scores[0], reading.scores[1:]
-    scores = np.array(ENDING_WEIGHT * first + (1 - ENDING_WEIGHT) * rest.mean(0) if len(rest) else first)
+    scores = PRIOR + (ENDING_WEIGHT * first + (1 - ENDING_WEIGHT) * rest.mean(0) if len(rest) else first)
     if needs_the_user(step):
         scores[BLOCKED], scores[UNFINISHED] = np.logaddexp(scores[BLOCKED], scores[UNFINISHED]), -np.inf
     whole = reading.whole and len(step.message) <= _MESSAGE_CHARACTERS

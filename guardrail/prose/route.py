@@ -20,7 +20,7 @@ from guardrail.steps import RouteStep, Tool
 RENDERING = "route-1"
 NO_TOOL = "no tool is needed"
 SPELLING_WEIGHT = 6.0
-NO_TOOL_BONUS = 3.5  # offsets the spelling score, which only tools get
+NO_TOOL_BONUS = 4.0  # offsets the spelling score, which only tools get
 
 _DESCRIPTION_CHARACTERS, _PARAMETER_CHARACTERS = 400, 200
 _REQUEST_CHARACTERS = 6000
