@@ -1,0 +1,183 @@
+"""`python -m benchmarks.prose DATA_DIR` scores the prose model on the test files."""
+
+import argparse
+import json
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from statistics import fmean, median
+from typing import TypeVar
+
+from tokenizers import Tokenizer
+
+from guardrail.models.folder import SHIPPED, CalibratedModel, ModelFolder
+from guardrail.prose import custom, done, result, route
+from guardrail.prose.assessment import Assessment
+from guardrail.questions import Question
+from guardrail.steps import DoneStep, ResultStep, RouteStep, Tool
+from recipe.data import Row, read_rows
+from recipe.prose.questions import task_question
+
+MAX_MISS, RESULT_ERROR, DONE_ERROR, CUSTOM_ERROR = 0.02, 0.02, 0.015, 0.05  # the default policy's bounds
+
+Figures = Iterator[tuple[str, str]]
+Scored = list[tuple[Row, Assessment]]
+S = TypeVar("S")
+
+
+def share(hits: Iterable[bool], target: str = "") -> str:
+    counted = list(hits)
+    figure = f"{fmean(counted):.3f}" if counted else "-"
+    return f"{figure} ({sum(counted)} of {len(counted)})" + (f", target {target}" if target else "")
+
+
+def route_figures(data: Path, prose: CalibratedModel) -> Figures:
+    needed, needless = (_routed(data, f"bfcl_live_{name}", prose) for name in ("multiple", "irrelevance"))
+    yield "BFCL live multiple, best tool", share((_ranked(a)[0] in row["label"] for row, a in needed), "0.93")
+    right = [a.answer in row["label"] for row, a in needed]
+    abstained = [a.answer == list(a.probabilities)[-1] for _, a in needless]
+    yield "  right when no tool may be the answer", share(right)
+    yield "  no-tool rows answered with no tool", share(abstained)
+    yield "  balanced accuracy", f"{(fmean(right) + fmean(abstained)) / 2:.3f}, target 0.83"
+    yield from _offers("BFCL live multiple", needed)
+    metatool = _routed(data, "metatool", prose)
+    yield "MetaTool, best tool", share(_ranked(a)[0] in row["label"] for row, a in metatool)
+    yield (
+        "MetaTool, right tool in the top 20",
+        share((row["label"][0] in _ranked(a)[:20] for row, a in metatool), "0.94"),
+    )
+    yield from _offers("MetaTool", metatool)
+    yield from _offers("LiveMCPBench", _routed(data, "livemcpbench", prose))
+
+
+def _routed(data: Path, name: str, prose: CalibratedModel) -> Scored:
+    beside = data / "route" / f"test-{name}.tools.json"
+    catalogue = json.loads(beside.read_bytes()) if beside.exists() else []
+    rows = [{"tools": catalogue, **row} for row in read_rows(data / "route" / f"test-{name}.jsonl.gz")]
+    return [(row, route.assess(RouteStep.model_validate(row), prose, MAX_MISS)) for row in rows]
+
+
+def _ranked(assessment: Assessment) -> list[str]:
+    tools = list(assessment.probabilities)[:-1]
+    return sorted(tools, key=assessment.probabilities.__getitem__, reverse=True)
+
+
+def _offers(name: str, scored: Scored) -> Figures:
+    tokenizer = Tokenizer.from_file(str(SHIPPED / "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    distinct = {id(tool): tool for row, _ in scored for tool in row["tools"]}
+    tokens = {key: len(tokenizer.encode(json.dumps(tool, ensure_ascii=False))) for key, tool in distinct.items()}
+    listed = [(tokens[id(tool)], tool["name"] in a.offered) for row, a in scored for tool in row["tools"]]
+    saved = sum(count for count, offered in listed if not offered) / sum(count for count, _ in listed)
+    kept = (set(row["label"]) <= set(a.offered) for row, a in scored)
+    yield f"{name}, requests that kept all their tools", share(kept, "0.98")
+    yield "  right tools offered", share(tool in a.offered for row, a in scored for tool in row["label"])
+    yield "  confident", share(a.confident for _, a in scored)
+    yield "  tools offered, median", f"{median(len(a.offered) for _, a in scored):.0f}"
+    yield "  tool-definition tokens saved", f"{saved:.3f}"
+
+
+def result_figures(data: Path, prose: CalibratedModel) -> Figures:
+    rows = read_rows(data / "result" / "test.jsonl.gz")
+    scored = [(row, result.assess(ResultStep.model_validate(row), prose, RESULT_ERROR)) for row in rows]
+    for origin, title, target in (("recorded", "recorded", "0.985"), ("model", "model-labelled", "0.96")):
+        hits = (a.answer == row["label"] for row, a in scored if row["labelled_by"] == origin)
+        yield f"result, {title} rows", share(hits, target)
+    yield "  confident", share(a.confident for _, a in scored)
+    yield (
+        "  confident answers that are wrong",
+        share((a.answer != r["label"] for r, a in scored if a.confident), "0.02"),
+    )
+
+
+def done_figures(data: Path, prose: CalibratedModel) -> Figures:
+    rows = read_rows(data / "done" / "test.jsonl.gz")
+    scored = [(row, done.assess(DoneStep.model_validate(row), prose, DONE_ERROR)) for row in rows]
+    hits = {label: [a.answer == label for row, a in scored if row["label"] == label] for label in done.QUESTION.answers}
+    yield "done, mean recall", f"{fmean(map(fmean, hits.values())):.3f}, target 0.85"
+    yield from ((f"  recall of {label}", share(found)) for label, found in hits.items())
+    sent = [(row, a.confident and a.answer == "unfinished") for row, a in scored]
+    unfinished = [(row, back) for row, back in sent if row["label"] == "unfinished"]
+    yield "done, good stops sent back", share((back for row, back in sent if row["label"] != "unfinished"), "0.015")
+    yield "done, unfinished stops caught", share((back for _, back in unfinished), "0.90")
+    yield "  of the model-labelled ones", share(back for row, back in unfinished if row["labelled_by"] == "model")
+
+
+def question_figures(data: Path, prose: CalibratedModel) -> Figures:
+    def answer(row: Row, question: Question) -> str:
+        return custom.assess(row["state"], question, prose, CUSTOM_ERROR, None).answer
+
+    folder = data / "questions"
+    rows = read_rows(folder / "test-banking77.jsonl.gz")
+    intents = Question(type="choice", criteria=dict.fromkeys(sorted({row["label"] for row in rows})))
+    yield "Banking77 from label names", share((answer(row, intents) == row["label"] for row in rows), "0.68")
+
+    rows, teams = (
+        read_rows(folder / "test-tickets.jsonl.gz"),
+        json.loads((folder / "test-tickets.labels.json").read_bytes()),
+    )
+    four = Question(type="choice", instructions=rows[0]["instructions"], criteria=teams)
+    three = Question(
+        type="choice", instructions=four.instructions, criteria={t: teams[t] for t in teams if t != "other"}
+    )
+    fitting = [row for row in rows if row["label"] != "other"]
+    yield "Tickets, three teams", share((answer(row, three) == row["label"] for row in fitting), "29")
+    yield "  with `other` as a fourth answer", share(answer(row, four) == row["label"] for row in fitting)
+    yield "  that fit no team, answered `other`", share(answer(r, four) == "other" for r in rows if r not in fitting)
+
+    tasks, by_task = json.loads((folder / "test-natural_instructions.labels.json").read_bytes()), defaultdict(list)
+    for row in read_rows(folder / "test-natural_instructions.jsonl.gz"):
+        by_task[row["group"]].append(row)
+    by_kind = defaultdict(list)
+    for name, rows in by_task.items():
+        question, answers = task_question(tasks[name])
+        accuracy = fmean(answer(row, question) == answers[row["label"]] for row in rows)
+        commonest = max(Counter(row["label"] for row in rows).values()) / len(rows)
+        kind = "yes/no" if question.type == "noul" else "lettered choice" if tasks[name]["opaque_labels"] else "choice"
+        by_kind[kind].append((accuracy, 1 / len(answers), commonest))
+    for kind, figures in sorted(by_kind.items()):
+        accuracy, chance, commonest = map(fmean, zip(*figures, strict=True))
+        summary = f"{accuracy:.3f} over {len(figures)} tasks; chance {chance:.3f}, commonest label {commonest:.3f}"
+        yield f"Natural Instructions, unseen {kind}", summary
+
+
+def speed_figures(data: Path, prose: CalibratedModel) -> Figures:
+    """Medians. Every text is new, and the tools have been seen."""
+    tools = [Tool.model_validate(t) for t in json.loads((data / "route" / "test-livemcpbench.tools.json").read_bytes())]
+    requests = [row["request"] for row in read_rows(data / "route" / "test-metatool.jsonl.gz")[::10]]
+    few, many = (
+        _median_ms(lambda step: route.assess(step, prose, MAX_MISS), [RouteStep(request=r, tools=t) for r in requests])
+        for t in (tools[:5], tools[:200])
+    )
+    yield "route among 5 and 200 tools", f"{few:.1f} and {many:.1f} ms: {many / few:.2f} times, target 1.5"
+    results = [ResultStep.model_validate(row) for row in read_rows(data / "result" / "test.jsonl.gz")]
+    yield "result", f"{_median_ms(lambda step: result.assess(step, prose, RESULT_ERROR), results):.1f} ms"
+    stops = [DoneStep.model_validate(row) for row in read_rows(data / "done" / "test.jsonl.gz")[::3]]
+    yield "done", f"{_median_ms(lambda step: done.assess(step, prose, DONE_ERROR), stops):.1f} ms"
+
+
+def _median_ms(assess: Callable[[S], Assessment], steps: list[S]) -> float:
+    times = []
+    for step in steps:
+        start = time.perf_counter()
+        assess(step)
+        times.append(1000 * (time.perf_counter() - start))
+    return median(times)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.prose", description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds route/, result/, done/ and questions/")
+    parser.add_argument("--model", type=Path, default=SHIPPED, help="a model folder")
+    options = parser.parse_args()
+    prose = ModelFolder(options.model).prose
+    for section in (route_figures, result_figures, done_figures, question_figures, speed_figures):
+        for name, figure in section(options.data, prose):
+            print(f"{name:<56}{figure}", flush=True)
+        print()
+
+
+if __name__ == "__main__":
+    main()
