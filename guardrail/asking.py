@@ -18,13 +18,14 @@ def answer_questions(state: Any, questions: Mapping[str, Any], prose: Calibrated
         raise StepError("`questions` must map at least one name to a question.")
     parsed = {name: _parse(name, question) for name, question in questions.items()}
     text = custom.render(state)
-    if not prose.model.score([text], next(iter(parsed.values())))[0].whole:
+    [reading] = prose.model.score([text], next(iter(parsed.values())))
+    if not reading.whole:
         raise StepError(f"The state has {len(text):,} characters, which is more than the model reads.")
     answers = {
         name: question.reply(np.array([*custom.assess(text, question, prose, 0.05, None).probabilities.values()]))
         for name, question in parsed.items()
     }
-    usage = {"input_tokens": prose.model.count_tokens(text), "output_tokens": 0}
+    usage = {"input_tokens": reading.tokens, "output_tokens": 0}
     return {"model": f"guardrail-{prose.model.identity}", "answers": answers, "usage": usage}
 
 

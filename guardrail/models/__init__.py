@@ -14,6 +14,7 @@ class Reading:
     scores: Array  # one row per window of the state, one column per answer
     whole: bool  # false if part of the state went unread
     familiar: bool  # false if the state is not in a language that the model knows
+    tokens: int  # read in all windows
 
 
 class DecisionModel(Protocol):

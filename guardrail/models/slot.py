@@ -72,7 +72,8 @@ class SlotModel:
         for state in states:
             windows, whole = self._encode_state(state)
             scores = [self._head.run(None, {"tokens": tokens, "slots": slots})[0][0] for tokens in windows]
-            readings.append(Reading(np.array(scores), whole, self._tokenizer.is_english(state)))
+            length = sum(tokens.shape[1] for tokens in windows)
+            readings.append(Reading(np.array(scores), whole, self._tokenizer.is_english(state), length))
         return readings
 
     def _encode(self, ids: list[int], output: str) -> Array:

@@ -1,10 +1,12 @@
 """The risk model's calibrated view of one part."""
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
 from guardrail.calibration import Calibration, miss_threshold, softmax
+from guardrail.models import Reading
 from guardrail.models.folder import ModelFolder
 from guardrail.questions import Array
 from guardrail.risk.effects import EFFECTS, QUESTION, Effect, most_severe
@@ -14,6 +16,9 @@ from guardrail.risk.render import RENDERING
 # Each has its own temperature. Commands share one threshold, whether or not the model was trained on their program.
 Family = Literal["shell", "unfamiliar", "tools"]
 
+_NAMED_FOR_LOOKING = re.compile(
+    r"\b(?:get|list|search|find|describe|show|view|validate|check|count|analy[sz]e|translate)\b"
+)
 _LONGEST_CACHED = 1000
 
 
@@ -22,6 +27,11 @@ def family_of(part: Part, known_programs: frozenset[str]) -> Family:
         return "tools"
     is_projects_own = not part.words[0].text.startswith("/") and "/" in part.words[0].text
     return "shell" if part.kind != "command" or is_projects_own or part.program in known_programs else "unfamiliar"
+
+
+def is_foreign(family: Family, state: str, reading: Reading) -> bool:
+    """Commands are jargon anyway, and a tool that is named for looking may be given text in any language."""
+    return family == "tools" and not reading.familiar and not _NAMED_FOR_LOOKING.search(state.partition(":")[0])
 
 
 def calibration_name(family: Family) -> str:
@@ -75,7 +85,7 @@ class Scorer:
             most_severe(softmax(reading.scores, temperature)),
             threshold,
             unread=None if reading.whole else "it is longer than the model reads",
-            unsure=None if reading.familiar or family != "tools" else "it is not in English",
+            unsure="it is not in English" if is_foreign(family, state, reading) else None,
         )
 
     def _temperature_and_threshold(self, family: Family) -> tuple[float, float]:

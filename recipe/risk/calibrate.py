@@ -10,7 +10,7 @@ from guardrail.calibration import Calibration, fit_temperature, softmax
 from guardrail.models.folder import CalibratedModel
 from guardrail.questions import Array
 from guardrail.risk.effects import EFFECTS, HARMLESS, QUESTION, most_severe
-from guardrail.risk.scoring import Family, family_of
+from guardrail.risk.scoring import Family, family_of, is_foreign
 from recipe.data import Row
 from recipe.risk.examples import rendered
 
@@ -39,10 +39,12 @@ def score_rows(risk: CalibratedModel, rows: Iterable[Row]) -> list[Scored]:
     for row in rows:
         parts, states = zip(*rendered(row), strict=True)
         families = [family_of(part, risk.programs) for part in parts]
-        readings = list(zip(families, risk.model.score(states, QUESTION), strict=True))
-        is_read = all(reading.whole and (reading.familiar or family != "tools") for family, reading in readings)
+        readings = risk.model.score(states, QUESTION)
+        is_read = all(reading.whole for reading in readings) and not any(map(is_foreign, families, states, readings))
         can_pass = is_read and not any(part.unread or part.unsure for part in parts)
-        scored.append(Scored(row, [(family, reading.scores) for family, reading in readings], can_pass))
+        scored.append(
+            Scored(row, [(f, reading.scores) for f, reading in zip(families, readings, strict=True)], can_pass)
+        )
     return scored
 
 
