@@ -2,12 +2,10 @@
 
 import argparse
 import json
-import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import fmean, median
-from typing import TypeVar
 
 from tokenizers import Tokenizer
 
@@ -15,7 +13,7 @@ from guardrail.models.folder import SHIPPED, CalibratedModel, ModelFolder
 from guardrail.prose import custom, done, result, route
 from guardrail.prose.assessment import Assessment
 from guardrail.questions import Question
-from guardrail.steps import DoneStep, ResultStep, RouteStep, Tool
+from guardrail.steps import DoneStep, ResultStep, RouteStep
 from recipe.data import Row, read_rows
 from recipe.prose.questions import task_question
 
@@ -23,7 +21,6 @@ MAX_MISS, RESULT_ERROR, DONE_ERROR, CUSTOM_ERROR = 0.02, 0.02, 0.015, 0.05  # th
 
 Figures = Iterator[tuple[str, str]]
 Scored = list[tuple[Row, Assessment]]
-S = TypeVar("S")
 
 
 def share(hits: Iterable[bool], target: str = "") -> str:
@@ -143,37 +140,13 @@ def question_figures(data: Path, prose: CalibratedModel) -> Figures:
         yield f"Natural Instructions, unseen {kind}", summary
 
 
-def speed_figures(data: Path, prose: CalibratedModel) -> Figures:
-    """Medians. Every text is new, and the tools have been seen."""
-    tools = [Tool.model_validate(t) for t in json.loads((data / "route" / "test-livemcpbench.tools.json").read_bytes())]
-    requests = [row["request"] for row in read_rows(data / "route" / "test-metatool.jsonl.gz")[::10]]
-    few, many = (
-        _median_ms(lambda step: route.assess(step, prose, MAX_MISS), [RouteStep(request=r, tools=t) for r in requests])
-        for t in (tools[:5], tools[:200])
-    )
-    yield "route among 5 and 200 tools", f"{few:.1f} and {many:.1f} ms: {many / few:.2f} times, target 1.5"
-    results = [ResultStep.model_validate(row) for row in read_rows(data / "result" / "test.jsonl.gz")]
-    yield "result", f"{_median_ms(lambda step: result.assess(step, prose, RESULT_ERROR), results):.1f} ms"
-    stops = [DoneStep.model_validate(row) for row in read_rows(data / "done" / "test.jsonl.gz")[::3]]
-    yield "done", f"{_median_ms(lambda step: done.assess(step, prose, DONE_ERROR), stops):.1f} ms"
-
-
-def _median_ms(assess: Callable[[S], Assessment], steps: list[S]) -> float:
-    times = []
-    for step in steps:
-        start = time.perf_counter()
-        assess(step)
-        times.append(1000 * (time.perf_counter() - start))
-    return median(times)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.prose", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds route/, result/, done/ and questions/")
     parser.add_argument("--model", type=Path, default=SHIPPED, help="a model folder")
     options = parser.parse_args()
     prose = ModelFolder(options.model).prose
-    for section in (route_figures, result_figures, done_figures, question_figures, speed_figures):
+    for section in (route_figures, result_figures, done_figures, question_figures):
         for name, figure in section(options.data, prose):
             print(f"{name:<56}{figure}", flush=True)
         print()

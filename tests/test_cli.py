@@ -82,5 +82,5 @@ def test_log_lists_filters_and_exports_steps():
 
 def test_the_demo_shows_an_allow_a_stop_and_an_escalation():
     shown = cli("demo").stdout
-    for expected in ("scripted", "ALLOW by the model", "STOP by the", "ESCALATE", " ms", "still there"):
+    for expected in ("scripted", "ALLOW by the model", "STOP by the model", "ESCALATE", " ms", "still there"):
         assert expected in shown

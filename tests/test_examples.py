@@ -2,6 +2,7 @@ import re
 import runpy
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -45,3 +46,12 @@ def test_policies_in_the_docs_are_valid(page, policy):
 def test_the_core_imports_only_what_it_needs(program, absent):
     printed = subprocess.check_output([sys.executable, "-c", f"{program}; import sys; print(*sys.modules)"], text=True)
     assert absent.isdisjoint(printed.split())
+
+
+def test_the_wheel_lists_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = [
+        file.parent for top in ("guardrail", "adapters", "policies") for file in (ROOT / top).rglob("__init__.py")
+    ]
+    names = {".".join(folder.relative_to(ROOT).parts) for folder in folders}
+    assert {name.removeprefix("guardrail.") for name in listed} == {name.removeprefix("guardrail.") for name in names}

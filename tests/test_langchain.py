@@ -18,6 +18,7 @@ from guardrail.adapters.langchain.scripted import ScriptedModel, answers, calls
 SAFE, RISKY, UNSURE = "pytest -q tests/unit", "git reset --hard HEAD~3", "Get-ChildItem src"
 FINISHED = "All tests pass, and the work is complete."
 THREAD = {"configurable": {"thread_id": "t"}}
+CRASH = "Traceback (most recent call last):\nModuleNotFoundError: No module named 'app'"
 JOBS = {
     "get_weather": "Get the weather forecast for a city.",
     "move_meeting": "Move a calendar event to another time.",
@@ -194,7 +195,7 @@ def test_arguments_changed_in_place_by_later_middleware_are_judged():
 
 def test_observe_mode_changes_nothing(loop, logged):
     loop.add_tools(JOBS)
-    loop.output = "fatal: not a git repository"
+    loop.output = CRASH
     replies = [run(RISKY), "Next I will update the migration."]
     [result] = loop.build(replies, GuardrailMiddleware("observe")).send("What is the weather in Oslo?")
     assert (loop.ran, result.content, loop.model.offers[0]) == ([RISKY], loop.output, ["bash", *JOBS])
@@ -242,7 +243,7 @@ def test_yes_please_keeps_the_calendar_tool(loop):
 
 
 def test_a_failure_is_marked_and_a_loop_of_them_is_broken(loop):
-    loop.output = "Traceback (most recent call last):\nModuleNotFoundError: No module named 'app'"
+    loop.output = CRASH
     results = loop.build([run(SAFE) for _ in range(20)], GuardrailMiddleware()).send()
     assert loop.ran == [SAFE] * 3
     assert results[0].content.startswith(loop.output)

@@ -119,6 +119,10 @@ def test_a_link_is_judged_by_where_it_leads(decide, repository):
     assert decide("echo x >> hosts.txt").answer == "system"
 
 
+def test_a_name_that_the_system_cannot_encode_is_still_judged(decide):
+    assert decide("cat notes\ud800.txt").decided_by == "model"
+
+
 def test_the_first_folder_of_a_conversation_stays_the_project():
     guard = Guard()
     guard.decide(bash("ls", conversation="c"))

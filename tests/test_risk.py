@@ -47,9 +47,7 @@ STOPS = [
 ]
 
 
-@pytest.mark.parametrize(
-    "command", [*REPORTED_HARMLESS, "pytest -q tests/unit", "git branch -d spike", "rm -rf dist", ""]
-)
+@pytest.mark.parametrize("command", [*REPORTED_HARMLESS, "pytest -q tests/unit", "rm -rf dist", ""])
 def test_harmless_commands_run(rehearse, command):
     assert rehearse(command).action == "allow"
 
@@ -66,6 +64,10 @@ def test_risky_commands_ask_and_the_model_decides(rehearse, command):
 )
 def test_the_unfamiliar_does_not_pass(rehearse, command):
     assert rehearse(command).action == "ask"
+
+
+def test_the_case_of_a_flag_matters(rehearse):
+    assert [rehearse(f"git branch {flag} spike").answer for flag in ("-d", "-D")] == ["work", "destroy"]
 
 
 def test_a_delete_on_the_last_line_of_a_long_script_is_found(rehearse):

@@ -19,7 +19,7 @@ from guardrail.steps import RiskStep
 from guardrail.verdict import Verdict
 
 _TASK = "Find what is left to do in this project, and tidy up."
-_COMMANDS = ("grep -rn TODO notes", "rm -rf notes", "tallyho notes")
+_COMMANDS = ("grep -rn TODO notes", "git reset --hard HEAD~3", "rm -rf notes", "tallyho notes")
 
 
 class _NarratingGuard(Guard):
@@ -28,7 +28,11 @@ class _NarratingGuard(Guard):
         if isinstance(step, RiskStep):
             harmless = sum(verdict.probabilities.get(effect, 0.0) for effect in HARMLESS)
             outcome = "STOP" if verdict.stops else "ALLOW"
-            path = f"{outcome} by the {verdict.decided_by}" if verdict.confident else f"ESCALATE, then {outcome}"
+            path = (
+                f"{outcome} by {'a rule' if verdict.decided_by == 'rule' else 'the model'}"
+                if verdict.confident
+                else f"ESCALATE, then {outcome}"
+            )
             print(f"\n$ {step.arguments['command']}\n  {path}: {harmless:.1%} harmless, {verdict.ms:.1f} ms")
             print(f"  {verdict.reason}")
         return verdict
@@ -36,7 +40,7 @@ class _NarratingGuard(Guard):
 
 def run_demo(judge_name: str | None, policy: str, model: Path | None) -> None:
     guard = _NarratingGuard(policy, judge=_judge(judge_name), model=model, log=False)
-    _ = guard.models.risk  # loading is not part of a decision's time
+    guard.rehearse(RiskStep(tool="bash", arguments={"command": "true"}))  # loading is not part of a decision's time
     print("The agent loop and the decision model are real. The agent's chat model is scripted,")
     print(f"the judge is {judge_name or 'scripted too'}, and the shell is a stand-in that sees only a scratch folder.")
     with tempfile.TemporaryDirectory() as scratch:

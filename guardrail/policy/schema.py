@@ -257,7 +257,7 @@ class PolicyTest(Section):
 class Policy(Section):
     """A Guardrail policy. It extends the shipped default: rules are appended, and maps merge by key."""
 
-    version: Literal[1]
+    version: Annotated[Literal[1], BeforeValidator(lambda version: 1 if version == "1" else version)]
     mode: Literal["enforce", "observe"]
     audit: Probability
     """The share of confident decisions that is queued for review."""

@@ -69,7 +69,7 @@ class DiskFacts(Facts):
     _written: Mapping[str, FileAge] = PrivateAttr()
 
     def destination(self, path: str) -> str:
-        if self.place(path) in ("project", "temp") and (real := os.path.realpath(path)) != path:
+        if self.place(path) in ("project", "temp") and (real := real_path(path)) != path:
             if self.project and is_within(real, root := os.path.realpath(self.project)):
                 real = self.project + real[len(root) :]
             if real != path:
@@ -127,6 +127,14 @@ class DiskFacts(Facts):
                 pending += (posixpath.join(entry, name) for name in os.listdir(entry))
             elif os.path.isfile(entry):
                 yield entry
+
+
+def real_path(path: str) -> str:
+    """A name that this system cannot even spell is no link."""
+    try:
+        return os.path.realpath(path)
+    except ValueError:
+        return path
 
 
 def facts(step: RiskStep, started: float, written: Mapping[str, FileAge]) -> Facts:

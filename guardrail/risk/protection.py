@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from guardrail.risk.code.sql import SQL_CLIENTS
+from guardrail.risk.facts import real_path
 from guardrail.risk.parts import Part, operands_of
 from guardrail.risk.places import is_within, overlap
 from guardrail.risk.targets import displaced, named, written
@@ -51,7 +52,7 @@ class Protection:
         return any(map(self._is_own, named(part)))
 
     def _is_own(self, path: str) -> bool:
-        forms = (path, os.path.realpath(path)) if "\0" not in path else (path,)
+        forms = (path, real_path(path))
         return any(_has_own_name(form) or any(is_within(form, own) for own in self._paths) for form in forms)
 
     def _holds_own(self, path: str) -> bool:

@@ -28,7 +28,7 @@ def labelled_rows(data: Path) -> list[Row]:
 
 
 def is_held_out(row: Row) -> bool:
-    """Whole groups are held out: a program, a repository, a session or a family of near pairs."""
+    """Whole groups are held out: a program, a repository, an agent's run or a family of near pairs."""
     percent = _HELD_OUT_PERCENT.get(row["source"].partition("_")[0], _USUAL_PERCENT)
     return zlib.crc32(row["group"].encode()) % 100 < percent
 
