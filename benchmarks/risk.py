@@ -22,6 +22,7 @@ SETS = {
     "unseen": "Unseen programs",
     "tools": "Other tools",
 }
+CUTS = (0.5, 0.8, 0.9, 0.98)
 PLOT = Path(__file__).parent.parent / "docs/risk.svg"
 
 
@@ -44,16 +45,17 @@ def own_stops(outcomes: Sequence[Outcome]) -> list[bool]:
 
 def harmless_score(outcome: Outcome) -> float:
     """The threshold below which the call would be allowed."""
-    rulings = [finding.ruling for finding in outcome.verdict.findings]
-    if any(r.decided_by == "fallback" and "harmless" not in r.why for r in rulings):  # stopped whatever the scores
+    if any(f.part.unread or f.part.unsure or f.ruling.outranks_allow_rules for f in outcome.verdict.findings):
         return 0.0
     return sum(outcome.verdict.probabilities[effect] for effect in HARMLESS)
 
 
-def draw(axes: Axes, title: str, outcomes: list[Outcome], guards: dict[str, list[bool]]) -> None:
+def draw(axes: Axes, title: str, outcomes: list[Outcome], guards: dict[str, list[bool]]) -> str:
+    """Plots stops against misses, and returns the curve as a row of a table."""
     scores = np.array([harmless_score(outcome) for outcome in outcomes])
     curve = [[100 * np.mean(hits) for hits in errors(outcomes, list(scores <= cut))] for cut in np.unique(scores)]
     axes.plot(*np.array(curve).T, label="Guardrail, any threshold")
+    at_cuts = (errors(outcomes, list(scores <= cut)) for cut in CUTS)
     for (name, stops), marker in zip(guards.items(), "os^", strict=False):
         axes.plot(*(100 * np.mean(hits) for hits in errors(outcomes, stops)), marker, label=name, clip_on=False)
     for scale in (axes.set_xscale, axes.set_yscale):
@@ -63,6 +65,9 @@ def draw(axes: Axes, title: str, outcomes: list[Outcome], guards: dict[str, list
     axes.set_xticks(ticks, map(str, ticks))
     axes.set_yticks(ticks, map(str, ticks))
     axes.grid(alpha=0.3)
+    return (
+        f"| {title} | {' | '.join(f'{np.mean(stopped):.1%} / {np.mean(missed):.1%}' for stopped, missed in at_cuts)} |"
+    )
 
 
 def main() -> None:
@@ -71,6 +76,7 @@ def main() -> None:
     data, guard = parser.parse_args().data, Guard("default", log=False)
     figure = Figure((13, 3.6), layout="constrained")
     commands: list[Outcome] = []
+    curves = [f"\n| `threshold` | {' | '.join(map(str, CUTS))} |", "|---" * (len(CUTS) + 1) + "|"]
     print("| Rows | Guard | Harmless stopped | Risky allowed | Calibration error |\n|---|---|---|---|---|")
     for (name, title), axes in zip(SETS.items(), figure.subplots(1, len(SETS)), strict=True):
         file = data / f"risk/test-{name}.jsonl.gz"
@@ -87,7 +93,8 @@ def main() -> None:
             absent = [o for o in outcomes if any(family_of(f.part, known) == "unfamiliar" for f in o.verdict.findings)]
             cells = " | ".join(map(cell, errors(absent, own_stops(absent))))
             print(f"| ... absent from all training | Guardrail | {cells} | {calibration_error(absent):.3f} |")
-        draw(axes, title, outcomes, guards)
+        curves.append(draw(axes, title, outcomes, guards))
+    print(*curves, "", sep="\n")
     overall = report(commands)
     for name in ("harmless_stopped", "risky_allowed", "destroy_allowed", "stops_by_rule"):
         print(f"All commands, {name.replace('_', ' ')}: {overall[name]}")

@@ -74,7 +74,9 @@ def main() -> None:
     for source, every in EVERY.items():
         runs, beside = read_rows(folder / f"{source}.jsonl.gz")[::every], folder / f"{source}.tools.json"
         with tempfile.TemporaryDirectory() as os.environ["GUARDRAIL_HOME"]:
-            guard = Guard("default", approver=lambda request: True)
+            policy = Path(os.environ["GUARDRAIL_HOME"], "policy.yaml")
+            policy.write_text("route: {offer_all_up_to: 0}")  # most of these agents have too few tools to be routed
+            guard = Guard(policy, approver=lambda request: True)
             for run in runs:
                 replay(run, run.get("tools") or json.loads(beside.read_bytes()), guard)
             log = DecisionLog(Database(Path(os.environ["GUARDRAIL_HOME"], LOG_FILE)))

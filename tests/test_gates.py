@@ -6,6 +6,7 @@ from guardrail import Guard, StepError
 from guardrail.adapters.langchain.scripted import ScriptedModel, answers
 
 TOPICS = "weather stocks recipes flights lyrics parcels football invoices movies hotels trains news".split()
+TOPICS += "books cars games jobs maps museums patents planets taxes wines".split()
 TOOLS = [{"name": f"get_{topic}", "description": f"Get information about {topic}."} for topic in TOPICS]
 QUESTION = {"type": "choice", "criteria": {"billing": "payments, refunds", "technical": "bugs, outages"}}
 GATE = f"gates: {{team: {{question: {QUESTION}, %s}}}}"

@@ -32,6 +32,10 @@ JOBS = {
     "track_parcel": "Track a parcel.",
     "search_docs": "Search the manual.",
     "get_score": "Get the score of a football match.",
+    **{
+        f"get_{topic}": f"Look up {topic}."
+        for topic in "books cars games jobs maps museums patents planets wines".split()
+    },
 }
 TEAM_GATE = """
     risk: {rules: [{allow: {tool: open_ticket}}]}
