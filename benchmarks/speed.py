@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import os
 import subprocess
 import sys
@@ -69,6 +70,7 @@ def time_risk(data: Path, steps: list[Row]) -> dict[str, float]:
     fresh = []
     for step in steps[::8]:
         guard = Guard("default", approver="interrupt")
+        gc.collect()  # frees the last guard's model
         guard.decide(shell(":"))
         fresh.append(milliseconds(guard.decide, step))
     ours["no cache"] = summarised("`decide`, a new guard for each command", fresh)
@@ -88,11 +90,15 @@ def time_risk(data: Path, steps: list[Row]) -> dict[str, float]:
 def time_other_gates(data: Path) -> None:
     requests = [row["request"] for row in read_rows(data / "route/test-metatool.jsonl.gz")[:300]]
     tools = [tool.model_dump() for tool in read_tools(data / "route/test-livemcpbench.tools.json")]
-    for count in (5, 200):
-        guard, catalogue = loaded_guard(), tools[:count]
-        guard.route("warm up", catalogue)
-        steps = ({"gate": "route", "request": request, "tools": catalogue} for request in requests)
-        timed(f"`route` among {count} tools, warm", guard.decide, steps)
+    guards = {count: loaded_guard() for count in (5, 200)}
+    times: dict[int, list[float]] = {count: [] for count in guards}
+    for request in ["warm up", *requests]:  # in turns, so that both meet the same noise
+        for count, guard in guards.items():
+            times[count].append(
+                milliseconds(guard.decide, {"gate": "route", "request": request, "tools": tools[:count]})
+            )
+    for count in guards:
+        summarised(f"`route` among {count} tools, warm", times[count][1:])
     for gate in ("result", "done"):
         timed(f"`{gate}`", guard.decide, read_rows(data / f"{gate}/test.jsonl.gz")[::5])
     timed("`ask`, one question", lambda request: guard.ask(request, {"team": TEAM}), requests)
