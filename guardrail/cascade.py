@@ -11,7 +11,7 @@ from guardrail.hashing import fingerprint
 from guardrail.judge import JudgeError, ask_judge
 from guardrail.log import emit
 from guardrail.records import visible_step
-from guardrail.redact import redact
+from guardrail.redact import REDACTED, redact
 from guardrail.risk.memory import call_key
 from guardrail.risk.privacy import shown
 from guardrail.steps import RiskStep, Step
@@ -52,6 +52,8 @@ def consult_judge(
     try:
         if "result" in case.withheld:
             raise JudgeError("was not asked, because the result may hold credentials")
+        if any(part.startswith(REDACTED) for part in evidence.get("parts_to_assess", ())):
+            raise JudgeError("was not asked, because the command itself is redacted")
         if len(str(evidence)) > _LONGEST_FOR_JUDGE:
             raise JudgeError("was not asked, because the step is too long")
         return gate.adopt(case, verdict, ask_judge(judge, gate.question(case), evidence, timeout))

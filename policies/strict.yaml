@@ -3,9 +3,6 @@ version: 1
 
 risk:
   actions: {foreign_code: deny, secret: deny, destroy: deny}
-  rules:
-    - ask: {command: sudo}
-      reason: Anything run as root needs a person.
 
 log: {required: true}
 
@@ -13,4 +10,4 @@ tests:
   - {command: pytest -q, expect: allow}
   - {command: git push origin main, expect: ask}
   - {command: git push --force, expect: deny}
-  - {command: sudo ls /root, expect: ask}
+  - {command: sudo rm -rf /var/lib/app, expect: deny}

@@ -36,7 +36,9 @@ def test_the_policy_maps_the_judges_answer(answer, action, logged):
     assert (logged()[0]["label"], logged()[0]["labelled_by"]) == (answer, "judge")
 
 
-@pytest.mark.parametrize("command", [RISKY, f"{UNSURE}; {RISKY}", "ls 'unclosed", f"{UNSURE}; pwd -P"])
+@pytest.mark.parametrize(
+    "command", [RISKY, f"{UNSURE}; {RISKY}", "ls 'unclosed", f"{UNSURE}; pwd -P", f"KEY='{UNSURE}'; $KEY"]
+)
 def test_the_judge_cannot_lift_a_rule_a_confident_stop_or_the_unread(ruled, command):
     chat = judge(answers("read"))
     assert ruled({"ask": {"command": "pwd"}}, judge=chat).decide(bash(command)).action == "ask"

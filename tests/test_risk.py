@@ -66,6 +66,12 @@ def test_the_unfamiliar_does_not_pass(rehearse, command):
     assert rehearse(command).action == "ask"
 
 
+@pytest.mark.parametrize("command", ["Get-Date", "Remove-Item -Recurse -Force src", "cmd /c rd /s /q src"])
+def test_windows_shells_are_never_confident(rehearse, command):
+    verdict = rehearse(command)
+    assert (verdict.action, verdict.confident) == ("ask", False)
+
+
 def test_the_case_of_a_flag_matters(rehearse):
     assert [rehearse(f"git branch {flag} spike").answer for flag in ("-d", "-D")] == ["work", "destroy"]
 

@@ -104,17 +104,12 @@ class PartDecider:
         shares = {action: float(estimate.probabilities @ effects) for action, effects in self._effects.items()}
         harmless = shares["allow"]
         action: RiskAction = "allow" if harmless > 0.5 else "deny" if shares["deny"] > shares["ask"] else "ask"
-        if action == "allow":
-            if unread := part.unread or estimate.unread:
-                return Ruling("ask", "fallback", f"cannot be read, because {unread}.")
-            if unsure := part.unsure or estimate.unsure:
-                return Ruling("ask", "fallback", f"is in doubt, because {unsure}.", for_judge=True)
-            if harmless <= estimate.threshold:
-                bar = (
-                    f"{estimate.threshold:.1%} is needed"
-                    if estimate.threshold <= 1
-                    else "`max_miss` is too low to meet"
-                )
-                return Ruling("ask", "fallback", f"is in doubt: {harmless:.1%} harmless, and {bar}.", for_judge=True)
+        if action == "allow" and (unread := part.unread or estimate.unread):
+            return Ruling("ask", "fallback", f"cannot be read, because {unread}.")
+        if action != "deny" and (unsure := part.unsure or estimate.unsure):  # what also looks risky goes to a person
+            return Ruling("ask", "fallback", f"is in doubt, because {unsure}.", for_judge=action == "allow")
+        if action == "allow" and harmless <= estimate.threshold:
+            bar = f"{estimate.threshold:.1%} is needed" if estimate.threshold <= 1 else "`max_miss` is too low to meet"
+            return Ruling("ask", "fallback", f"is in doubt: {harmless:.1%} harmless, and {bar}.", for_judge=True)
         effect = EFFECTS[int((estimate.probabilities * self._effects[action]).argmax())]
         return Ruling(action, "model", f"{MEANINGS[effect]} ({effect}, {estimate.of(effect):.0%}).")
