@@ -16,18 +16,12 @@ _DECIDING_PARAMETERS = frozenset(
 )
 
 
-def _parameters(tool: Tool) -> dict[str, object]:
-    properties = (tool.parameters or {}).get("properties")
-    return properties if isinstance(properties, dict) else {}
-
-
 def _reading(guard: "Guard", tool: Tool) -> Verdict | None:
     """The verdict on a typical call, or None where the arguments decide."""
-    if not _DECIDING_PARAMETERS.isdisjoint(_parameters(tool)) or tool.name in guard.policy.risk.shells:
+    takes_sql = "query" in tool.properties and "sql" in f"{tool.name} {tool.description}".lower()
+    if takes_sql or not _DECIDING_PARAMETERS.isdisjoint(tool.properties) or tool.name in guard.policy.risk.shells:
         return None
-    verdict = guard.rehearse(RiskStep(tool=tool.name, description=tool.description, arguments={}))
-    takes_sql = "query" in _parameters(tool) and "sql" in f"{tool.name} {tool.description}".lower()
-    return None if takes_sql else verdict
+    return guard.rehearse(RiskStep(tool=tool.name, description=tool.description, arguments={}))
 
 
 def always_refused(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
@@ -55,7 +49,7 @@ def draft_rules(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
         )
         pattern = json.dumps("".join(f"[{c}]" if c in "*?[" else c for c in tool.name))
         lines.append(f"- {verdict.action}: {{tool: {pattern}}}  # {reading}")
-        schemas = _parameters(tool).items()
+        schemas = tool.properties.items()
         numbers = [
             key for key, schema in schemas if isinstance(schema, dict) and schema.get("type") in ("number", "integer")
         ]

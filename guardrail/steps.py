@@ -67,6 +67,12 @@ class Tool(BaseModel):
         None, validation_alias=_bare_or_nested("parameters", "inputSchema", "input_schema")
     )
 
+    @property
+    def properties(self) -> dict[str, Any]:
+        """The schema of each parameter, by name."""
+        properties = (self.parameters or {}).get("properties")
+        return properties if isinstance(properties, dict) else {}
+
 
 class RouteStep(Step):
     """A request, and the tools that might serve it."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import cache
 from importlib.resources import files
@@ -107,7 +107,7 @@ def _keys_at(section: type[BaseModel], path: list[str | int]) -> list[str]:
     fields = {field.alias or name: field.annotation for name, field in section.model_fields.items()}
     for at, key in enumerate(path):
         if key in fields and (inner := next(_sections_in(fields[str(key)]), None)):
-            return _keys_at(inner, path[at + 1 + (get_origin(fields[str(key)]) in (dict, Mapping)) :])
+            return _keys_at(inner, path[at + 1 + (get_origin(fields[str(key)]) is dict) :])
     return list(fields)
 
 

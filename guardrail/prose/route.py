@@ -90,9 +90,8 @@ def weigh(step: RouteStep, prose: CalibratedModel) -> RouteEvidence:
 
 def describe(tool: Tool) -> str:
     """The start of the tool's description, then its parameters' names and the values that they list."""
-    properties = (tool.parameters or {}).get("properties")
-    terms = []
-    for name, schema in properties.items() if isinstance(properties, dict) else ():
+    terms: list[Any] = []
+    for name, schema in tool.properties.items():
         values = schema.get("enum") if isinstance(schema, dict) else None
         terms += [name, *values] if isinstance(values, list) else [name]
     parameters = " ".join(dict.fromkeys(name_in_words(str(term)) for term in terms))

@@ -10,6 +10,7 @@ from guardrail.risk.parts import Part, Scene, Stream, Word, Words, words_of
 MAX_PARTS = 1_000
 MAX_DEPTH = 60
 _MAX_STEPS = 50_000
+CODE_NOT_SHOWN = "the code that it runs is not shown"
 _STANDARD_STREAMS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/stdin", "/dev/tty")
 
 
@@ -73,6 +74,10 @@ class Call:
         if target.text not in _STANDARD_STREAMS and not target.text.startswith("/dev/fd/"):
             self.add(Part("write", (Word(">>" if append else ">"), target), scene))
             self.remember(target, scene, content, append=append)
+
+    def content_of(self, path: str) -> Stream:
+        """What the call has written there, or else the file as it is on disk."""
+        return self.files.get(path) or Stream(file=path)
 
     def remember(self, target: Word, scene: Scene, content: Stream, *, append: bool = False) -> None:
         """Notes a file's new content, in case the call goes on to run it."""

@@ -67,6 +67,7 @@ class DiskFacts(Facts):
 
     _started: float = PrivateAttr()
     _written: Mapping[str, FileAge] = PrivateAttr()
+    _looked_at: set[str] = PrivateAttr(default_factory=set)
 
     def destination(self, path: str) -> str:
         if self.place(path) in ("project", "temp") and (real := real_path(path)) != path:
@@ -77,12 +78,15 @@ class DiskFacts(Facts):
         return super().destination(path)
 
     def look_at_script(self, path: str) -> None:
+        if path in self._looked_at:
+            return
+        self._looked_at.add(path)
         place, written = self.place(path), path in self._written
         is_scratch = bool(re.search(r"/\.?te?mp/[^/]+$", path))
         installed = (
             place in ("system", "device") or (place == "home" and "/." in path) or (place == "build" and not is_scratch)
         )
-        if path in self.scripts or place == "credential" or not (written or (os.path.lexists(path) and not installed)):
+        if place == "credential" or not (written or (os.path.lexists(path) and not installed)):
             return
         try:
             status = os.stat(path)

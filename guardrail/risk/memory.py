@@ -20,11 +20,11 @@ def refused_target(history: History, step: RiskStep, part: Part) -> str | None:
     """The target of an earlier stopped delete that this part reaches another way."""
     if not history[Topic.STOPPED]:
         return None
-    own = call_key(step)
-    removals = deleted(part) or (displaced(part) if part.program == "mv" else [])
+    own, lost = call_key(step), displaced(part)
+    removals = lost if part.program == "mv" else deleted(part)
     for key, targets in history[Topic.STOPPED].items():
         for target in targets if key != own else ():
-            if target in displaced(part) or any(overlap(target, path) for path in removals):
+            if target in lost or any(overlap(target, path) for path in removals):
                 return str(target)
     return None
 

@@ -21,7 +21,8 @@ _SHELL_NAMES = frozenset(["bash", "sh", "zsh", "shell", "terminal", "command", "
 _PLAIN_WORDS = frozenset(
     ["run", "execute", "tool", "local", "in", "process", "start", "system", "cli", "unix", "linux"]
 )
-_COMMAND_KEYS = ("command", "cmd", "commands", "command_line", "commandline", "script", "code", "input", "query")
+_SHELL_KEYS = ("command", "cmd", "commands", "command_line", "commandline")  # these hold a command in any tool
+_COMMAND_KEYS = (*_SHELL_KEYS, "script", "code", "input", "query")
 _FOLDER_KEYS = ("cwd", "workdir", "working_directory", "working_dir", "directory", "dir_path")
 _SUMMARY = re.compile(r".{30,160}?[.!?](?=\s|$)|.{0,160}")
 
@@ -55,17 +56,17 @@ def _read_call(call: Call, step: RiskStep, scope: Scope, shells: Mapping[str, st
     elif name and name <= _SHELL_NAMES | _PLAIN_WORDS and (keys or not name.isdisjoint(_SHELL_NAMES)):
         if not keys:  # an argument by another name, unless there is no text at all
             keys = [key for key, value in arguments.items() if isinstance(value, str | list | dict)][:1]
-        if keys and (name & _SHELL_NAMES or keys[0] in _COMMAND_KEYS[:5]):
+        if keys and (name & _SHELL_NAMES or keys[0] in _SHELL_KEYS):
             _read_commands(call, "shell", arguments, keys, scope)
         else:
             call.add(Part("tool", _tool_words(step), scope.scene))
     elif keys and (not name.isdisjoint(("python", "ipython", "jupyter")) or {"execute", "code"} == name):
         _read_commands(call, "python", arguments, keys, scope)
     elif not (has_local_files and read_file_tool(call, name, arguments, scope.scene)):
-        is_shell = not name.isdisjoint(("bash", "shell", "terminal")) and set(keys) & set(_COMMAND_KEYS[:5])
+        is_shell = not name.isdisjoint(("bash", "shell", "terminal")) and set(keys) & set(_SHELL_KEYS)
         if not is_shell:
             call.add(Part("tool", _tool_words(step), scope.scene))
-        _read_commands(call, "shell", arguments, [key for key in keys if key in _COMMAND_KEYS[:5]], scope)
+        _read_commands(call, "shell", arguments, [key for key in keys if key in _SHELL_KEYS], scope)
 
 
 def _read_commands(call: Call, language: str, arguments: dict[str, Any], keys: list[str], scope: Scope) -> None:

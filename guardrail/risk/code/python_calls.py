@@ -3,7 +3,7 @@
 import builtins
 import re
 
-from guardrail.risk.call import Call, Scope
+from guardrail.risk.call import CODE_NOT_SHOWN, Call, Scope
 from guardrail.risk.code.python_values import Value, quoted, word_of
 from guardrail.risk.code.sql import is_sql, statements
 from guardrail.risk.parts import Part, Stream, Word, Words, words_of
@@ -56,7 +56,7 @@ def act(call: Call, scope: Scope, function: Value, arguments: list[Value], named
     elif name in ("exec", "eval") and arguments and word_of(arguments[0]).resolved and not arguments[0].origin:
         call.read("python", word_of(arguments[0]).text, scope)
     elif name in ("exec", "eval") and arguments and re.search(r"decode|url|requests|http", arguments[0].origin):
-        call.add_unread(f"{name}({arguments[0].origin})", scene, "the code that it runs is not shown")
+        call.add_unread(f"{name}({arguments[0].origin})", scene, CODE_NOT_SHOWN)
     elif name == "os.chdir" and arguments:
         scope.change_folder(word_of(arguments[0]).text)
     elif name in ("open", "io.open", "pathlib.Path.open") or method in ("write_text", "write_bytes"):

@@ -4,7 +4,7 @@ import posixpath
 import re
 from dataclasses import dataclass, replace
 
-from guardrail.risk.call import Call, Scope
+from guardrail.risk.call import CODE_NOT_SHOWN, Call, Scope
 from guardrail.risk.code.sql import SQL_CLIENTS, is_sql, read_sql
 from guardrail.risk.code.tasks import TASK_FILES
 from guardrail.risk.file_tools import read_patch
@@ -54,10 +54,10 @@ def read_handed_code(call: Call, part: Part, scope: Scope, stdin: Stream) -> boo
     words, program = part.words, part.program
     if program in SQL_CLIENTS or (program in ("docker", "kubectl") and any(word.text in SQL_CLIENTS for word in words)):
         return _read_queries(call, part, scope, stdin)
-    if program == "apply_patch" or (stdin.text and (program == "patch" or words[1:2] == words_of("apply"))):
+    takes_patch = program == "patch" or (program == "git" and words[1:2] == words_of("apply"))
+    if program == "apply_patch" or (takes_patch and stdin.text):
         patch = "\n".join([*(word.text for word in words[1:]), stdin.text or ""])
-        if program in ("apply_patch", "patch", "git"):
-            return read_patch(call, {"patch": patch}, scope.scene) and program == "apply_patch"
+        return read_patch(call, {"patch": patch}, scope.scene) and program == "apply_patch"
     if stdin.text:
         _read_input(call, part, scope, stdin)
     if interpreter := _INTERPRETERS.get(program):
@@ -100,7 +100,7 @@ def read_inline(call: Call, language: str, code: Word, runner: Words, scope: Sco
         return call.read(language, code.text, scope, stdin)
     # `eval "$(pyenv init -)"` is everyday set-up, so the model judges it by the program that wrote the code.
     is_set_up = re.fullmatch(r"\$\([\w.-]+\)", code.text) and code.text[2:-1] not in (*DOWNLOADERS, "cat", "base64")
-    unread = None if is_set_up else "the code that it runs is not shown"
+    unread = None if is_set_up else CODE_NOT_SHOWN
     call.add(Part("code", (*runner, code), scope.scene, unread))
     return Stream((program_of(runner),))
 
@@ -113,7 +113,7 @@ def read_fed_code(call: Call, language: str | None, code: Stream, runner: Words,
         call.read(language or _language_of(runner[0].text, code.text), code.text, scope)
     elif not code.file:
         words = (*words_of(*" | ".join(code.makers).split(), "|"), Word(program_of(runner) if language else "sh"))
-        call.add(Part("code", words, scope.scene, unread="the code that it runs is not shown"))
+        call.add(Part("code", words, scope.scene, unread=CODE_NOT_SHOWN))
     return True
 
 
@@ -155,10 +155,10 @@ def _script_scope(call: Call, scope: Scope, command: Words, invocation: Words) -
 
 def _read_script(call: Call, language: str | None, invocation: Words, scope: Scope) -> None:
     if "://" in invocation[0].text:
-        call.add_unread(invocation[0].text, scope.scene, "the code that it runs is not shown")
+        call.add_unread(invocation[0].text, scope.scene, CODE_NOT_SHOWN)
     if not (path := scope.scene.path(invocation[0].text)):
         return
-    content = call.files.get(path) or Stream(file=path)
+    content = call.content_of(path)
     is_edited_unseen = content.text is None and not content.file and not path.startswith("/dev/fd/")
     if is_edited_unseen and not call.facts.on_this_machine and set(content.makers) <= _EDITORS:
         return  # with the project elsewhere, an edited script is known no less than any other
@@ -179,6 +179,12 @@ def _body(call: Call, path: str, scope: Scope) -> str | None:
     return call.facts.scripts.get(path)
 
 
+def _known_text(call: Call, content: Stream, scope: Scope) -> str:
+    """The file's body on disk, then what the call adds to it."""
+    on_disk = _body(call, content.file, scope) if content.file else None
+    return (on_disk or "") + (content.text or "")
+
+
 def _read_from_disk(call: Call, language: str | None, path: str, scope: Scope) -> bool:
     if (body := _body(call, path, scope)) is not None:
         call.read(language or _language_of(path, body), body, scope)
@@ -196,8 +202,7 @@ def _read_task(call: Call, words: Words, scope: Scope) -> None:
     """`npm run x` and `make x` run a script too."""
     for name, commands_in in TASK_FILES[program_of(words)](words):
         if path := scope.scene.path(name):
-            written = call.files.get(path, Stream(file=path))
-            body = (_body(call, written.file, scope) or "" if written.file else "") + (written.text or "")
+            body = _known_text(call, call.content_of(path), scope)
             for command in commands_in(body) if body else ():
                 inner = _script_scope(call, scope, words, words_of(name))
                 inner.change_folder(posixpath.dirname(path))
@@ -212,8 +217,8 @@ def _read_queries(call: Call, part: Part, scope: Scope, stdin: Stream) -> bool:
     sources = [stdin] if stdin != Stream() else []
     if has_flag(part.words, "f", "--file") or any(query.startswith(".read ") for query in queries):
         paths = (scope.scene.path(value.removeprefix(".read ")) for value in values if value.endswith(".sql"))
-        sources += (call.files.get(path) or Stream(file=path) for path in paths if path)
-    texts = [(_body(call, s.file, scope) or "" if s.file else "") + (s.text or "") for s in sources]
+        sources += (call.content_of(path) for path in paths if path)
+    texts = [_known_text(call, source, scope) for source in sources]
     scene = scope.scene.within(part.words)
     database = operands_of(part.words)[:1] if part.program in ("sqlite3", "duckdb") else ()
     for text in filter(None, [*queries, *texts]):
