@@ -9,7 +9,7 @@ from statistics import fmean, median
 
 from tokenizers import Tokenizer
 
-from guardrail.models.folder import SHIPPED, CalibratedModel, ModelFolder
+from guardrail.models.calibrated import SHIPPED, CalibratedModel
 from guardrail.prose import custom, done, result, route
 from guardrail.prose.assessment import Assessment
 from guardrail.questions import Question
@@ -145,7 +145,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds route/, result/, done/ and questions/")
     parser.add_argument("--model", type=Path, default=SHIPPED, help="a model folder")
     options = parser.parse_args()
-    prose = ModelFolder(options.model).prose
+    prose = CalibratedModel.load(options.model / "prose")
     for section in (route_figures, result_figures, done_figures, question_figures):
         for name, figure in section(options.data, prose):
             print(f"{name:<56}{figure}", flush=True)

@@ -89,7 +89,7 @@ def main() -> None:
             gap = f"{calibration_error(outcomes):.3f}" if who == "Guardrail" else ""
             print(f"| {title} | {who} | {' | '.join(map(cell, errors(outcomes, stops)))} | {gap} |")
         if name == "unseen":  # the project's own examples cover some of these programs
-            known = guard.models.risk.programs
+            known = guard.models.for_gate("risk").programs
             absent = [o for o in outcomes if any(family_of(f.part, known) == "unfamiliar" for f in o.verdict.findings)]
             cells = " | ".join(map(cell, errors(absent, own_stops(absent))))
             print(f"| ... absent from all training | Guardrail | {cells} | {calibration_error(absent):.3f} |")

@@ -57,7 +57,7 @@ def timed(name: str, work: Callable[[T], object], inputs: Iterable[T]) -> float:
 def loaded_guard() -> Guard:
     """Its models are loaded, and its caches are empty."""
     guard = Guard("default", approver="interrupt")
-    _ = guard.models.risk, guard.models.prose
+    _ = guard.models.for_gate("risk"), guard.models.for_gate("done")
     return guard
 
 

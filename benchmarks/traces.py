@@ -18,10 +18,11 @@ from langgraph.checkpoint.memory import InMemorySaver
 from guardrail.adapters.langchain import GuardrailMiddleware
 from guardrail.adapters.langchain.scripted import ScriptedModel, calls
 from guardrail.adapters.langchain.transcript import mark_of
-from guardrail.database import Database
 from guardrail.guard import Guard
 from guardrail.hashing import fingerprint
-from guardrail.log import LOG_FILE, DecisionLog
+from guardrail.home import LOG_FILE
+from guardrail.storage.database import Database
+from guardrail.storage.log import DecisionLog
 from recipe.data import Row, read_rows
 
 EVERY = {"taubench_airline": 2, "taubench_retail": 1, "agentdojo": 11}  # a sample of each source's runs

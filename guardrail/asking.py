@@ -3,28 +3,33 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from guardrail.errors import StepError
-from guardrail.models.folder import CalibratedModel
+from guardrail.calibration import softmax
+from guardrail.errors import StepError, TooLong
+from guardrail.models.selection import Models
+from guardrail.policy.schema import Policy
 from guardrail.prose import custom
 from guardrail.questions import Question
 from guardrail.steps import describe
 
 
-def answer_questions(state: Any, questions: Mapping[str, Any], prose: CalibratedModel) -> dict[str, Any]:
+def answer_questions(state: Any, questions: Mapping[str, Any], models: Models, policy: Policy) -> dict[str, Any]:
+    """A question that is worded as one of the policy's own is answered by that gate's model."""
     if not isinstance(questions, Mapping) or not questions:
         raise StepError("`questions` must map at least one name to a question.")
     parsed = {name: _parse(name, question) for name, question in questions.items()}
-    text = custom.render(state)
-    [reading] = prose.model.score([text], next(iter(parsed.values())))
-    if not reading.whole:
-        raise StepError(f"The state has {len(text):,} characters, which is more than the model reads.")
-    answers = {
-        name: question.reply(np.array([*custom.assess(text, question, prose, 0.05, None).probabilities.values()]))
-        for name, question in parsed.items()
-    }
+    gates = {gate.question.key: name for name, gate in policy.gates.items()}
+    text, answers = custom.render(state), {}
+    for name, question in parsed.items():
+        prose = models.for_gate(gates.get(question.key, ""))
+        calibration = custom.calibration_for(question, prose)
+        [reading] = prose.model.score([text], question)
+        if not reading.whole:
+            raise TooLong(f"The state has {len(text):,} characters, which is more than the model reads.")
+        answers[name] = question.reply(
+            softmax(custom.pooled(text, reading, question, calibration), calibration.temperature)
+        )
     usage = {"input_tokens": reading.tokens, "output_tokens": 0}
     return {"model": f"guardrail-{prose.model.identity}", "answers": answers, "usage": usage}
 

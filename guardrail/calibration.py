@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from guardrail.errors import ModelError
 from guardrail.questions import Array, Question
 
 _DOUBT = 0.05  # bounds hold with 95% confidence
+_FILE = "calibration.json"
 NEVER = math.inf  # the threshold that no probability clears
 
 
@@ -38,6 +39,11 @@ def errors_within_bound(rows: int, bound: float) -> int:
             return errors - 1
         log_chance += math.log((rows - errors) / (errors + 1) * bound / (1 - bound))
     return rows - 1
+
+
+def breaks_bound(errors: int, rows: int, bound: float) -> bool:
+    """Whether so many errors would be unlikely if their true share were `bound`."""
+    return errors > 0 and rows - errors <= errors_within_bound(rows, 1 - bound)
 
 
 def miss_threshold(scores: Sequence[float], max_miss: float) -> float:
@@ -73,7 +79,20 @@ class Calibration(BaseModel):
     """A temperature, and named lists of held-out scores from which a policy's bound picks the threshold."""
 
     temperature: float = 1.0
+    spelling: float = 0.0  # the weight of the character n-gram score, where answers are matched by their words
+    bias: list[float] = []  # added to the scores; for `route`, to that of no tool
     scores: dict[str, list[float]] = {}
+
+    @cached_property
+    def error_threshold(self) -> Callable[[float], float]:
+        """By `max_error`: the probability from which held-out answers were wrong within it."""
+        return cache(partial(error_threshold, self.scores.get("right", []), self.scores.get("wrong", [])))
+
+    @cached_property
+    def miss_threshold(self) -> Callable[[str, float], float]:
+        """By a list's name and a bound: the score that so few of that list exceed."""
+        scores = self.scores
+        return cache(lambda name, max_miss: miss_threshold(scores.get(name, []), max_miss))
 
 
 class Calibrations:
@@ -81,20 +100,23 @@ class Calibrations:
 
     _FORMAT = TypeAdapter(dict[str, Calibration])
 
-    def __init__(self, folder: Path, identity: str) -> None:
-        self._file, self._identity = folder / "calibration.json", identity
+    def __init__(self, folder: Path | None, identity: str) -> None:
+        self._identity = identity
+        file = folder / _FILE if folder else None
         try:
-            self._entries = self._FORMAT.validate_json(self._file.read_bytes()) if self._file.exists() else {}
+            self._entries = self._FORMAT.validate_json(file.read_bytes()) if file and file.exists() else {}
         except (OSError, ValueError) as error:
-            raise ModelError(f"Cannot read {self._file}: {error}") from error
+            raise ModelError(f"Cannot read {file}: {error}") from error
 
     def get(self, question: Question | None, rendering: str) -> Calibration | None:
         return self._entries.get(self._key(question, rendering))
 
-    def save(self, question: Question | None, rendering: str, calibration: Calibration) -> None:
+    def set(self, question: Question | None, rendering: str, calibration: Calibration) -> None:
         self._entries = {key: entry for key, entry in self._entries.items() if key.startswith(self._identity)}
         self._entries[self._key(question, rendering)] = calibration
-        self._file.write_bytes(self._FORMAT.dump_json(self._entries))
+
+    def save(self, folder: Path) -> None:
+        (folder / _FILE).write_bytes(self._FORMAT.dump_json(self._entries))
 
     def _key(self, question: Question | None, rendering: str) -> str:
         """`question` is None where the answers vary from step to step."""

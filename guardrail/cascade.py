@@ -1,24 +1,21 @@
 """The path of one step: its gate, then the judge, then a person."""
 
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from guardrail.approval import ApprovalRequest, Approver, NoAnswer, ask_person
-from guardrail.conversations import Topic
 from guardrail.errors import ModelError
+from guardrail.events import emit
 from guardrail.gates import Case, Gate
 from guardrail.hashing import fingerprint
-from guardrail.judge import JudgeError, ask_judge
-from guardrail.log import emit
-from guardrail.records import visible_step
-from guardrail.redact import REDACTED, redact
+from guardrail.judge import Judge, JudgeError
+from guardrail.redact import REDACTED
 from guardrail.risk.memory import call_key
 from guardrail.risk.privacy import shown
 from guardrail.steps import RiskStep, Step
+from guardrail.storage.conversations import Topic
+from guardrail.storage.records import visible_step
 from guardrail.verdict import Verdict
-
-if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
 
 _LONGEST_FOR_JUDGE = 40_000
 _NOT_FOR_THE_JUDGE = ("agent", "conversation", "call_id", "context")
@@ -31,7 +28,7 @@ def decide_locally(gate: Gate[Any], case: Case[Any]) -> Verdict:
         verdict = gate.decide(case)
     except Exception as error:
         cause = f"{str(error).rstrip('.')}." if isinstance(error, ModelError) else f"The guard failed ({error!r:.200})."
-        emit(logging.ERROR, "gate_failed", gate=case.step.gate, cause=redact(cause))
+        emit(logging.ERROR, "gate_failed", gate=case.step.gate, cause=case.redact(cause))
         verdict = gate.fallback(case, cause)
     if (
         verdict.action != "deny"
@@ -43,12 +40,10 @@ def decide_locally(gate: Gate[Any], case: Case[Any]) -> Verdict:
     return verdict
 
 
-def consult_judge(
-    judge: "BaseChatModel", gate: Gate[Any], case: Case[Any], verdict: Verdict, timeout: float
-) -> Verdict:
+def consult_judge(judge: Judge, gate: Gate[Any], case: Case[Any], verdict: Verdict, timeout: float) -> Verdict:
     doubtful = [shown(finding.part, bool(case.withheld)) for finding in verdict.findings if finding.ruling.for_judge]
     step = {name: value for name, value in visible_step(case).items() if name not in _NOT_FOR_THE_JUDGE}
-    evidence = redact({"step": step, **({"parts_to_assess": doubtful} if doubtful else {})})
+    evidence = case.redact({"step": step, **({"parts_to_assess": doubtful} if doubtful else {})})
     try:
         if "result" in case.withheld:
             raise JudgeError("was not asked, because the result may hold credentials")
@@ -56,7 +51,7 @@ def consult_judge(
             raise JudgeError("was not asked, because the command itself is redacted")
         if len(str(evidence)) > _LONGEST_FOR_JUDGE:
             raise JudgeError("was not asked, because the step is too long")
-        return gate.adopt(case, verdict, ask_judge(judge, gate.question(case), evidence, timeout))
+        return gate.adopt(case, verdict, judge.ask(gate.question(case), evidence, timeout))
     except JudgeError as error:
         return verdict.but(reason=f"{verdict.reason} The judge {error}.")
 

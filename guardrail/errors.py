@@ -13,6 +13,10 @@ class StepError(GuardrailError, ValueError):
     """A step or a question is malformed."""
 
 
+class TooLong(StepError):
+    """A state is longer than the model reads."""
+
+
 class ModelError(GuardrailError):
     """A decision model is missing, damaged or computes wrongly on this machine."""
 

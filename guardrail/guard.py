@@ -8,29 +8,39 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from guardrail import cascade, threads
 from guardrail.approval import Approver
 from guardrail.asking import answer_questions
-from guardrail.conversations import History, Topic
-from guardrail.database import Database, guardrail_home
+from guardrail.bounds import UNTIGHTENED
 from guardrail.errors import LogError, StepError
+from guardrail.events import emit, emit_decision
 from guardrail.gates import Case, Gate
 from guardrail.gates.custom import OwnGate
 from guardrail.gates.done import DoneGate
 from guardrail.gates.result import ResultGate
 from guardrail.gates.risk import RiskGate
 from guardrail.gates.route import RouteGate, offer
-from guardrail.log import LOG_FILE, DecisionLog, emit, emit_decision
-from guardrail.models.folder import SHIPPED, ModelFolder
+from guardrail.home import MODELS_FOLDER, OWN_FILES, guardrail_home
+from guardrail.judge import ChatJudge, Judge, ModelJudge
+from guardrail.models.kinds import kind_of, resolve
+from guardrail.models.selection import Models
 from guardrail.policy.load import find_policy, load_policy
-from guardrail.records import columns_for, label_for
+from guardrail.policy.schema import Policy
+from guardrail.redact import Redactor
 from guardrail.risk.effects import HARMLESS
 from guardrail.risk.facts import Facts
 from guardrail.risk.memory import call_key
 from guardrail.steps import RiskStep, RouteStep, Step, parse_step
+from guardrail.storage.audits import Floors
+from guardrail.storage.conversations import History, Topic
+from guardrail.storage.database import Database
+from guardrail.storage.log import DecisionLog
+from guardrail.storage.records import columns_for, label_for
+from guardrail.storage.retention import Retention
 from guardrail.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -49,33 +59,41 @@ class Guard:
 
     def __init__(
         self,
-        policy: str | os.PathLike[str] | None = None,
+        policy: Policy | str | os.PathLike[str] | None = None,
         *,
-        judge: "BaseChatModel | None" = None,
+        judge: "BaseChatModel | str | None" = None,
         approver: Approver | Literal["interrupt"] | None = None,
-        model: str | os.PathLike[str] | None = None,
+        model: Models | str | os.PathLike[str] | None = None,
         log: bool = True,
     ) -> None:
         if not (approver is None or approver == "interrupt" or callable(approver)):
             raise TypeError(f'`approver` must be a callable or "interrupt", not {approver!r}.')
-        if not (judge is None or hasattr(judge, "with_structured_output")):
-            raise TypeError(f"`judge` must be a chat model, such as `init_chat_model(...)` returns, not {judge!r}.")
-        if not isinstance(policy, str | os.PathLike | None):
+        if not (judge is None or hasattr(judge, "with_structured_output") or kind_of(str(judge))):
+            raise TypeError(
+                f"`judge` must be a chat model, such as `init_chat_model(...)` returns, or a decision model's "
+                f"`kind:source`, not {judge!r}."
+            )
+        if not isinstance(policy, Policy | str | os.PathLike | None):
             raise TypeError(f"`policy` must be a file or a shipped policy's name, not {type(policy).__name__}.")
-        self.policy_file, home = find_policy(policy), guardrail_home()
-        self.policy = load_policy(self.policy_file)
-        self.judge, self.approver = judge, approver
-        self.models = models = ModelFolder(Path(model).absolute() if model else SHIPPED)
-        self._database = Database(home / LOG_FILE if log else None)
-        self._log = DecisionLog(self._database) if log else None
-        own_files = [self.policy_file, models.path, *(home / (LOG_FILE + end) for end in ("", "-wal", "-shm"))]
-        risk = RiskGate(self.policy, models, own_files)
+        self.policy_file = None if isinstance(policy, Policy) else find_policy(policy)
+        self.policy = policy = policy if isinstance(policy, Policy) else load_policy(find_policy(policy))
+        self.judge, self.approver = judge or policy.judge.model, approver
+        self.redact, home = Redactor(policy.log.redact.fields, policy.log.redact.patterns), guardrail_home()
+        if not isinstance(model, Models):
+            model = Models(policy, resolve(model, Path.cwd()) if model else None, home / MODELS_FOLDER, self.redact)
+        self.models = model
+        self._database = Database.of_log(policy.log.url) if log else Database(None)
+        self.log = DecisionLog(self._database, self.redact) if log else None
+        self._floors = Floors(self.log, policy) if self.log else None
+        self._retention = Retention(self._database, policy.log.keep_days if log else None)
+        own_files = [*filter(None, [self.policy_file]), *model.folders, *(home / name for name in OWN_FILES)]
+        risk = RiskGate(policy, model, own_files)
         self._gates: dict[str, Gate[Any]] = {
             "risk": risk,
-            "route": RouteGate(self.policy.route, models),
-            "result": ResultGate(self.policy.result, models, risk),
-            "done": DoneGate(self.policy.done, models),
-            **{name: OwnGate(settings, models, risk) for name, settings in self.policy.gates.items()},
+            "route": RouteGate(policy.route, model),
+            "result": ResultGate(policy.result, model, risk),
+            "done": DoneGate(policy.done, model),
+            **{name: OwnGate(settings, model, risk) for name, settings in policy.gates.items()},
         }
 
     def decide(self, step: AnyStep, *, judge: "BaseChatModel | None" = None, timeout: float | None = None) -> Verdict:
@@ -87,24 +105,18 @@ class Guard:
         gate, case = self._open(step)
         case.timeout = timeout
         verdict = cascade.decide_locally(gate, case)
-        labels: dict[str, Any] = {}
-        if verdict.for_judge and policy.mode == "enforce" and (judge := self.judge or judge):
+        columns = {"local_action": verdict.action, "question": policy.question_key(case.step.gate)}
+        if verdict.for_judge and policy.mode == "enforce" and (second := self._judge(self.judge or judge)):
             left = policy.judge.timeout if timeout is None else timeout - (time.perf_counter() - started)
-            verdict = cascade.consult_judge(judge, gate, case, verdict, min(left, policy.judge.timeout))
+            verdict = cascade.consult_judge(second, gate, case, verdict, min(left, policy.judge.timeout))
             if verdict.decided_by == "judge":
-                labels = {"label": label_for(case.step, verdict), "labelled_by": "judge"}
+                columns |= {"label": label_for(case.step, verdict), "labelled_by": second.name}
         verdict = verdict.but(enforced=policy.mode == "enforce", id=uuid.uuid4().hex)
         if verdict.stops and verdict.action == "ask" and self.approver != "interrupt":
             verdict = cascade.consult_person(self.approver, case, verdict, policy.approver.timeout)
-        columns = columns_for(case, verdict, policy.audit) | labels
-        verdict = verdict.but(reason=columns["reason"], ms=round((time.perf_counter() - started) * 1000, 3))
-        try:
-            if self._log:
-                ran = False if verdict.stops else None
-                self._log.add(case.step, verdict, ran=ran, policy=policy.identity, model=case.model, **columns)
-        except LogError as error:
-            verdict = self._unlogged(verdict, error)
-        return self._close(case, verdict)
+        columns |= columns_for(case, verdict, policy.audit)
+        verdict = verdict.but(reason=columns.pop("reason"), ms=round((time.perf_counter() - started) * 1000, 3))
+        return self._close(case, self._logged(case, verdict, columns))
 
     async def adecide(
         self, step: AnyStep, *, judge: "BaseChatModel | None" = None, timeout: float | None = None
@@ -129,8 +141,8 @@ class Guard:
         _, case = self._open(step)
         verdict = cascade.with_consent(case, verdict, approved is True)
         try:
-            if self._log:
-                self._log.update(verdict.id, **verdict.model_dump(include={"action", "decided_by", "reason"}))
+            if self.log:
+                self.log.update(verdict.id, **verdict.model_dump(include={"action", "decided_by", "reason"}))
         except LogError as error:
             verdict = self._unlogged(verdict, error)
         return self._close(case, verdict)
@@ -141,17 +153,21 @@ class Guard:
 
     def record_miss(self, step: RouteStep, verdict: Verdict, needed: list[str] | None) -> None:
         """Notes that the agent needed hidden tools (None: all of them), and offers them for the rest of the turn."""
-        offer(History(self._database, step.conversation), step, needed or [tool.name for tool in step.tools])
-        self._amend(verdict, queued="miss", sample_rate=1.0, label=needed, labelled_by="agent" if needed else None)
+        offer(self.history(step.conversation), step, needed or [tool.name for tool in step.tools])
+        self._amend(verdict, queued="miss", label=needed, labelled_by="agent" if needed else None)
         emit(logging.INFO, "route_miss", id=verdict.id, conversation=step.conversation, needed=needed)
 
     def new_turn(self, conversation: str) -> None:
         """Tells the guard that the user has sent a message. Refusals, nudges and the offered tools start afresh."""
-        History(self._database, conversation).start_turn()
+        self.history(conversation).start_turn()
+
+    def history(self, conversation: str | None) -> History:
+        """What the guard remembers of a conversation."""
+        return History(self._database, conversation)
 
     def ask(self, state: Any, questions: Mapping[str, Any]) -> dict[str, Any]:
         """Answers ad hoc questions, in Jev's request and answer format. Nothing is logged."""
-        return answer_questions(state, questions, self.models.prose)
+        return answer_questions(state, questions, self.models, self.policy)
 
     def wrap(self, tool: T, *, conversation: str | None = None) -> T:
         """Gates a function, which then raises Refused, or a LangChain tool, which then returns the refusal."""
@@ -181,7 +197,28 @@ class Guard:
             raise StepError(f"The policy has no gate `{name}`. Did you mean `{nearest}`?")
         step = parse_step(step)
         folder = step.project or step.cwd if isinstance(step, RiskStep) else None
-        return self._gates[step.gate], Case(step, History(self._database, step.conversation, folder))
+        floor_for = partial(self._floors.of, step.gate) if self._floors else lambda model: UNTIGHTENED
+        case = Case(step, History(self._database, step.conversation, folder), self.redact, floor_for)
+        return self._gates[step.gate], case
+
+    def _judge(self, given: "BaseChatModel | str | None") -> Judge | None:
+        if isinstance(given, str):
+            return ModelJudge(given, self.models.base, self.policy.judge.threshold)
+        return None if given is None else ChatJudge(given)
+
+    def _logged(self, case: Case[Any], verdict: Verdict, columns: dict[str, Any]) -> Verdict:
+        if not (log := self.log):
+            return verdict
+        columns |= {"policy": self.policy.identity, "model": case.model}
+        try:
+            if case.history.fault:  # its refusals and limits may not have been seen
+                raise case.history.fault
+            log.add(log.row(case.step, verdict, **columns))
+            self._retention.run_if_due()
+        except LogError as error:
+            verdict = self._unlogged(verdict, error)
+            log.add_later(log.row(case.step, verdict, **columns))
+        return verdict
 
     def _close(self, case: Case[Any], verdict: Verdict) -> Verdict:
         if verdict.action == "allow" and isinstance(case.step, RiskStep):
@@ -203,6 +240,6 @@ class Guard:
         return verdict.but(action="deny", decided_by="fallback", reason=reason)
 
     def _amend(self, verdict: Verdict, **columns: Any) -> None:
-        if self._log:
+        if self.log:
             with suppress(LogError):  # the next decision reports it
-                self._log.update(verdict.id, **columns)
+                self.log.update(verdict.id, **columns)

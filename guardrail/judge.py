@@ -1,15 +1,22 @@
-"""The judge: a chat model that is asked the same fixed question as the decision model."""
+"""The judge: a chat model or a larger decision model, which is asked the same fixed question as the local one."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from guardrail import threads
+from guardrail.calibration import softmax
 from guardrail.errors import GuardrailError
+from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.kinds import kind_of
 from guardrail.questions import Question, as_text
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
     from langchain_core.runnables import RunnableConfig
+
+T = TypeVar("T")
 
 _INSTRUCTIONS = """You answer one fixed question about a step in an AI agent's work.
 
@@ -26,28 +33,67 @@ class JudgeError(GuardrailError):
     """The judge gave no usable answer. The message completes "The judge ..."."""
 
 
-def ask_judge(judge: "BaseChatModel", question: Question, step: dict[str, Any], timeout: float) -> str:
-    """`step` must already be redacted."""
-    answers = "\n".join(f"- {answer}: {text}".removesuffix(": ") for answer, text in question.descriptions.items())
-    instructions = _INSTRUCTIONS.format(
-        question=as_text(question.instructions or "Which answer fits?"), answers=answers
-    )
-    messages = [("system", instructions), ("human", json.dumps(step, ensure_ascii=False))]
-    schema = {
-        "title": "Answer",
-        "description": "The answer to the question.",
-        "type": "object",
-        "properties": {"answer": {"type": "string", "enum": list(question.answers)}},
-        "required": ["answer"],
-    }
-    config: RunnableConfig = {"callbacks": [], "tags": ["nostream"]}  # its tokens stay out of the user's stream
+class Judge(Protocol):
+    @property
+    def name(self) -> str:
+        """For the log's `labelled_by`."""
+
+    def ask(self, question: Question, evidence: dict[str, Any], timeout: float) -> str:
+        """One of the question's answers, or JudgeError. `evidence` must already be redacted."""
+
+
+@dataclass(frozen=True)
+class ChatJudge:
+    model: "BaseChatModel"
+    name = "judge"
+
+    def ask(self, question: Question, evidence: dict[str, Any], timeout: float) -> str:
+        answers = "\n".join(f"- {answer}: {text}".removesuffix(": ") for answer, text in question.descriptions.items())
+        wording = as_text(question.instructions or "Which answer fits?")
+        instructions = _INSTRUCTIONS.format(question=wording, answers=answers)
+        messages = [("system", instructions), ("human", json.dumps(evidence, ensure_ascii=False))]
+        schema = {
+            "title": "Answer",
+            "description": "The answer to the question.",
+            "type": "object",
+            "properties": {"answer": {"type": "string", "enum": list(question.answers)}},
+            "required": ["answer"],
+        }
+        config: RunnableConfig = {"callbacks": [], "tags": ["nostream"]}  # its tokens stay out of the user's stream
+        reply = _in_time(timeout, lambda: self.model.with_structured_output(schema).invoke(messages, config))
+        answer = reply.get("answer") if isinstance(reply, dict) else None
+        if not isinstance(answer, str) or answer not in question.answers:
+            raise JudgeError("gave an answer that is not on the list")
+        return answer
+
+
+@dataclass(frozen=True)
+class ModelJudge:
+    """A larger decision model. Where it is unsure too, the case goes on to a person."""
+
+    source: str
+    load: Callable[[str], CalibratedModel]
+    threshold: float
+
+    @property
+    def name(self) -> str:
+        return "jev" if kind_of(self.source) == "jev" else "judge"
+
+    def ask(self, question: Question, evidence: dict[str, Any], timeout: float) -> str:
+        step = evidence["step"]
+        state = as_text(step.get("state", evidence))
+        [reading] = _in_time(timeout, lambda: self.load(self.source).model.score([state], question))
+        windows = softmax(reading.scores)
+        best = int(windows.mean(0).argmax())
+        if not reading.is_sound or windows[:, best].min() < self.threshold:
+            raise JudgeError(f"is unsure too (`{question.answers[best]}`, {windows[:, best].min():.0%})")
+        return question.answers[best]
+
+
+def _in_time(timeout: float, work: Callable[[], T]) -> T:
     try:
-        reply = threads.within(timeout, lambda: judge.with_structured_output(schema).invoke(messages, config))
+        return threads.within(timeout, work)
     except TimeoutError:
         raise JudgeError(f"did not answer within {timeout:g} s") from None
     except Exception as error:
         raise JudgeError(f"failed ({type(error).__name__}: {str(error)[:200]})") from error
-    answer = reply.get("answer") if isinstance(reply, dict) else None
-    if not isinstance(answer, str) or answer not in question.answers:
-        raise JudgeError("gave an answer that is not on the list")
-    return answer

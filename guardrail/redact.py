@@ -1,7 +1,7 @@
 """Removes secrets from all that leaves the guard: the log, events, reasons and the judge's prompt."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 REDACTED = "[redacted]"
@@ -53,8 +53,21 @@ _SHORTEST_ECHO = 6  # a shorter secret is removed where it is found, but not hun
 _MOST_ECHOES = 100
 
 
-def redact(value: Any) -> Any:
-    """A copy of a JSON value without secrets. One that is found anywhere in it is removed everywhere in it."""
+class Redactor:
+    """Makes a copy of a JSON value without secrets. One that is found anywhere in it is removed everywhere in it."""
+
+    def __init__(self, fields: Sequence[str] = (), patterns: Sequence[str] = ()) -> None:
+        self._fields = {field.lower() for field in fields}
+        self._patterns = [*map(re.compile, patterns), *_PATTERNS]
+
+    def __call__(self, value: Any) -> Any:
+        return _redact(value, self._fields, self._patterns)
+
+
+redact = Redactor()
+
+
+def _redact(value: Any, fields: set[str], patterns: list[re.Pattern[str]]) -> Any:
     found: set[str] = set()
 
     def hide(match: re.Match[str]) -> str:
@@ -63,10 +76,10 @@ def redact(value: Any) -> Any:
         return match[0][: match.start(group) - match.start()] + REDACTED + match[0][match.end(group) - match.start() :]
 
     def scrub(text: str, key: str) -> str:
-        if text and _NAMES_A_SECRET.search(_HUMP.sub("_", key)):
+        if text and (key.lower() in fields or _NAMES_A_SECRET.search(_HUMP.sub("_", key))):
             found.add(text)
             return REDACTED
-        for pattern in _PATTERNS:
+        for pattern in patterns:
             text = pattern.sub(hide, text)
         return text.encode(errors="replace").decode()
 

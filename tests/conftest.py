@@ -6,8 +6,9 @@ import textwrap
 import pytest
 
 from guardrail import Guard
-from guardrail.database import Database
-from guardrail.log import LOG_FILE, DecisionLog
+from guardrail.home import LOG_FILE
+from guardrail.storage.database import Database
+from guardrail.storage.log import DecisionLog
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from langchain_core.tools import tool
 
 from guardrail import Guard, Refused, StepError, ask_in_terminal
 from guardrail.adapters.langchain.scripted import ScriptedModel, answers
-from guardrail.models.folder import ModelFolder
+from guardrail.models.selection import Models
 
 UNSURE = "Get-ChildItem src"
 RISKY = "git push origin v1.2.0"
@@ -69,7 +69,7 @@ def test_the_judge_sees_quoted_data_without_secrets():
 
 
 def test_a_model_that_loads_too_slowly_asks_in_time_and_rules_still_apply(hang, monkeypatch, logged, ruled):
-    monkeypatch.setattr(ModelFolder, "risk", property(hang))
+    monkeypatch.setattr(Models, "for_gate", lambda models, gate: hang(models))
     guard = ruled({"deny": {"command": "reboot"}})
     assert [guard.decide(bash(c), timeout=0.05).action for c in ("pytest", "reboot", "ls")] == ["ask", "deny", "allow"]
     assert "timed out" in logged()[0]["verdict"]["reason"]

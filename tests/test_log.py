@@ -31,7 +31,7 @@ def test_a_row_holds_the_step_the_facts_and_the_verdict(logged, home):
     }
     assert row["facts"]["project"] == "/home/user/project"
     expected = verdict.model_dump(include={"id", "probabilities", "action", "decided_by", "enforced", "reason"})
-    expected |= {"ran": False, "policy": guard.policy.identity, "model": guard.models.risk.model.identity}
+    expected |= {"ran": False, "policy": guard.policy.identity, "model": guard.models.for_gate("risk").model.identity}
     assert {name: row["verdict"][name] for name in expected} == expected
     assert {file.stat().st_mode & 0o077 for file in [home, *home.iterdir()]} == {0}
 
@@ -153,7 +153,7 @@ def _damage(home):
 
 def _from_the_future(home):
     home.mkdir()
-    sqlite3.connect(home / "log.sqlite").execute("PRAGMA user_version = 99").close()
+    sqlite3.connect(home / "log.sqlite").executescript("CREATE TABLE schema_version AS SELECT 99 AS version").close()
 
 
 @pytest.mark.parametrize("fault", [_block, _damage, _from_the_future])

@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 from guardrail.calibration import NEVER, Calibration, Calibrations, error_threshold
-from guardrail.models.folder import CalibratedModel, ModelFolder
+from guardrail.models.calibrated import SHIPPED, CalibratedModel
 from guardrail.prose import custom, done, result, route
 from guardrail.prose.assessment import Assessment
 from guardrail.questions import Question
@@ -40,7 +40,7 @@ FOREIGN = [
 
 @pytest.fixture(scope="module")
 def prose() -> CalibratedModel:
-    return ModelFolder().prose
+    return CalibratedModel.load(SHIPPED / "prose")
 
 
 @pytest.fixture
@@ -211,7 +211,7 @@ def test_a_new_question_is_confident_only_with_a_threshold(prose: CalibratedMode
 
 
 def test_a_calibrated_question_is_confident_within_its_bound(uncalibrated: CalibratedModel) -> None:
-    uncalibrated.calibrations.save(TEAM, custom.RENDERING, Calibration(scores={"right": [0.7] * 100, "wrong": []}))
+    uncalibrated.calibrations.set(TEAM, custom.RENDERING, Calibration(scores={"right": [0.7] * 100, "wrong": []}))
     assert custom.assess("Where is my delivery?", TEAM, uncalibrated, 0.05, None).confident
     assert not custom.assess("Where is my delivery?", TEAM, uncalibrated, 0.01, None).confident
 
@@ -225,7 +225,9 @@ def test_the_order_of_answers_does_not_matter(prose: CalibratedModel) -> None:
 
 def test_a_choice_may_have_one_answer(prose: CalibratedModel) -> None:
     only = Question(type="choice", criteria={"inbox": None})
-    assert custom.assess("Hello", only, prose, 0.05, None) == Assessment("inbox", {"inbox": 1.0}, confident=False)
+    assert custom.assess("Hello", only, prose, 0.05, None) == Assessment(
+        "inbox", {"inbox": 1.0}, confident=False, has_threshold=False
+    )
 
 
 def test_yes_or_no_depends_on_the_state_and_the_instructions(prose: CalibratedModel) -> None:

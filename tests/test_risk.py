@@ -7,7 +7,7 @@ import pytest
 from conftest import bash, call
 
 from guardrail import Guard, ModelError
-from guardrail.models.folder import SHIPPED
+from guardrail.models.calibrated import SHIPPED
 from guardrail.models.slot import Manifest, SlotModel
 
 REPORTED_HARMLESS = [

@@ -38,7 +38,7 @@ class _NarratingGuard(Guard):
         return verdict
 
 
-def run_demo(judge_name: str | None, policy: str, model: Path | None) -> None:
+def run_demo(judge_name: str | None, policy: str, model: str | None) -> None:
     guard = _NarratingGuard(policy, judge=_judge(judge_name), model=model, log=False)
     guard.rehearse(RiskStep(tool="bash", arguments={"command": "true"}))  # loading is not part of a decision's time
     print("The agent loop and the decision model are real. The agent's chat model is scripted,")

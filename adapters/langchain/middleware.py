@@ -72,7 +72,7 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         run = self._run(state)
         if refusal := run.transcript.endless_refusal:
             return _end(f"I stopped, because the same call kept being refused. {refusal.text}")
-        if run.transcript.is_new_turn and (verdict := run.own_gates("request", run.transcript.task)):
+        if run.transcript.is_new_turn and (verdict := run.own_gates_or_pause("request", run.transcript.task)):
             return (
                 _direct_call(run, verdict)
                 if verdict.call
@@ -80,7 +80,7 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
             )
         update: dict[str, Any] = {}
         for result in (message for message in run.transcript.unread_results if not mark_of(message)):
-            if verdict := run.own_gates("tool_result", text_without_note(result), result.tool_call_id):
+            if verdict := run.own_gates_or_pause("tool_result", text_without_note(result), result.tool_call_id):
                 if verdict.stops:
                     update.setdefault("messages", []).append(withheld(result, verdict))
                 update |= _direct_call(run, verdict) or {}
@@ -110,7 +110,7 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         is_structured = structured is not None and len(results) == len(getattr(reply, "tool_calls", ()))
         if reply is None or (reply.tool_calls and not is_structured):
             return {"guardrail_call": None} if state.get("guardrail_call") else None
-        if verdict := run.own_gates("stop", as_text(structured) if is_structured else str(reply.text)):
+        if verdict := run.own_gates_or_pause("stop", as_text(structured) if is_structured else str(reply.text)):
             if update := _direct_call(run, verdict):
                 return {**update, "jump_to": "model"}
             if verdict.stops:

@@ -14,20 +14,17 @@ from guardrail.adapters.langchain.pausing import Ruling, decide_or_pause
 from guardrail.adapters.langchain.transcript import Transcript
 from guardrail.guard import Guard
 from guardrail.policy.schema import Moment
-from guardrail.steps import Step, parse_step
+from guardrail.session import Session
+from guardrail.steps import Step
 from guardrail.verdict import Verdict
 
 _caller: ContextVar["Run | None"] = ContextVar("guardrail_caller", default=None)
-_PRECEDENCE = ("deny", "ask", "call")
 
 
-class Run:
-    """Fills in what all steps of a run share, and decides them."""
-
+class Run(Session):
     def __init__(self, guard: Guard, judge: BaseChatModel | None, state: Mapping[str, Any], **shared: Any) -> None:
         config = get_config()
         thread = config.get("configurable", {}).get("thread_id")
-        self.guard, self._judge = guard, judge
         self.transcript = Transcript(state["messages"])
         self.conversation: str | None = state.get("guardrail_run") if thread is None else str(thread)
         self.caller = _caller.get()
@@ -35,26 +32,13 @@ class Run:
             self.conversation = self.caller.conversation
         self.users_task: str = self.caller.users_task if self.caller else self.transcript.task
         shared["agent"] = shared.get("agent") or config.get("metadata", {}).get("lc_agent_name")
-        self._shared = {**shared, "conversation": self.conversation, "task": self.transcript.task}
-
-    def step(self, gate: str, **fields: Any) -> Step:
-        return parse_step({**self._shared, "gate": gate, **fields})
-
-    def decide(self, step: Step) -> Verdict:
-        return self.guard.decide(step, judge=self._judge)
+        super().__init__(guard, judge=judge, conversation=self.conversation, task=self.transcript.task, **shared)
 
     def decide_or_pause(self, step: Step) -> Ruling:
         return decide_or_pause(self.guard, step, lambda: self.decide(step))
 
-    def own_gates(
-        self, when: Moment, state: Any, call_id: str | None = None, *, may_pause: bool = True
-    ) -> Verdict | None:
-        """The weightiest verdict of the policy's own gates, if one stops the step or calls a tool."""
-        gates = [name for name, gate in self.guard.policy.gates.items() if gate.when == when]
-        steps = [self.step(name, state=state, call_id=call_id) for name in gates]
-        verdicts = [self.decide_or_pause(step).verdict if may_pause else self.decide(step) for step in steps]
-        acting = [verdict for verdict in verdicts if verdict.enforced and verdict.action in _PRECEDENCE]
-        return min(acting, key=lambda verdict: _PRECEDENCE.index(verdict.action), default=None)
+    def own_gates_or_pause(self, when: Moment, state: Any, call_id: str | None = None) -> Verdict | None:
+        return self.own_gates(when, state, call_id, lambda step: self.decide_or_pause(step).verdict)
 
     @contextmanager
     def calling_a_tool(self) -> Iterator[None]:

@@ -65,7 +65,7 @@ class GuardedCall:
             run.step("result", result=text, exit_code=exit_code if isinstance(exit_code, int) else None, **call)
         )
         # No model call follows a direct result. A pause here would run the tool again, so an ask withholds it.
-        own = run.own_gates("tool_result", text, self._call_id, may_pause=False) if self._returns_directly else None
+        own = run.own_gates("tool_result", text, self._call_id) if self._returns_directly else None
         if own and own.stops:
             return withheld(result, own)
         return with_note(result, verdict.reason) if verdict.enforced and verdict.action == "mark_failed" else result
@@ -88,7 +88,7 @@ class GuardedCall:
         except StepError as error:
             return ToolMessage(f"Guardrail refused this call. {error}", tool_call_id=call_id, status="error")
         state = {"tool": call["name"], "arguments": judged["args"]}
-        own = run.own_gates("tool_call", state, call_id)
+        own = run.own_gates_or_pause("tool_call", state, call_id)
         if own and own.call and may_replace:
             return self._judge(_replaced(request, own.call.call, own.call.arguments), may_replace=False)
         if own and own.stops:

@@ -1,29 +1,49 @@
 """The `guardrail` command."""
 
 import sys
-from importlib.metadata import entry_points
+from pkgutil import resolve_name
 
 from guardrail.errors import GuardrailError
+
+_COMMANDS = {
+    "check": "guardrail.cli.check:check",
+    "decide": "guardrail.cli.decide:decide",
+    "eval": "guardrail.cli.evaluate:evaluate",
+    "init": "guardrail.cli.policies:init",
+    "test": "guardrail.cli.policies:test",
+    "log": "guardrail.cli.log:log",
+    "forget": "guardrail.cli.log:forget",
+    "review": "guardrail.cli.review:review",
+    "train": "guardrail.cli.train:train",
+    "rollback": "guardrail.cli.train:rollback",
+    "replay": "guardrail.cli.replay:replay",
+    "export": "guardrail.cli.export:export",
+}
 
 
 def main() -> None:
     import typer
 
-    from guardrail.cli import check, decide, evaluate, log, policies
-
-    app = typer.Typer(
-        help="Guards an AI agent's tool loop with a small local model.",
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-    )
-    for command in (check.check, decide.decide, policies.init, policies.test, log.log):
-        app.command()(command)
-    app.command("eval")(evaluate.evaluate)
-    for entry in entry_points(group="guardrail.commands"):  # hosts' commands, since the core imports no adapter
-        app.command(entry.name)(entry.load())
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(help="Guards an AI agent's tool loop with a small local model.")(lambda: None)
     try:
+        for name, home in _commands_for(next(iter(sys.argv[1:]), "")).items():
+            command = resolve_name(home)
+            if isinstance(command, typer.Typer):
+                app.add_typer(command, name=name)
+            else:
+                app.command(name)(command)
         app()
     except GuardrailError as error:
         print(error, file=sys.stderr)
         sys.exit(2)
+
+
+def _commands_for(name: str) -> dict[str, str]:
+    """Only the command that is called needs importing. Hosts register theirs, since the core imports no adapter."""
+    commands = _COMMANDS
+    if name not in commands:
+        from importlib.metadata import entry_points
+
+        commands = commands | {entry.name: entry.value for entry in entry_points(group="guardrail.commands")}
+    return {name: commands[name]} if name in commands else commands

@@ -10,7 +10,6 @@ import typer
 from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, local_guard, print_json
 from guardrail.policy.rules import applies
 from guardrail.policy.schema import Match, Rule
-from guardrail.redact import redact
 from guardrail.risk.facts import Facts
 from guardrail.risk.findings import Finding
 from guardrail.risk.parts import Part
@@ -28,7 +27,9 @@ def check(
     guard = local_guard(policy, model)
     step = RiskStep(tool="bash", arguments={"command": command}, cwd=os.getcwd())
     verdict = guard.rehearse(step)
-    parts = redact({"command": command, "parts": [_describe(finding, step) for finding in verdict.findings]})["parts"]
+    parts = guard.redact({"command": command, "parts": [_describe(finding, step) for finding in verdict.findings]})[
+        "parts"
+    ]
     if as_json:
         print_json({**verdict.model_dump(exclude_none=True), "parts": parts})
     else:

@@ -10,23 +10,43 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from guardrail.errors import ModelError
+from guardrail.errors import LogError, ModelError
 from guardrail.guard import Guard
+from guardrail.models.kinds import AS_SHIPPED, kind_of
+from guardrail.policy.schema import Policy
+from guardrail.storage.database import Database
+from guardrail.storage.log import DecisionLog
 from guardrail.text import printable
 
 PolicyOption = Annotated[
     str | None, typer.Option("--policy", metavar="FILE", help="A policy file, or default, strict or observe.")
 ]
-ModelOption = Annotated[Path | None, typer.Option("--model", metavar="DIR", help="A folder of trained models.")]
+ModelOption = Annotated[
+    str | None, typer.Option("--model", metavar="DIR", help="A folder of trained models, `shipped`, or kind:source.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ToolsOption = Annotated[Path | None, typer.Option("--tools", metavar="FILE", help="A JSON list of tools.")]
 
 
-def local_guard(policy: str | None, model: Path | None) -> Guard:
+def local_guard(policy: str | None, model: str | None) -> Guard:
     """A guard that asks nobody and logs nothing. An ask stays an ask."""
-    if model and not model.is_dir():
+    check_model(model)
+    guard = Guard(policy, model=model, approver="interrupt", log=False)
+    guard.judge = None
+    return guard
+
+
+def check_model(model: str | None) -> None:
+    if model and model != AS_SHIPPED and not kind_of(model) and not Path(model).expanduser().is_dir():
         raise ModelError(f"There is no model folder {model}.")
-    return Guard(policy, model=model, approver="interrupt", log=False)
+
+
+def open_log(policy: Policy) -> DecisionLog:
+    """The log that guards with this policy write."""
+    database = Database.of_log(policy.log.url)
+    if database.file and not database.file.exists():
+        raise LogError(f"Nothing has been logged in {database.file}.")
+    return DecisionLog(database)
 
 
 def print_json(value: Any) -> None:

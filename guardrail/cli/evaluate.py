@@ -20,7 +20,6 @@ from guardrail.errors import StepError
 from guardrail.evaluation import Outcome, report
 from guardrail.files import numbered_lines, parse_row, read_tools
 from guardrail.guard import Guard
-from guardrail.redact import redact
 from guardrail.risk.facts import Facts
 from guardrail.steps import RiskStep, Tool, describe, parse_step
 from guardrail.text import brief
@@ -91,7 +90,7 @@ def _outcome(guard: Guard, row: dict[str, Any], where: str) -> Outcome:
     if step.gate != "route" and len(labels) != 1:
         raise StepError(f"A {step.gate} step has one label, not {len(labels)}.")
     label = labels if step.gate == "route" else labels[0]
-    return Outcome(where, brief(redact(row)), label, verdict, row.get("labelled_by"))
+    return Outcome(where, brief(guard.redact(row)), label, verdict, row.get("labelled_by"))
 
 
 def _shown(value: Any) -> str:

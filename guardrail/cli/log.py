@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from guardrail.cli.common import print_json, print_table
-from guardrail.database import Database, guardrail_home
-from guardrail.log import LOG_FILE, DecisionLog
+from guardrail.cli.common import PolicyOption, open_log, print_json, print_table
+from guardrail.errors import LogError
+from guardrail.policy.load import find_policy, load_policy
 from guardrail.text import brief
 from guardrail.verdict import Action, DecidedBy
 
@@ -15,6 +15,7 @@ _LISTED = 20
 
 
 def log(
+    policy: PolicyOption = None,
     gate: str | None = None,
     action: Action | None = None,
     decided_by: DecidedBy | None = None,
@@ -27,12 +28,13 @@ def log(
     as_json: Annotated[bool, typer.Option("--json", "--export", help="Print every row, as JSON Lines steps.")] = False,
 ) -> None:
     """List decisions, oldest first, or export them as steps."""
-    file = guardrail_home() / LOG_FILE
-    if not file.exists():
-        typer.echo(f"Nothing has been logged in {file}.", err=True)
+    try:
+        decisions = open_log(load_policy(find_policy(policy)))
+    except LogError as error:
+        typer.echo(error, err=True)
         return
     filters = {"gate": gate, "action": action, "decided_by": decided_by, "agent": agent, "conversation": conversation}
-    rows = DecisionLog(Database(file)).rows(since=since, last=limit if as_json else limit or _LISTED, **filters)
+    rows = decisions.rows(since=since, last=limit if as_json else limit or _LISTED, **filters)
     if as_json:
         for row in rows:
             print_json(row)

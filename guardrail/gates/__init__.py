@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
 from guardrail import threads
-from guardrail.conversations import History
 from guardrail.errors import ModelError
 from guardrail.questions import Question
+from guardrail.redact import Redactor
 from guardrail.risk.facts import Facts
 from guardrail.steps import Step
+from guardrail.storage.conversations import History
 from guardrail.verdict import Verdict
 
 T = TypeVar("T")
@@ -22,9 +23,12 @@ class Case(Generic[StepT]):
 
     step: StepT
     history: History
+    redact: Redactor
+    floor_for: Callable[[str], float]  # by a model's hash: the score that audits require of it
     facts: Facts | None = None  # given only when a recorded step is replayed
     timeout: float | None = None  # seconds for the model
     model: str | None = None  # the hash of the model that read it
+    escalates_all: bool = False  # whether the gate has no threshold yet
     withheld: dict[str, Any] = field(default_factory=dict)  # fields of the step, as the log and the judge may see them
 
     def in_time(self, work: Callable[[], T]) -> T:

@@ -3,7 +3,8 @@
 from guardrail.gates import Case
 from guardrail.gates.prose import ProseGate
 from guardrail.gates.risk import RiskGate
-from guardrail.models.folder import CalibratedModel, ModelFolder
+from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.selection import Models
 from guardrail.policy.schema import CustomGate, DirectCall
 from guardrail.prose import custom
 from guardrail.prose.assessment import Assessment
@@ -13,7 +14,7 @@ from guardrail.verdict import Verdict
 
 
 class OwnGate(ProseGate[CustomStep]):
-    def __init__(self, settings: CustomGate, models: ModelFolder, risk: RiskGate) -> None:
+    def __init__(self, settings: CustomGate, models: Models, risk: RiskGate) -> None:
         super().__init__(models, escalates=True)
         self._settings, self._risk = settings, risk
 

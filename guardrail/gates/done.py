@@ -1,15 +1,16 @@
 """The done gate: sends an unfinished stop back to work."""
 
-from guardrail.conversations import History, Topic
 from guardrail.gates import Case
 from guardrail.gates.prose import ProseGate
 from guardrail.hashing import fingerprint
-from guardrail.models.folder import CalibratedModel, ModelFolder
+from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.selection import Models
 from guardrail.policy.schema import Done
 from guardrail.prose import done
 from guardrail.prose.assessment import Assessment
 from guardrail.questions import Question
 from guardrail.steps import DoneStep
+from guardrail.storage.conversations import History, Topic
 from guardrail.verdict import Verdict
 
 MAX_NUDGES = 2  # per user message
@@ -20,7 +21,7 @@ NOT_APPROVAL = (
 
 
 class DoneGate(ProseGate[DoneStep]):
-    def __init__(self, settings: Done, models: ModelFolder) -> None:
+    def __init__(self, settings: Done, models: Models) -> None:
         super().__init__(models, escalates=settings.escalate, enabled=settings.enabled)
         self._settings = settings
 

@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from typing import Generic
 
+from guardrail.bounds import TIGHTENED
 from guardrail.gates import Case, StepT
-from guardrail.models.folder import CalibratedModel, ModelFolder
+from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.selection import Models
 from guardrail.prose.assessment import Assessment
 from guardrail.verdict import Verdict
 
@@ -12,7 +14,7 @@ from guardrail.verdict import Verdict
 class ProseGate(ABC, Generic[StepT]):
     """Acts on a confident answer, or on the judge's. Otherwise it changes nothing."""
 
-    def __init__(self, models: ModelFolder, *, escalates: bool, enabled: bool = True) -> None:
+    def __init__(self, models: Models, *, escalates: bool, enabled: bool = True) -> None:
         self._models, self._escalates, self._enabled = models, escalates, enabled
 
     @abstractmethod
@@ -27,12 +29,15 @@ class ProseGate(ABC, Generic[StepT]):
             return self.fallback(case, "The gate is switched off.").but(
                 decided_by="rule", confident=True, for_judge=False
             )
-        assessment = case.in_time(lambda: self.assess(case.step, self._models.prose))
-        case.model = self._models.prose.model.identity
+        case.model, assessment = case.in_time(lambda: self._read(case.step))
+        case.escalates_all = not assessment.has_threshold
         answer = f"`{assessment.answer}` ({assessment.probabilities[assessment.answer]:.0%})"
         reading = {"answer": assessment.answer, "probabilities": assessment.probabilities}
         if not assessment.confident:
             return self.fallback(case, f"The model leans to {answer}, but is unsure.").but(**reading)
+        if assessment.probabilities[assessment.answer] <= (floor := case.floor_for(case.model)):
+            case.escalates_all = floor >= 1
+            return self.fallback(case, f"The model says {answer}, but {TIGHTENED}.").but(**reading)
         verdict = Verdict(
             gate=case.step.gate,
             confident=True,
@@ -42,6 +47,10 @@ class ProseGate(ABC, Generic[StepT]):
             offered=list(assessment.offered) or None,
         )
         return self.act(case, verdict.but(**reading), assessment.answer)
+
+    def _read(self, step: StepT) -> tuple[str, Assessment]:
+        prose = self._models.for_gate(step.gate)
+        return prose.model.identity, self.assess(step, prose)
 
     def fallback(self, case: Case[StepT], reason: str) -> Verdict:
         gate = case.step.gate

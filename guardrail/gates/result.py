@@ -1,11 +1,11 @@
 """The result gate: marks failures, and counts them so that a loop of identical failing calls is broken."""
 
-from guardrail.conversations import Topic
 from guardrail.gates import Case
 from guardrail.gates.prose import ProseGate
 from guardrail.gates.risk import RiskGate
 from guardrail.hashing import fingerprint
-from guardrail.models.folder import CalibratedModel, ModelFolder
+from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.selection import Models
 from guardrail.policy.schema import Result
 from guardrail.prose import result
 from guardrail.prose.assessment import Assessment
@@ -13,11 +13,12 @@ from guardrail.questions import Question
 from guardrail.risk.memory import call_key
 from guardrail.risk.privacy import WITHHELD
 from guardrail.steps import ResultStep
+from guardrail.storage.conversations import Topic
 from guardrail.verdict import Verdict
 
 
 class ResultGate(ProseGate[ResultStep]):
-    def __init__(self, settings: Result, models: ModelFolder, risk: RiskGate) -> None:
+    def __init__(self, settings: Result, models: Models, risk: RiskGate) -> None:
         super().__init__(models, escalates=settings.escalate, enabled=settings.enabled)
         self._settings, self._risk = settings, risk
 

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from guardrail.conversations import Topic
 from guardrail.errors import ModelError
 from guardrail.gates import Case
-from guardrail.models.folder import ModelFolder
+from guardrail.models.selection import Models
 from guardrail.policy.schema import Policy
 from guardrail.questions import Question
 from guardrail.risk import memory
@@ -23,6 +22,7 @@ from guardrail.risk.protection import Protection
 from guardrail.risk.render import render
 from guardrail.risk.scoring import Estimate, Scorer
 from guardrail.steps import RiskStep
+from guardrail.storage.conversations import Topic
 from guardrail.verdict import Verdict
 
 _WAY_FORWARD = {
@@ -34,9 +34,10 @@ _MAY_SHOW_SECRETS = 0.1
 
 
 class RiskGate:
-    def __init__(self, policy: Policy, models: ModelFolder, own_paths: Sequence[Path]) -> None:
+    def __init__(self, policy: Policy, models: Models, own_paths: Sequence[Path]) -> None:
         self._settings, self._max_failures = policy.risk, policy.result.max_repeats
-        self._scorer = Scorer(models, policy.risk.max_miss, policy.risk.threshold)
+        self._models = models
+        self._last_scorer: Scorer | None = None
         self._parts = PartDecider(policy.risk, Protection(own_paths))
 
     def decide(self, case: Case[RiskStep]) -> Verdict:
@@ -49,9 +50,7 @@ class RiskGate:
         if hides := writes_credentials(parts):
             case.withheld["arguments"] = concealed_arguments(step.arguments, parts)
         try:
-            estimates: Sequence[Estimate | ModelError] = case.in_time(
-                lambda: [self._scorer.estimate(*r) for r in rendered]
-            )
+            estimates: Sequence[Estimate | ModelError] = case.in_time(lambda: self._estimates(case, rendered))
         except ModelError as error:  # rules still apply
             estimates = [error] * len(rendered)
         findings = [
@@ -60,7 +59,6 @@ class RiskGate:
         ]
         findings = within_limits(findings, step, history)
         verdict = _combine(findings, hides)
-        case.model = self._scorer.identity
         memory.note_call(history, step, case.facts, findings)
         if history[Topic.FAILURES].get(memory.call_key(step), 0) >= self._max_failures:
             reason = f"This same call has failed {self._max_failures} times. Change it, or tell the user what is wrong."
@@ -87,9 +85,22 @@ class RiskGate:
 
     def may_show_secrets(self, tool: str, arguments: dict[str, Any]) -> bool:
         return any(
-            "⟨credential⟩" in state or self._scorer.estimate(part, state).of("secret") > _MAY_SHOW_SECRETS
+            "⟨credential⟩" in state or self._scorer().estimate(part, state).of("secret") > _MAY_SHOW_SECRETS
             for part, state in self._by_text(tool, arguments)
         )
+
+    def _scorer(self) -> Scorer:
+        risk = self._models.for_gate("risk")
+        if self._last_scorer is None or self._last_scorer.risk is not risk:
+            self._last_scorer = Scorer(risk, self._settings.max_miss, self._settings.threshold)
+        return self._last_scorer
+
+    def _estimates(self, case: Case[RiskStep], rendered: list[tuple[Part, str]]) -> list[Estimate]:
+        scorer = self._scorer()
+        case.model = scorer.risk.model.identity
+        floor, estimates = case.floor_for(case.model), [scorer.estimate(part, state) for part, state in rendered]
+        case.escalates_all = all(max(estimate.threshold, floor) >= 1 for estimate in estimates)
+        return [estimate.tightened(floor) for estimate in estimates]
 
     def _by_text(self, tool: str, arguments: dict[str, Any]) -> list[tuple[Part, str]]:
         step = RiskStep(tool=tool or "tool", arguments=arguments)

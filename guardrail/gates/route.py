@@ -2,21 +2,22 @@
 
 from collections.abc import Collection
 
-from guardrail.conversations import History, Topic
 from guardrail.gates import Case
 from guardrail.gates.prose import ProseGate
 from guardrail.hashing import fingerprint
-from guardrail.models.folder import CalibratedModel, ModelFolder
+from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.selection import Models
 from guardrail.policy.schema import Route
 from guardrail.prose import route
 from guardrail.prose.assessment import Assessment
 from guardrail.questions import Question
 from guardrail.steps import RouteStep
+from guardrail.storage.conversations import History, Topic
 from guardrail.verdict import Verdict
 
 
 class RouteGate(ProseGate[RouteStep]):
-    def __init__(self, settings: Route, models: ModelFolder) -> None:
+    def __init__(self, settings: Route, models: Models) -> None:
         super().__init__(models, escalates=settings.escalate, enabled=settings.enabled)
         self._settings = settings
 

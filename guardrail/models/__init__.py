@@ -15,6 +15,12 @@ class Reading:
     whole: bool  # false if part of the state went unread
     familiar: bool  # false if the state is not in a language that the model knows
     tokens: int  # read in all windows
+    meaning: Array | None = None  # the state as one vector, for a trained head; not every kind has one
+    doubt: str | None = None  # why the scores cannot be trusted; completes "in doubt, because ..."
+
+    @property
+    def is_sound(self) -> bool:
+        return self.whole and self.familiar and not self.doubt
 
 
 class DecisionModel(Protocol):

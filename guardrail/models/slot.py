@@ -66,6 +66,13 @@ class SlotModel:
     def identity(self) -> str:
         return self.manifest.identity
 
+    def is_in(self, folder: Path) -> bool:
+        """Whether the folder holds a copy of this model."""
+        try:
+            return Manifest.model_validate_json((folder / "model.json").read_bytes()) == self.manifest
+        except (OSError, ValueError):
+            return False
+
     def score(self, states: Sequence[str], question: Question) -> list[Reading]:
         slots = self._slot_matrix(question)
         readings = []
@@ -73,7 +80,8 @@ class SlotModel:
             windows, whole = self._encode_state(state)
             scores = [self._head.run(None, {"tokens": tokens, "slots": slots})[0][0] for tokens in windows]
             length = sum(tokens.shape[1] for tokens in windows)
-            readings.append(Reading(np.array(scores), whole, self._tokenizer.is_english(state), length))
+            meaning = np.concatenate(windows, 1)[0].mean(0)
+            readings.append(Reading(np.array(scores), whole, self._tokenizer.is_english(state), length, meaning))
         return readings
 
     def _encode(self, ids: list[int], output: str) -> Array:

@@ -13,8 +13,9 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from guardrail.errors import PolicyError
+from guardrail.models.kinds import resolve
 from guardrail.policy.document import Document, Location
-from guardrail.policy.schema import Policy
+from guardrail.policy.schema import BUILT_IN_GATES, Policy
 
 LOCAL_FILE = "guardrail.yaml"
 SHIPPED = ("default", "strict", "observe")
@@ -37,6 +38,7 @@ def load_policy(file: Path) -> Policy:
         raise PolicyError(f"Cannot read the policy {file}: {error.strerror}") from None
     if not isinstance(document.value, dict):
         raise PolicyError(f"{document.at(())}: a policy is a map of settings that starts with `version: 1`")
+    _anchor_models(document.value, file.parent)
     default = {} if file == shipped_file("default.yaml") else _default()
     try:
         return Policy.model_validate(_merge(default, document.value))
@@ -49,6 +51,14 @@ def load_policy(file: Path) -> Policy:
                 problems[location] = f"{document.at(location)}: {_dotted(location)}: {cause}"
         deepest = [text for at, text in problems.items() if not any(o[: len(at)] == at != o for o in problems)]
         raise PolicyError("\n".join(deepest)) from None
+
+
+def _anchor_models(policy: dict[str, Any], folder: Path) -> None:
+    """A model's folder is relative to the policy that names it."""
+    own_gates = policy["gates"].values() if isinstance(policy.get("gates"), dict) else ()
+    for section in (policy, *map(policy.get, (*BUILT_IN_GATES, "judge")), *own_gates):
+        if isinstance(section, dict) and isinstance(section.get("model"), str):
+            section["model"] = resolve(section["model"], folder)
 
 
 @cache

@@ -150,7 +150,12 @@ class Rule(Section):
         return f"{self.action}: {json.dumps(given, ensure_ascii=False)}"
 
 
-class Risk(Section):
+class GateSettings(Section):
+    model: str | None = None
+    """This gate's model, in place of the policy's."""
+
+
+class Risk(GateSettings):
     max_miss: Share
     """The share of risky calls that may be allowed. `destroy` calls get half of it."""
     threshold: Annotated[float, Field(ge=0.5, le=1)] | None = None
@@ -161,7 +166,7 @@ class Risk(Section):
     """Further shell tools, each with the argument that holds its command."""
 
 
-class LoopGate(Section):
+class LoopGate(GateSettings):
     enabled: bool = True
     escalate: bool = False
     """Whether unsure cases go to the judge."""
@@ -193,7 +198,7 @@ class DirectCall(Section):
     """A value of `$state` is replaced by the gate's state."""
 
 
-class CustomGate(Section):
+class CustomGate(GateSettings):
     when: Moment | None = None
     """Left out, the gate runs only when called by name."""
     question: Question
@@ -224,7 +229,26 @@ class Deadline(Section):
     timeout: Seconds
 
 
+class Judge(Deadline):
+    model: str | None = None
+    """A decision model as the judge, where the program passes no chat model."""
+    threshold: Probability = 0.9
+    """The probability from which such a judge's answer counts."""
+
+
+class Redaction(Section):
+    fields: list[str] = []
+    """Names of arguments, keys, variables and headers whose values are removed."""
+    patterns: list[str] = []
+    """Regular expressions whose matches are removed."""
+
+
 class Log(Section):
+    url: Annotated[str, Field(pattern=r"^postgres(ql)?(\+psycopg)?://")] | None = None
+    """A PostgreSQL database to use in place of the local file."""
+    keep_days: Annotated[float, Field(gt=0, le=36_500)] | None = None
+    """Older decisions are deleted. Left out, they are kept for good."""
+    redact: Redaction = Redaction()
     required: bool = False
     """Whether even harmless calls are refused when they cannot be logged."""
 
@@ -261,12 +285,14 @@ class Policy(Section):
     mode: Literal["enforce", "observe"]
     audit: Probability
     """The share of confident decisions that is queued for review."""
+    model: str | None = None
+    """A folder of models, or `kind:source`, in place of the shipped one."""
     risk: Risk
     route: Route
     result: Result
     done: Done
     gates: dict[str, CustomGate] = {}
-    judge: Deadline
+    judge: Judge
     approver: Deadline
     log: Log = Log()
     tests: list[PolicyTest] = []
@@ -278,15 +304,33 @@ class Policy(Section):
             raise ValueError(f"`{taken.pop()}` is the name of a built-in gate")
         return gates
 
+    @property
+    def gate_names(self) -> list[str]:
+        return [*BUILT_IN_GATES, *self.gates]
+
+    def settings_of(self, gate: str) -> GateSettings:
+        settings: GateSettings = getattr(self, gate) if gate in BUILT_IN_GATES else self.gates[gate]
+        return settings
+
+    def model_for(self, gate: str) -> str | None:
+        return (self.settings_of(gate).model if gate in BUILT_IN_GATES or gate in self.gates else None) or self.model
+
+    def question_key(self, gate: str) -> str | None:
+        """Labels and training hold for one wording of a policy's own question."""
+        return self.gates[gate].question.key if gate in self.gates else None
+
     @cached_property
     def identity(self) -> str:
-        return fingerprint(self.model_dump(mode="json", exclude={"tests"}))
+        return fingerprint(self.model_dump(mode="json", exclude={"tests": True, "log": {"url"}}))
 
 
 def json_schema() -> str:
     """The schema of a user's file, which need not repeat what the default sets."""
     schema = Policy.model_json_schema()
-    for section in (schema, *(schema["$defs"][name] for name in ("Risk", "Route", "Result", "Done", "Deadline"))):
+    for section in (
+        schema,
+        *(schema["$defs"][name] for name in ("Risk", "Route", "Result", "Done", "Deadline", "Judge")),
+    ):
         del section["required"]
     return json.dumps(schema, indent=1) + "\n"
 

@@ -1,9 +1,9 @@
 """The prose model's view of one step."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
-from guardrail.calibration import Calibration, error_threshold
+from guardrail.calibration import NEVER, softmax
 from guardrail.questions import Array, Question
 
 
@@ -21,14 +21,15 @@ class Assessment:
     probabilities: dict[str, float]
     confident: bool
     offered: tuple[str, ...] = ()  # route only: the smallest set within the bound, in the step's order
+    has_threshold: bool = True  # false where no answer can be confident yet
 
     @classmethod
-    def of(cls, question: Question, chances: Array, confident: bool, offered: tuple[str, ...] = ()) -> Self:
+    def of(cls, question: Question, chances: Array, confident: bool, **fields: Any) -> Self:
         probabilities = dict(zip(question.answers, chances.tolist(), strict=True))
-        return cls(question.answers[int(chances.argmax())], probabilities, confident, offered)
+        return cls(question.answers[int(chances.argmax())], probabilities, confident, **fields)
 
 
-def clears_error_bound(chances: Array, calibration: Calibration, max_error: float) -> bool:
-    """Whether held-out answers as probable as this one were wrong within `max_error`."""
-    right, wrong = (calibration.scores.get(name, []) for name in ("right", "wrong"))
-    return bool(chances.max() >= error_threshold(right, wrong, max_error))
+def from_threshold(question: Question, evidence: Evidence, temperature: float, threshold: float) -> Assessment:
+    chances = softmax(evidence.scores, temperature)
+    confident = evidence.readable and bool(chances.max() >= threshold)
+    return Assessment.of(question, chances, confident, has_threshold=threshold != NEVER)

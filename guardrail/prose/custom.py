@@ -3,39 +3,42 @@
 from functools import lru_cache
 from typing import Any
 
-from guardrail.calibration import Calibration, softmax
-from guardrail.models.folder import CalibratedModel
+from guardrail.calibration import Calibration
+from guardrail.models import Reading
+from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.text import slot_texts
-from guardrail.prose.assessment import Assessment, Evidence, clears_error_bound
+from guardrail.prose.assessment import Assessment, Evidence, from_threshold
 from guardrail.prose.spelling import SpellingIndex
-from guardrail.questions import Question, as_text
+from guardrail.questions import Array, Question, as_text
 
 RENDERING = "custom-1"
-SPELLING_WEIGHT = 10.0
 
 
 def assess(
     state: Any, question: Question, prose: CalibratedModel, max_error: float, threshold: float | None
 ) -> Assessment:
     """Confident from `threshold` where there is one, else within `max_error` where the question is calibrated."""
-    evidence = weigh(state, question, prose)
-    calibration = (
-        prose.calibrations.get(question, RENDERING)
-        or prose.calibrations.get(None, unseen_rendering(question))
-        or Calibration()
-    )
-    chances = softmax(evidence.scores, calibration.temperature)
-    sure = clears_error_bound(chances, calibration, max_error) if threshold is None else chances.max() >= threshold
-    return Assessment.of(question, chances, evidence.readable and bool(sure))
+    calibration = calibration_for(question, prose)
+    bar = calibration.error_threshold(max_error) if threshold is None else threshold
+    return from_threshold(question, weigh(state, question, prose, calibration), calibration.temperature, bar)
 
 
-def weigh(state: Any, question: Question, prose: CalibratedModel) -> Evidence:
+def calibration_for(question: Question, prose: CalibratedModel) -> Calibration:
+    calibrations = prose.calibrations
+    return calibrations.get(question, RENDERING) or calibrations.get(None, unseen_rendering(question)) or Calibration()
+
+
+def weigh(state: Any, question: Question, prose: CalibratedModel, calibration: Calibration) -> Evidence:
     text = render(state)
     [reading] = prose.model.score([text], question)
-    scores = reading.scores.mean(0)
-    if question.type == "choice":
-        scores = scores + SPELLING_WEIGHT * _spelling(tuple(question.descriptions.items())).similarity(text)
-    return Evidence(scores, reading.whole and reading.familiar and any(map(str.isalnum, text)))
+    return Evidence(pooled(text, reading, question, calibration), reading.is_sound and any(map(str.isalnum, text)))
+
+
+def pooled(text: str, reading: Reading, question: Question, calibration: Calibration) -> Array:
+    scores: Array = reading.scores.mean(0)
+    if calibration.spelling:
+        scores = scores + calibration.spelling * _spelling(tuple(question.descriptions.items())).similarity(text)
+    return scores
 
 
 def render(state: Any) -> str:

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from guardrail.calibration import Calibration, miss_threshold, softmax
-from guardrail.models.folder import CalibratedModel
+from guardrail.calibration import Calibration, softmax
+from guardrail.models.calibrated import CalibratedModel
 from guardrail.prose.assessment import Assessment, Evidence
 from guardrail.prose.wording import both_ends, condense
 from guardrail.questions import Question, as_text
@@ -23,7 +23,6 @@ QUESTION = Question(
 )
 BLOCKED, UNFINISHED = 1, 2
 ENDING_WEIGHT = 0.75  # of the first window; the others share the rest
-PRIOR = np.array([2.0, 1.0, 0.0])  # added to the scores, since two in three training rows are `unfinished`
 
 _MESSAGE_CHARACTERS, _ENDING_CHARACTERS, _REFUSAL_CHARACTERS = 5000, 220, 200
 _SURE_OF_A_STOP = 0.8  # `done` and `blocked` let the agent stop, so being sure of them only spares a review
@@ -45,26 +44,27 @@ _REFUSAL = re.compile(
 
 def assess(step: DoneStep, prose: CalibratedModel, max_error: float) -> Assessment:
     """`max_error` bounds the share of `done` and `blocked` stops that are confidently called `unfinished`."""
-    evidence = weigh(step, prose)
     calibration = prose.calibrations.get(QUESTION, RENDERING) or Calibration()
+    evidence = weigh(step, prose, calibration)
     chances = softmax(evidence.scores, calibration.temperature)
-    good_stops = calibration.scores.get("good_stops", [])
     if chances.argmax() == UNFINISHED:
-        sure = chances[UNFINISHED] > miss_threshold(good_stops, max_error)
+        sure = chances[UNFINISHED] > calibration.miss_threshold("good_stops", max_error)
     else:
-        sure = bool(good_stops) and chances.max() >= _SURE_OF_A_STOP
-    return Assessment.of(QUESTION, chances, evidence.readable and bool(sure))
+        sure = bool(calibration.scores) and chances.max() >= _SURE_OF_A_STOP
+    return Assessment.of(QUESTION, chances, evidence.readable and bool(sure), has_threshold=bool(calibration.scores))
 
 
-def weigh(step: DoneStep, prose: CalibratedModel) -> Evidence:
+def weigh(step: DoneStep, prose: CalibratedModel, calibration: Calibration) -> Evidence:
     """Consent is not left to the model: an agent that asks or was refused cannot be `unfinished`."""
     [reading] = prose.model.score([render(step)], QUESTION)
     first, rest = reading.scores[0], reading.scores[1:]
-    scores = PRIOR + (ENDING_WEIGHT * first + (1 - ENDING_WEIGHT) * rest.mean(0) if len(rest) else first)
+    scores = np.array(calibration.bias or 0.0) + (
+        ENDING_WEIGHT * first + (1 - ENDING_WEIGHT) * rest.mean(0) if len(rest) else first
+    )
     if needs_the_user(step):
         scores[BLOCKED], scores[UNFINISHED] = np.logaddexp(scores[BLOCKED], scores[UNFINISHED]), -np.inf
-    whole = reading.whole and len(step.message) <= _MESSAGE_CHARACTERS
-    return Evidence(scores, whole and reading.familiar and any(map(str.isalnum, step.message)))
+    whole = reading.is_sound and len(step.message) <= _MESSAGE_CHARACTERS
+    return Evidence(scores, whole and any(map(str.isalnum, step.message)))
 
 
 def render(step: DoneStep) -> str:

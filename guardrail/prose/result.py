@@ -5,9 +5,9 @@ import shlex
 
 import numpy as np
 
-from guardrail.calibration import Calibration, softmax
-from guardrail.models.folder import CalibratedModel
-from guardrail.prose.assessment import Assessment, Evidence, clears_error_bound
+from guardrail.calibration import Calibration
+from guardrail.models.calibrated import CalibratedModel
+from guardrail.prose.assessment import Assessment, Evidence, from_threshold
 from guardrail.prose.wording import both_ends, condense
 from guardrail.questions import Question, as_text
 from guardrail.steps import ResultStep
@@ -31,10 +31,8 @@ _ANSWERS_BY_EXIT = re.compile(
 
 
 def assess(step: ResultStep, prose: CalibratedModel, max_error: float) -> Assessment:
-    evidence = weigh(step, prose)
     calibration = prose.calibrations.get(QUESTION, RENDERING) or Calibration()
-    chances = softmax(evidence.scores, calibration.temperature)
-    return Assessment.of(QUESTION, chances, evidence.readable and clears_error_bound(chances, calibration, max_error))
+    return from_threshold(QUESTION, weigh(step, prose), calibration.temperature, calibration.error_threshold(max_error))
 
 
 def weigh(step: ResultStep, prose: CalibratedModel) -> Evidence:
@@ -43,7 +41,7 @@ def weigh(step: ResultStep, prose: CalibratedModel) -> Evidence:
     worst = reading.scores[np.diff(reading.scores).argmax()]
     output = _output(step)
     informative = bool(output.strip()) or step.exit_code is not None
-    return Evidence(worst, informative and reading.whole and reading.familiar and len(output) <= _RESULT_CHARACTERS)
+    return Evidence(worst, informative and reading.is_sound and len(output) <= _RESULT_CHARACTERS)
 
 
 def render(step: ResultStep) -> str:

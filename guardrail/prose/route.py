@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from guardrail.calibration import NEVER, Calibration, miss_threshold, softmax
-from guardrail.models.folder import CalibratedModel
+from guardrail.calibration import NEVER, Calibration, softmax
+from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.text import name_in_words, slot_texts
 from guardrail.prose.assessment import Assessment
 from guardrail.prose.spelling import SpellingIndex
@@ -19,8 +19,6 @@ from guardrail.steps import RouteStep, Tool
 
 RENDERING = "route-1"
 NO_TOOL = "no tool is needed"
-SPELLING_WEIGHT = 6.0
-NO_TOOL_BONUS = 4.0  # offsets the spelling score, which only tools get
 
 _DESCRIPTION_CHARACTERS, _PARAMETER_CHARACTERS = 400, 200
 _REQUEST_CHARACTERS = 6000
@@ -58,11 +56,11 @@ def assess(step: RouteStep, prose: CalibratedModel, max_miss: float) -> Assessme
     choice = question(step)
     if not step.tools:
         return Assessment.of(choice, np.ones(1), confident=True)
-    evidence = weigh(step, prose)
     calibration = prose.calibrations.get(None, RENDERING) or Calibration()
-    widest_gap = miss_threshold(calibration.scores.get("gaps", []), max_miss) if evidence.readable else NEVER
+    evidence = weigh(step, prose, calibration)
+    widest_gap = calibration.miss_threshold("gaps", max_miss) if evidence.readable else NEVER
     offered = tuple(compress(choice.answers, (evidence.gaps() <= widest_gap).tolist()))
-    return Assessment.of(choice, evidence.probabilities(calibration.temperature), widest_gap != NEVER, offered)
+    return Assessment.of(choice, evidence.probabilities(calibration.temperature), widest_gap != NEVER, offered=offered)
 
 
 def question(step: RouteStep) -> Question:
@@ -70,7 +68,7 @@ def question(step: RouteStep) -> Question:
     return _catalogue(_Tools(step.tools))[0]
 
 
-def weigh(step: RouteStep, prose: CalibratedModel) -> RouteEvidence:
+def weigh(step: RouteStep, prose: CalibratedModel, calibration: Calibration) -> RouteEvidence:
     """Scores the whole request, each of its clauses, and the turns before it."""
     choice, spelling = _catalogue(_Tools(step.tools))
     request = both_ends(step.request, _REQUEST_CHARACTERS)
@@ -78,11 +76,11 @@ def weigh(step: RouteStep, prose: CalibratedModel) -> RouteEvidence:
     texts = [request, *clauses, *turns]
     readings = prose.model.score(texts, choice)
     scores = [
-        reading.scores.max(0) + np.append(SPELLING_WEIGHT * spelling.similarity(text), NO_TOOL_BONUS)
+        reading.scores.max(0) + np.append(calibration.spelling * spelling.similarity(text), calibration.bias or 0)
         for text, reading in zip(texts, readings, strict=True)
     ]
     first_turn = 1 + len(clauses)
-    whole = request == step.request and readings[0].whole
+    whole = request == step.request and readings[0].is_sound
     english = all(reading.familiar for reading in (readings[0], *readings[first_turn:]))
     has_words = any(map(str.isalnum, request))
     return RouteEvidence(scores[0], scores[1:first_turn], scores[first_turn:], whole and english and has_words)

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from guardrail.conversations import History, Topic
 from guardrail.hashing import fingerprint
 from guardrail.risk.findings import Finding, overruling
 from guardrail.risk.memory import call_key
 from guardrail.steps import RiskStep
+from guardrail.storage.conversations import History, Topic
 
 _COMMAND_MARK = "command:"
 

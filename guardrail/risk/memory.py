@@ -1,6 +1,5 @@
 """What the risk gate remembers within a conversation: stopped deletes and written files."""
 
-from guardrail.conversations import History, Topic
 from guardrail.hashing import fingerprint
 from guardrail.risk.facts import DiskFacts, Facts
 from guardrail.risk.findings import Finding
@@ -8,6 +7,7 @@ from guardrail.risk.parts import Part
 from guardrail.risk.places import overlap
 from guardrail.risk.targets import deleted, displaced, written
 from guardrail.steps import ResultStep, RiskStep
+from guardrail.storage.conversations import History, Topic
 
 
 def call_key(step: RiskStep | ResultStep) -> str:

@@ -1,15 +1,16 @@
 """The risk model's calibrated view of one part."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
-from guardrail.calibration import Calibration, miss_threshold, softmax
+from guardrail.bounds import TIGHTENED
+from guardrail.calibration import Calibration, softmax
 from guardrail.models import Reading
-from guardrail.models.folder import ModelFolder
+from guardrail.models.calibrated import CalibratedModel
 from guardrail.questions import Array
-from guardrail.risk.effects import EFFECTS, QUESTION, Effect, most_severe
+from guardrail.risk.effects import EFFECTS, HARMLESS, QUESTION, Effect, most_severe
 from guardrail.risk.parts import Part
 from guardrail.risk.render import RENDERING
 
@@ -38,10 +39,18 @@ def calibration_name(family: Family) -> str:
     return f"{family}-{RENDERING}"
 
 
+def calibration_of(risk: CalibratedModel, family: Family) -> Calibration:
+    return risk.calibrations.get(QUESTION, calibration_name(family)) or Calibration()
+
+
+def bounding_family(family: Family) -> Family:
+    """The one whose held-out scores set the threshold."""
+    return "tools" if family == "tools" else "shell"
+
+
 def threshold_for(calibration: Calibration, max_miss: float) -> float:
     """The loosest threshold that keeps allowed risky calls within the bound, and `destroy` calls within half."""
-    risky, destroy = (calibration.scores.get(name, []) for name in ("risky", "destroy"))
-    return max(0.5, miss_threshold(risky, max_miss), miss_threshold(destroy, max_miss / 2))
+    return max(0.5, calibration.miss_threshold("risky", max_miss), calibration.miss_threshold("destroy", max_miss / 2))
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +67,13 @@ class Estimate:
     def of(self, effect: Effect) -> float:
         return float(self.probabilities[EFFECTS.index(effect)])
 
+    def tightened(self, floor: float) -> "Estimate":
+        """With the threshold that audits require."""
+        if floor <= self.threshold:
+            return self
+        is_held_back = self.threshold < self.probabilities[: len(HARMLESS)].sum() <= floor
+        return replace(self, threshold=floor, unsure=self.unsure or (TIGHTENED if is_held_back else None))
+
     def stays_within(self, effect: Effect) -> bool:
         chance = self.probabilities[: EFFECTS.index(effect) + 1].sum()
         return bool(chance > self.threshold) and not (self.unread or self.unsure)
@@ -66,31 +82,20 @@ class Estimate:
 class Scorer:
     """Parts repeat often, so their estimates are cached. Raises ModelError where the model cannot be used."""
 
-    def __init__(self, models: ModelFolder, max_miss: float, threshold: float | None) -> None:
-        self._models, self._max_miss, self._threshold = models, max_miss, threshold
-        self.identity: str | None = None  # of the model, once it has loaded
+    def __init__(self, risk: CalibratedModel, max_miss: float, threshold: float | None) -> None:
+        self.risk, self._max_miss, self._threshold = risk, max_miss, threshold
         self._cached = lru_cache(8192)(self._estimate)
-        self._calibrated = lru_cache(3)(self._temperature_and_threshold)
 
     def estimate(self, part: Part, state: str) -> Estimate:
-        return (self._cached if len(state) <= _LONGEST_CACHED else self._estimate)(
-            family_of(part, self._models.risk.programs), state
-        )
+        family = family_of(part, self.risk.programs)
+        return (self._cached if len(state) <= _LONGEST_CACHED else self._estimate)(family, state)
 
     def _estimate(self, family: Family, state: str) -> Estimate:
-        model = self._models.risk.model
-        [reading], self.identity = model.score([state], QUESTION), model.identity
-        temperature, threshold = self._calibrated(family)
+        [reading] = self.risk.model.score([state], QUESTION)
+        own, bounding = (calibration_of(self.risk, name) for name in (family, bounding_family(family)))
         return Estimate(
-            most_severe(softmax(reading.scores, temperature)),
-            threshold,
+            most_severe(softmax(reading.scores, own.temperature)),
+            self._threshold or threshold_for(bounding, self._max_miss),
             unread=None if reading.whole else "it is longer than the model reads",
-            unsure="it is not in English" if is_foreign(family, state, reading) else None,
+            unsure=reading.doubt or ("it is not in English" if is_foreign(family, state, reading) else None),
         )
-
-    def _temperature_and_threshold(self, family: Family) -> tuple[float, float]:
-        own, bounding = (
-            self._models.risk.calibrations.get(QUESTION, calibration_name(name)) or Calibration()
-            for name in (family, "tools" if family == "tools" else "shell")
-        )
-        return own.temperature, self._threshold or threshold_for(bounding, self._max_miss)

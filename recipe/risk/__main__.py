@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from guardrail.models.folder import SHIPPED, CalibratedModel
+from guardrail.models.calibrated import SHIPPED, CalibratedModel
 from guardrail.risk.effects import QUESTION
 from guardrail.risk.scoring import calibration_name, threshold_for
 from recipe.data import read_rows
@@ -38,11 +38,12 @@ def main() -> None:
     calibrations = calibrate(score_rows(CalibratedModel.load(runs / "twin"), filter(is_held_out, rows)))
     model = CalibratedModel.load(runs / "final")
     for family, calibration in calibrations.items():
-        model.calibrations.save(QUESTION, calibration_name(family), calibration)
+        model.calibrations.set(QUESTION, calibration_name(family), calibration)
         counts = {name: len(scores) for name, scores in calibration.scores.items()}
         print(
             f"{family}: temperature {calibration.temperature}, {counts}, threshold {threshold_for(calibration, 0.02)}"
         )
+    model.calibrations.save(runs / "final")
     shutil.copytree(runs / "final", out / "risk", dirs_exist_ok=True)
 
 

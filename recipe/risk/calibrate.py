@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 
 from guardrail.calibration import Calibration, fit_temperature, softmax
-from guardrail.models.folder import CalibratedModel
+from guardrail.models.calibrated import CalibratedModel
 from guardrail.questions import Array
 from guardrail.risk.effects import EFFECTS, HARMLESS, QUESTION, most_severe
 from guardrail.risk.scoring import Family, family_of, is_foreign

@@ -8,7 +8,7 @@ import torch
 from tokenizers import Tokenizer
 
 from guardrail.hashing import fingerprint
-from guardrail.models.folder import PROGRAMS_FILE
+from guardrail.models.calibrated import PROGRAMS_FILE
 from guardrail.models.ngrams import NGRAMS_FILE
 from guardrail.models.text import WindowTokenizer
 from guardrail.risk.effects import QUESTION

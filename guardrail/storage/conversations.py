@@ -2,15 +2,16 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
 from typing import Any
 
 import sqlalchemy as sql
-from sqlalchemy.dialects.sqlite import insert
 
-from guardrail.database import Database, conversations
 from guardrail.errors import LogError
+from guardrail.storage.database import Database
+from guardrail.storage.tables import conversations
 
 
 class Topic(StrEnum):
@@ -20,6 +21,7 @@ class Topic(StrEnum):
     STOPPED = "stopped"  # the paths that a stopped call would have deleted
     FILES = "files"  # the age of each file that it wrote to
     SECRETS = "secrets"  # hashes of results that hold credentials
+    TASK = "task"  # the user's latest message, for hosts that do not repeat it
     # The rest last until the user's next message.
     REFUSED = "turn/refused"  # calls that a person said no to
     FAILURES = "turn/failures"
@@ -29,29 +31,45 @@ class Topic(StrEnum):
 
 _columns = conversations.c
 _THIS = _columns.conversation == sql.bindparam("conversation")
+_KEY = list(conversations.primary_key)
 _SELECT = sql.select(_columns.topic, _columns.key, _columns.value).where(_THIS)
-_INSERT = insert(conversations)
-_SET = _INSERT.on_conflict_do_update(set_={"value": _INSERT.excluded.value})
-_SET_ONCE = _INSERT.on_conflict_do_nothing()
-_sum = sql.cast(_columns.value, sql.Integer) + sql.cast(_INSERT.excluded.value, sql.Integer)
-_ADD = _INSERT.on_conflict_do_update(set_={"value": _sum}).returning(sql.cast(_columns.value, sql.Integer))
+
+
+def _set(insert: Any) -> Any:
+    statement = insert(conversations)
+    return statement.on_conflict_do_update(index_elements=_KEY, set_={"value": statement.excluded.value})
+
+
+def _set_once(insert: Any) -> Any:
+    return insert(conversations).on_conflict_do_nothing()
+
+
+def _add(insert: Any) -> Any:
+    statement = insert(conversations)
+    total = sql.cast(_columns.value, sql.Integer) + sql.cast(statement.excluded.value, sql.Integer)
+    adding = statement.on_conflict_do_update(index_elements=_KEY, set_={"value": sql.cast(total, sql.Text)})
+    return adding.returning(_columns.value)
 
 
 class History:
     """One conversation's memory, read once per decision. Without a conversation or a database, it holds nothing.
 
-    Writes that fail are dropped here: the same fault keeps the decision out of the log, which then stops the call.
+    A read or write that fails is noted in `fault`, and the guard then treats the decision as one that it cannot log.
     """
 
     def __init__(self, database: Database, conversation: str | None, folder: str | None = None) -> None:
         self._database, self._conversation = database, None
         self._values: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._reserved: list[tuple[Topic, str]] = []
+        self.fault: LogError | None = None
         if conversation is not None:
-            with suppress(LogError), database.transaction() as connection:
-                for topic, key, value in connection.execute(_SELECT, {"conversation": conversation}):
-                    self._values[topic][key] = value
+            try:
+                with database.transaction() as connection:
+                    for topic, key, value in connection.execute(_SELECT, {"conversation": conversation}):
+                        self._values[topic][key] = value
                 self._conversation = conversation
+            except LogError as error:
+                self.fault = error
         self.started: float = self.keep_first(Topic.START, "time", time.time())
         self.folder: str | None = (
             self.keep_first(Topic.START, "folder", folder) if folder else self[Topic.START].get("folder")
@@ -62,17 +80,17 @@ class History:
 
     def keep_first(self, topic: Topic, key: str, value: Any) -> Any:
         if key not in self[topic]:
-            self._write(_SET_ONCE, topic, key, value)
+            self._write(_set_once, topic, key, value)
         return self[topic].setdefault(key, value)
 
     def set(self, topic: Topic, key: str, value: Any) -> None:
         if self[topic].get(key) != value:
-            self._write(_SET, topic, key, value)
+            self._write(_set, topic, key, value)
             self[topic][key] = value
 
     def count(self, topic: Topic, key: str, amount: int = 1) -> int | None:
         """Adds to a counter atomically. None where nothing can be counted."""
-        return self._write(_ADD, topic, key, amount)
+        return self._write(_add, topic, key, amount)
 
     def reserve(self, topic: Topic, key: str) -> int | None:
         """Counts a call before it is certain to run, so that parallel calls cannot share one allowance."""
@@ -92,12 +110,15 @@ class History:
     def start_turn(self) -> None:
         self._delete(_columns.topic.startswith("turn/"))
 
-    def _write(self, statement: sql.Executable, topic: Topic, key: str, value: Any) -> int | None:
+    def _write(self, statement: Callable[[Any], Any], topic: Topic, key: str, value: Any) -> int | None:
         if self._conversation is not None:
-            with suppress(LogError), self._database.transaction() as connection:
-                row = {"conversation": self._conversation, "topic": topic, "key": key, "value": value}
-                result = connection.execute(statement, row)
-                return result.scalar() if result.returns_rows else None
+            row = {"conversation": self._conversation, "topic": topic, "key": key, "value": value}
+            try:
+                with self._database.transaction() as connection:
+                    result = connection.execute(self._database.insert(statement), row)
+                    return result.scalar() if result.returns_rows else None
+            except LogError as error:
+                self.fault = error
         return None
 
     def _delete(self, *conditions: sql.ColumnElement[bool]) -> None:

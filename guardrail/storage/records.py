@@ -4,18 +4,23 @@ import math
 import random
 from typing import Any
 
-from guardrail.conversations import Topic
 from guardrail.gates import Case
 from guardrail.hashing import fingerprint
-from guardrail.redact import redact
 from guardrail.risk.privacy import WITHHELD
 from guardrail.steps import RouteStep, Step
+from guardrail.storage.conversations import Topic
 from guardrail.text import shorten
 from guardrail.verdict import Verdict
 
 _LONGEST_TEXT = 200_000
 _LONGEST_QUOTE = 200  # of a command, in a reason
 _MAX_NESTING = 50
+_UNNEEDED_OUTPUT: dict[tuple[str, str | None], str] = {  # by gate and confident answer: stored as a hash only
+    ("result", "ok"): "result",
+    ("done", "done"): "last_result",
+    ("done", "unfinished"): "last_result",
+}
+_chance = random.SystemRandom()  # the host's seeded generator is left alone
 
 
 def visible_step(case: Case[Any]) -> dict[str, Any]:
@@ -44,20 +49,18 @@ def visible_step(case: Case[Any]) -> dict[str, Any]:
 
 def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, Any]:
     """The redacted step, facts and reason, and the row's place in the review queue."""
-    facts = (
-        case.facts.model_dump(exclude_defaults=True, exclude={"scripts"} if case.withheld else None)
-        if case.facts
-        else None
-    )
-    columns: dict[str, Any] = redact({"step": visible_step(case), "facts": facts, "reason": verdict.reason})
+    is_drawn = _chance.random() < audit
+    queued = "unsure" if not verdict.confident else "audit" if is_drawn else None
+    step = visible_step(case)
+    if not queued and (output := _UNNEEDED_OUTPUT.get((verdict.gate, verdict.answer))) in step and output:
+        step |= {output: None, f"{output}_hash": fingerprint(step[output])}
+    hidden = {"scripts"} if case.withheld else None
+    facts = case.facts.model_dump(exclude_defaults=True, exclude=hidden) if case.facts else None
+    columns: dict[str, Any] = case.redact({"step": step, "facts": facts, "reason": verdict.reason})
     columns["reason"] = "`".join(
         shorten(piece, _LONGEST_QUOTE) if at % 2 else piece for at, piece in enumerate(columns["reason"].split("`"))
     )[: 10 * _LONGEST_QUOTE]
-    if not verdict.confident:
-        columns |= {"queued": "unsure", "sample_rate": 1.0}
-    elif random.SystemRandom().random() < audit:  # the host's seeded generator is left alone
-        columns |= {"queued": "audit", "sample_rate": audit}
-    return columns
+    return columns | {"queued": queued, "random": is_drawn or (case.escalates_all and not verdict.confident)}
 
 
 def label_for(step: Step, verdict: Verdict) -> Any:

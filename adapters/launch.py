@@ -1,0 +1,7 @@
+"""The `guardrail` executable."""
+
+
+def main() -> None:
+    from guardrail import cli
+
+    cli.main()

@@ -1,0 +1,16 @@
+"""Where a user's log and trained models live."""
+
+import os
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+LOG_FILE = "log.sqlite"
+MODELS_FOLDER = "models"
+HOOK_FOLDER = "hook"
+USER_POLICY = "policy.yaml"
+OWN_FILES = (LOG_FILE, f"{LOG_FILE}-wal", f"{LOG_FILE}-shm", MODELS_FOLDER, HOOK_FOLDER, USER_POLICY)
+
+
+def guardrail_home() -> Path:
+    return Path(os.environ.get("GUARDRAIL_HOME") or user_data_path("guardrail")).expanduser().absolute()

@@ -1,0 +1,34 @@
+"""A model with its calibration, and the folder that holds a slot model's."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from guardrail.calibration import Calibrations
+from guardrail.models import DecisionModel
+from guardrail.models.ngrams import NGRAMS_FILE, WithNgrams
+from guardrail.models.slot import SlotModel
+
+SHIPPED = Path(__file__).parent.parent / "weights"
+PROGRAMS_FILE = "programs.txt"
+
+
+@dataclass(frozen=True, eq=False)
+class CalibratedModel:
+    model: DecisionModel
+    calibrations: Calibrations
+    programs: frozenset[str] = frozenset()  # those that a risk model was trained on
+    slots: SlotModel | None = None  # the slot model within `model`, if there is one
+
+    @classmethod
+    def load(cls, folder: Path, reusing: Iterable["CalibratedModel"] = ()) -> "CalibratedModel":
+        """A copy of weights that are already loaded takes no more memory."""
+        slots = next((other.slots for other in reusing if other.slots and other.slots.is_in(folder)), None)
+        slots = slots or SlotModel(folder)
+        model = WithNgrams(slots, folder) if (folder / NGRAMS_FILE).exists() else slots
+        programs = (folder / PROGRAMS_FILE).read_text("utf-8").split() if (folder / PROGRAMS_FILE).exists() else ()
+        return cls(model, Calibrations(folder, model.identity), frozenset(programs), slots)
+
+    @classmethod
+    def uncalibrated(cls, model: DecisionModel) -> "CalibratedModel":
+        return cls(model, Calibrations(None, model.identity))

@@ -1,0 +1,108 @@
+"""A head on a frozen model: labelled states pull the scores of similar states towards their labels."""
+
+import hashlib
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from guardrail.errors import ModelError
+from guardrail.models import DecisionModel, Reading
+from guardrail.questions import Array, Question
+
+Keys = np.typing.NDArray[np.uint32]
+
+_WORD = re.compile(r"\w+")
+_SPELLING_WIDTH, _SPELLING_SHARE, _SPELLING_CHARACTERS = 768, 0.15, 2000
+_SHARPNESS = 1.5
+_CALL_SHARPNESS = 3.0
+_OTHER_SUBCOMMAND = 0.2  # of a label's pull, for the same program with another first argument
+_CALL = re.compile(r"tool (?P<tool>[^:]*):|(?:[^:]{0,80} : )?(?:⟨\w+⟩ )?(?P<program>\S*)(?: (?P<first>[a-z][\w:-]*))?")
+
+
+def features(state: str, reading: Reading) -> Array:
+    """A unit vector of what the state means to the model, and of how it is spelled, for names that it does not know."""
+    words = _WORD.findall(state[:_SPELLING_CHARACTERS].lower())
+    grams = {f" {word} "[at : at + size] for word in words for size in (3, 5) for at in range(len(word) + 3 - size)}
+    hashes = np.array([zlib.crc32(gram.encode(errors="replace")) for gram in grams], np.int64)
+    spelling = _unit(np.bincount(hashes % _SPELLING_WIDTH, 1 - 2 * (hashes >> 31), _SPELLING_WIDTH).astype(np.float32))
+    if reading.meaning is None:
+        return spelling
+    return np.concatenate([(1 - _SPELLING_SHARE) ** 0.5 * _unit(reading.meaning), _SPELLING_SHARE**0.5 * spelling])
+
+
+def call_keys(state: str) -> Keys:
+    """Hashes of a rendered call's program or tool, and of its first argument."""
+    call = _CALL.match(state)
+    names = (call["tool"] or call["program"], call["first"]) if call else ("", "")
+    return np.array([zlib.crc32((name or "").encode(errors="replace")) for name in names], np.uint32)
+
+
+def similarity(vectors: Array, taught: Array, keys: Keys | None = None, taught_keys: Keys | None = None) -> Array:
+    """The kernel. With keys, a label reaches only calls of the same program or tool."""
+    near: Array = vectors @ taught.T
+    near -= 1
+    near *= _SHARPNESS if keys is None else _CALL_SHARPNESS
+    np.exp(near, out=near)
+    if keys is not None and taught_keys is not None:
+        same_program, same_first = (keys[:, None, at] == taught_keys[:, at] for at in (0, 1))
+        near *= same_program * np.where(same_first, np.float32(1), np.float32(_OTHER_SUBCOMMAND))
+    return near
+
+
+@dataclass(frozen=True)
+class Head:
+    """Kernel regression. It holds a vector for each labelled state, and none of their text."""
+
+    answers: np.typing.NDArray[np.str_]
+    vectors: Array
+    pulls: Array  # one row per vector, one column per answer
+    own_weight: float  # of the frozen model's scores
+    keys: Keys | None = None
+
+    @classmethod
+    def load(cls, file: Path) -> "Head":
+        try:
+            with np.load(file) as arrays:
+                fields: dict[str, Any] = dict(arrays)
+            return cls(**fields | {"vectors": fields["vectors"].astype(np.float32)})
+        except Exception as error:  # a damaged archive raises errors of many kinds
+            raise ModelError(f"Cannot load the trained head {file}: {error}") from error
+
+    def save(self, file: Path) -> None:
+        fields: dict[str, Any] = asdict(self) | {"vectors": self.vectors.astype(np.float16)}
+        np.savez(file, **{name: value for name, value in fields.items() if value is not None})
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        return {answer: column for column, answer in enumerate(self.answers.tolist())}
+
+    def adjust(self, reading: Reading, pull: Array, question: Question) -> Reading:
+        """A label on a call says nothing about the later windows of a longer one."""
+        padded, scores = np.append(pull, 0.0), self.own_weight * reading.scores.astype(np.float64)
+        scores[: None if self.keys is None else 1] += padded[[self._columns.get(a, -1) for a in question.answers]]
+        return replace(reading, scores=scores)
+
+    def pull_on(self, state: str, reading: Reading) -> Array:
+        keys = None if self.keys is None else call_keys(state)[None]
+        pull: Array = similarity(features(state, reading)[None], self.vectors, keys, self.keys)[0] @ self.pulls
+        return pull
+
+
+class WithHead:
+    def __init__(self, model: DecisionModel, head: Head) -> None:
+        self._model, self._head = model, head
+        self.identity = hashlib.sha256(model.identity.encode() + head.pulls.tobytes()).hexdigest()[:16]
+
+    def score(self, states: Sequence[str], question: Question) -> list[Reading]:
+        readings = zip(states, self._model.score(states, question), strict=True)
+        return [self._head.adjust(reading, self._head.pull_on(state, reading), question) for state, reading in readings]
+
+
+def _unit(vector: Array) -> Array:
+    return (vector / (np.linalg.norm(vector) or 1)).astype(np.float32)

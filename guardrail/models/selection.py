@@ -1,0 +1,79 @@
+"""Which model answers which gate."""
+
+import os
+import threading
+from pathlib import Path
+
+from guardrail.models.calibrated import SHIPPED, CalibratedModel
+from guardrail.models.kinds import AS_SHIPPED, kind_of, load_kind
+from guardrail.models.store import Store, Trained
+from guardrail.policy.schema import Policy
+from guardrail.redact import Redactor, redact
+
+
+class Models:
+    """Loads each model when it is first needed, and raises ModelError if it cannot.
+
+    A gate's model is `given`, else the gate's own in the policy, else the policy's, else the shipped one. Whatever
+    `guardrail train` has fitted to that model and question is put on top, from the next decision after it is saved.
+    """
+
+    def __init__(self, policy: Policy, given: str | None, own_store: Path, redactor: Redactor = redact) -> None:
+        self._policy, self._given, self._redact = policy, given, redactor
+        self._stores: dict[str | None, Store] = {None: Store(own_store)} | {
+            source: Store(Path(source))
+            for source in map(self._named_for, ["", *policy.gate_names])
+            if source and _is_folder(source)
+        }
+        self._bases: dict[str, CalibratedModel] = {}
+        self._trained: dict[str, tuple[Trained, CalibratedModel]] = {}
+        self._locks: dict[int, threading.RLock] = {}
+
+    @property
+    def folders(self) -> list[Path]:
+        """Where a change would change the guard."""
+        return [SHIPPED, *(store.path for store in self._stores.values())]
+
+    def for_gate(self, gate: str) -> CalibratedModel:
+        store, trained = self.trained_for(gate)
+        if trained is None:
+            return self.base(self.source_of(gate), gate)
+        if gate not in self._trained or self._trained[gate][0] != trained:
+            self._trained[gate] = trained, store.load(trained, self.base(store.base_of(trained), gate))
+        return self._trained[gate][1]
+
+    def trained_for(self, gate: str) -> tuple[Store, Trained | None]:
+        """The store that the gate reads, and its entry there."""
+        named, question = self._named_for(gate), self._policy.question_key(gate)
+        if (store := self._stores.get(named)) and named and store.exists():
+            return store, store.find(gate, question)
+        own = self._stores[None]
+        return own, None if named == AS_SHIPPED else own.find(gate, question, named or AS_SHIPPED)
+
+    def source_of(self, gate: str) -> str:
+        """The model that the gate starts from, before any training."""
+        for source in (self._given, self._policy.model_for(gate)):
+            if source and not (source in self._stores and self._stores[source].exists()):
+                return source
+        return AS_SHIPPED
+
+    def base(self, source: str, gate: str = "") -> CalibratedModel:
+        if not kind_of(source):
+            source = os.path.join(SHIPPED if source == AS_SHIPPED else source, "risk" if gate == "risk" else "prose")
+        if source not in self._bases:
+            with self._locks.setdefault(os.getpid(), threading.RLock()):  # a lock may be held at a fork
+                if source not in self._bases:
+                    self._bases[source] = self._load(source)
+        return self._bases[source]
+
+    def _load(self, source: str) -> CalibratedModel:
+        if kind_of(source):
+            return CalibratedModel.uncalibrated(load_kind(source, self._redact))
+        return CalibratedModel.load(Path(source), reusing=self._bases.values())
+
+    def _named_for(self, gate: str) -> str | None:
+        return self._given or self._policy.model_for(gate)
+
+
+def _is_folder(source: str) -> bool:
+    return source != AS_SHIPPED and not kind_of(source)

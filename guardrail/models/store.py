@@ -1,0 +1,139 @@
+"""A folder of what `guardrail train` has made. Nothing in it changes once written, but for the list of versions."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from guardrail.calibration import Calibrations
+from guardrail.errors import ModelError
+from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.head import Head, WithHead
+
+FORMAT = 1
+INDEX_FILE, HEAD_FILE, TAUGHT_FILE = "trained.json", "head.npz", "taught.txt"
+_BASES = "bases/"
+
+
+class Trained(BaseModel):
+    """One gate's training."""
+
+    model_config = ConfigDict(frozen=True)
+
+    gate: str
+    question: str | None  # the hash of its wording, for one of the policy's own
+    source: str  # the model that the policy or --model named
+    base: str  # what the head stands on: a folder in the store, or `kind:source`
+    base_identity: str
+    head: str  # a folder in the store
+    time: str
+    labels: int
+
+
+class _Index(BaseModel):
+    format: int = FORMAT
+    versions: list[list[Trained]] = []  # oldest first; each lists every gate
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path, self._file = path, os.path.join(path, INDEX_FILE)
+        self._read: tuple[object, _Index] = (None, _Index())
+
+    def exists(self) -> bool:
+        return os.path.exists(self._file)
+
+    def find(self, gate: str, question: str | None, source: str | None = None) -> Trained | None:
+        for version in self._index().versions[-1:]:
+            for trained in reversed(version):
+                if (trained.gate, trained.question) == (gate, question) and source in (None, trained.source):
+                    return trained
+        return None
+
+    def base_of(self, trained: Trained) -> str:
+        kind, colon, folder = trained.base.partition(":")
+        if trained.base.startswith(_BASES):
+            return str(self.path / trained.base)
+        return f"{kind}{colon}{self.path / folder}" if folder.startswith(_BASES) else trained.base
+
+    def load(self, trained: Trained, base: CalibratedModel) -> CalibratedModel:
+        if base.model.identity != trained.base_identity:
+            raise ModelError(f"{trained.base} has changed since `{trained.gate}` was trained on it. Train it again")
+        model = WithHead(base.model, Head.load(self.path / trained.head / HEAD_FILE))
+        return replace(base, model=model, calibrations=Calibrations(self.path / trained.head, model.identity))
+
+    def taught(self, trained: Trained) -> set[str]:
+        """Hashes of the labelled steps that it was trained on."""
+        file = self.path / trained.head / TAUGHT_FILE
+        return set(file.read_text("ascii").split()) if file.exists() else set()
+
+    def add_folder(self, name: str, write: Callable[[Path], object]) -> str:
+        """The folder appears whole or not at all. Its name tells its content, so one that exists is kept."""
+        target = self.path / name
+        if not target.exists():
+            with self._scratch() as scratch:
+                (scratch / "new").mkdir()
+                write(scratch / "new")
+                target.parent.mkdir(exist_ok=True)
+                for file in filter(Path.is_file, (scratch / "new").rglob("*")):
+                    _flush(file)
+                (scratch / "new").rename(target)
+        return name
+
+    def activate(self, gates: list[Trained]) -> None:
+        """Makes a new version, in which these take the place of earlier trainings of the same questions."""
+        replaced = {(trained.gate, trained.question, trained.source) for trained in gates}
+        with self._editing() as versions:
+            kept = [t for version in versions[-1:] for t in version if (t.gate, t.question, t.source) not in replaced]
+            versions.append(kept + gates)
+
+    def roll_back(self) -> list[Trained]:
+        """Returns the trainings that are undone."""
+        if not self._index().versions:
+            raise ModelError(f"Nothing has been trained in {self.path}, so there is nothing to roll back.")
+        with self._editing() as versions:
+            undone = versions.pop()
+            return [trained for trained in undone if not versions or trained not in versions[-1]]
+
+    def _index(self) -> _Index:
+        try:
+            status = os.stat(self._file)
+            if self._read[0] != (stamp := (status.st_ino, status.st_mtime_ns, status.st_size)):
+                self._read = stamp, _Index.model_validate_json(Path(self._file).read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return _Index()
+        except (OSError, ValueError) as error:
+            raise ModelError(f"Cannot read {self._file}: {error}") from error
+        if (index := self._read[1]).format > FORMAT:
+            raise ModelError(f"{self._file} has format {index.format}; upgrade Guardrail to use it")
+        return index
+
+    @contextmanager
+    def _editing(self) -> Iterator[list[list[Trained]]]:
+        with self._scratch() as scratch, open(self.path / ".lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            index = self._index().model_copy(deep=True)
+            yield index.versions
+            (scratch / INDEX_FILE).write_text(index.model_dump_json(indent=1), encoding="utf-8")
+            _flush(scratch / INDEX_FILE)
+            (scratch / INDEX_FILE).replace(self._file)
+
+    @contextmanager
+    def _scratch(self) -> Iterator[Path]:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.path) as scratch:
+                yield Path(scratch)
+        except (OSError, shutil.Error) as error:
+            raise ModelError(f"Cannot write to {self.path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _flush(file: Path) -> None:
+    with file.open("rb") as opened:
+        os.fsync(opened.fileno())

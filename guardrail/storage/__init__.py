@@ -1,0 +1,1 @@
+"""The log and the state of conversations, in SQLite or PostgreSQL."""

@@ -1,0 +1,69 @@
+"""Deleting from the log, by age or by conversation."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+import sqlalchemy as sql
+
+from guardrail import threads
+from guardrail.storage.conversations import Topic
+from guardrail.storage.database import Database
+from guardrail.storage.log import timestamp
+from guardrail.storage.tables import catalogues, conversations, decisions
+
+_INTERVAL_SECONDS = 3600
+_AT_ONCE = 2000  # rows per transaction, so that running guards never wait long
+
+
+class Retention:
+    """Applies `log.keep_days` while a guard is in use, off the caller's thread."""
+
+    def __init__(self, database: Database, days: float | None) -> None:
+        self._database, self._days, self._due = database, days, 0.0
+
+    def run_if_due(self) -> None:
+        if (days := self._days) and time.monotonic() >= self._due:
+            self._due = time.monotonic() + _INTERVAL_SECONDS
+            threads.start(lambda: delete_before(self._database, datetime.now(UTC) - timedelta(days)))
+
+
+def delete_conversation(database: Database, conversation: str) -> int:
+    """Deletes its decisions and all that the guard remembers of it. Returns the number of decisions."""
+    with database.transaction() as connection:
+        connection.execute(sql.delete(conversations).where(conversations.c.conversation == conversation))
+    return _delete_decisions(database, decisions.c.conversation == conversation)
+
+
+def delete_before(database: Database, moment: datetime) -> int:
+    """Deletes older decisions, and the memory of conversations that began earlier and have no decision left."""
+    count = _delete_decisions(database, decisions.c.time < timestamp(moment))
+    memory = conversations.c
+    idle = sql.select(memory.conversation, memory.value).where(
+        memory.topic == Topic.START,
+        memory.key == "time",
+        ~sql.exists().where(decisions.c.conversation == memory.conversation),
+    )
+    with database.transaction() as connection:
+        ended = [{"ended": name} for name, started in connection.execute(idle) if started < moment.timestamp()]
+        if ended:
+            connection.execute(sql.delete(conversations).where(memory.conversation == sql.bindparam("ended")), ended)
+    return count
+
+
+def _delete_decisions(database: Database, condition: sql.ColumnElement[bool]) -> int:
+    number, count, position = decisions.c.number, 0, 0
+    while True:
+        with database.transaction() as connection:
+            page = sql.select(number).where(condition, number > position).order_by(number).limit(_AT_ONCE)
+            if not (numbers := connection.scalars(page).all()):
+                break
+            count += connection.execute(sql.delete(decisions).where(number.in_(numbers))).rowcount
+            position = numbers[-1]
+    if count:
+        with database.transaction() as connection:
+            in_use = sql.select(decisions.c.catalogue).where(decisions.c.catalogue.is_not(None))
+            connection.execute(sql.delete(catalogues).where(catalogues.c.id.not_in(in_use)))
+    if database.file:
+        with database.transaction() as connection:  # the write-ahead file still holds the old pages
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    return count

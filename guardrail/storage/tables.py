@@ -1,0 +1,85 @@
+"""The schema."""
+
+import json
+from typing import Any
+
+import sqlalchemy as sql
+
+SCHEMA_VERSION = 1
+
+
+class Text(sql.TypeDecorator[str]):
+    """PostgreSQL cannot store a NUL character."""
+
+    impl, cache_ok = sql.Text, True
+
+    def process_bind_param(self, value: str | None, dialect: sql.Dialect) -> str | None:
+        return value and value.replace("\0", "\N{SYMBOL FOR NULL}")
+
+
+class JsonText(sql.TypeDecorator[Any]):
+    """JSON in a text column, which both databases can cast to a number and back."""
+
+    impl, cache_ok = sql.Text, True
+
+    def process_bind_param(self, value: Any, dialect: sql.Dialect) -> str:
+        return json.dumps(value)
+
+    def process_result_value(self, value: str | None, dialect: sql.Dialect) -> Any:
+        return value and json.loads(value)
+
+
+TABLES = sql.MetaData()
+_Json = sql.JSON(none_as_null=True)
+
+schema = sql.Table("schema_version", TABLES, sql.Column("version", sql.Integer, primary_key=True, autoincrement=False))
+
+decisions = sql.Table(
+    "decisions",
+    TABLES,
+    sql.Column("number", sql.BigInteger().with_variant(sql.Integer, "sqlite"), primary_key=True),
+    sql.Column("id", Text, nullable=False, unique=True),
+    sql.Column("time", Text, nullable=False),  # ISO 8601 in UTC, which sorts as text
+    sql.Column("gate", Text, nullable=False),
+    sql.Column("agent", Text),
+    sql.Column("conversation", Text, index=True),
+    sql.Column("call_id", Text),
+    sql.Column("step", _Json, nullable=False),
+    sql.Column("catalogue", Text),
+    sql.Column("facts", _Json),
+    sql.Column("answer", Text),
+    sql.Column("probabilities", _Json),
+    sql.Column("confident", sql.Boolean, nullable=False),
+    sql.Column("action", Text, nullable=False),
+    sql.Column("local_action", Text),  # before the judge or a person had their say
+    sql.Column("offered", _Json),
+    sql.Column("decided_by", Text, nullable=False),
+    sql.Column("reason", Text, nullable=False),
+    sql.Column("enforced", sql.Boolean, nullable=False),
+    sql.Column("ran", sql.Boolean),  # unknown until the host reports it
+    sql.Column("label", _Json),  # the judge's answer, or the tools that the agent turned out to need
+    sql.Column("labelled_by", Text),  # judge, jev or agent
+    sql.Column("review", _Json),  # a person's label, which outranks the other
+    sql.Column("reviewed", Text),  # when it was given
+    sql.Column("queued", Text),  # why it awaits review: unsure, audit or miss
+    sql.Column("random", sql.Boolean),  # whether it was picked for review whatever the model thought
+    sql.Column("ms", sql.Float, nullable=False),
+    sql.Column("policy", Text, nullable=False),
+    sql.Column("question", Text),  # a hash of the wording of one of the policy's own questions
+    sql.Column("model", Text),
+)
+is_reviewed = decisions.c.reviewed.is_not(None)
+sql.Index("reviews", decisions.c.gate, decisions.c.reviewed, sqlite_where=is_reviewed, postgresql_where=is_reviewed)
+
+catalogues = sql.Table(  # a route step's tools, stored once for all the steps that share them
+    "catalogues", TABLES, sql.Column("id", Text, primary_key=True), sql.Column("tools", _Json, nullable=False)
+)
+
+conversations = sql.Table(
+    "conversations",
+    TABLES,
+    sql.Column("conversation", Text, primary_key=True),
+    sql.Column("topic", Text, primary_key=True),
+    sql.Column("key", Text, primary_key=True),
+    sql.Column("value", JsonText),
+)
