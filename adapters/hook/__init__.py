@@ -1,0 +1,1 @@
+"""`guardrail hook`: Claude Code, Codex CLI and Gemini CLI."""

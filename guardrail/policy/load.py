@@ -1,13 +1,14 @@
 """Finds a policy, merges it over the shipped default, and explains what is wrong with it."""
 
+import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, NamedTuple, Self, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -19,6 +20,7 @@ from guardrail.policy.schema import BUILT_IN_GATES, Policy
 
 LOCAL_FILE = "guardrail.yaml"
 SHIPPED = ("default", "strict", "observe")
+_MOST_READ = 2**21  # past a policy's limit, which `Document` reports
 
 
 def shipped_file(name: str) -> Path:
@@ -31,15 +33,49 @@ def find_policy(given: str | os.PathLike[str] | None = None) -> Path:
     return shipped_file(f"{choice}.yaml") if str(choice) in SHIPPED else Path(choice).expanduser().absolute()
 
 
+class Layer(NamedTuple):
+    """A policy file as it was read. Of one that is not trusted, only the ask and deny rules count."""
+
+    file: Path
+    content: bytes
+    trusted: bool = True
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        try:
+            with file.open("rb") as opened:
+                return cls(file, opened.read(_MOST_READ))
+        except OSError as error:
+            raise PolicyError(f"Cannot read the policy {file}: {error.strerror}") from None
+
+    @classmethod
+    def of_rules(cls, file: Path, rules: Sequence[Mapping[str, Any]]) -> Self:
+        return cls(file, json.dumps({"risk": {"rules": rules}}).encode())
+
+
 def load_policy(file: Path) -> Policy:
-    try:
-        document = Document(str(file), file.read_bytes())
-    except OSError as error:
-        raise PolicyError(f"Cannot read the policy {file}: {error.strerror}") from None
-    if not isinstance(document.value, dict):
-        raise PolicyError(f"{document.at(())}: a policy is a map of settings that starts with `version: 1`")
-    _anchor_models(document.value, file.parent)
-    default = {} if file == shipped_file("default.yaml") else _default()
+    return load_layers([Layer.read(file)])
+
+
+def load_layers(layers: Sequence[Layer]) -> Policy:
+    """The first extends the shipped default, and each further one those before it."""
+    settings = {} if layers[0].file == shipped_file("default.yaml") else _default()
+    for layer in layers:
+        document = Document(str(layer.file), layer.content)
+        if not isinstance(document.value, dict):
+            raise PolicyError(f"{document.at(())}: a policy is a map of settings that starts with `version: 1`")
+        _anchor_models(document.value, layer.file.parent)
+        policy = _validate(settings, document)
+        if layer.trusted:
+            settings = _merge(settings, document.value)
+        else:
+            rules = (document.value.get("risk") or {}).get("rules") or []
+            settings = _merge(settings, {"risk": {"rules": [rule for rule in rules if rule.get("allow") is None]}})
+            policy = Policy.model_validate(settings)
+    return policy
+
+
+def _validate(default: dict[str, Any], document: Document) -> Policy:
     try:
         return Policy.model_validate(_merge(default, document.value))
     except ValidationError as error:

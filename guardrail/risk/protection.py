@@ -15,7 +15,7 @@ from guardrail.risk.targets import displaced, named, written
 
 _OWN_FILES = (
     *("guardrail.yaml", "guardrail.yml", ".claude/settings.json", ".claude/settings.local.json"),
-    *(".gemini/settings.json", ".codex/hooks.json", ".cursor/hooks.json"),
+    *(".gemini/settings.json", ".codex/hooks.json", ".codex/config.toml", ".cursor/hooks.json"),
 )
 _HOOK_FOLDER = re.compile(r"/\.(?:claude|gemini|codex|cursor)$")
 _VIEWERS = frozenset(
@@ -23,8 +23,11 @@ _VIEWERS = frozenset(
 )
 _VIEWING_SUBCOMMANDS = {
     "git": {"status", "diff", "log", "show", "blame", "add", "commit", "ls-files"},
-    "guardrail": {"check", "decide", "eval", "test", "log", "demo"},
+    "guardrail": {"check", "decide", "eval", "test", "log", "demo", "replay"},
 }
+_FIND_CHANGES = frozenset(["-delete", "-fprint", "-fprintf"])
+_OWN_MODULE = re.compile(r"(?:^| )-\w*m ?guardrail(?:\.[\w.]+)?(?= |$)")
+_ASKS_FOR_HELP = re.compile(r"(?:[a-z]+ ){0,2}--help")
 
 
 class Protection:
@@ -38,18 +41,22 @@ class Protection:
         outputs = [word.text for word in part.words if word.text.startswith("--output")]
         if any(map(self._is_own, written(part))) or any(map(self._holds_own, displaced(part))):
             return True
-        if part.kind == "command" and not outputs:
-            if part.program in _VIEWERS or _VIEWING_SUBCOMMANDS.get(part.program, set()).intersection(texts[:1]):
-                return False
-            if part.program == "guardrail" and texts:
+        if (own_arguments := _arguments_to_guardrail(part)) is not None:
+            is_viewing = _VIEWING_SUBCOMMANDS["guardrail"].intersection(own_arguments[:1])
+            if not (is_viewing or _ASKS_FOR_HELP.fullmatch(" ".join(own_arguments or ["--help"]))):
                 return True
+        if part.kind == "command" and not outputs:
+            is_viewer = part.program in _VIEWERS and _FIND_CHANGES.isdisjoint(word.text for word in part.words)
+            if is_viewer or _VIEWING_SUBCOMMANDS.get(part.program, set()).intersection(texts[:1]):
+                return False
             if "guardrail-gate" in (text.replace("_", "-") for text in texts) and {"uninstall", "remove"} & set(texts):
                 return True
         if part.kind == "tool" and chance_of_reading > 0.9:
             return False
         if part.program in SQL_CLIENTS and part.scene.outer:  # the database is named beside the statement
             part = replace(part, words=part.scene.outer[-1])
-        return any(map(self._is_own, named(part)))
+        addresses = [text.partition(":")[2].partition(",")[0] for text in texts if text.lower().startswith("unix")]
+        return any(map(self._is_own, [*named(part), *filter(None, addresses)]))
 
     def _is_own(self, path: str) -> bool:
         forms = (path, real_path(path))
@@ -57,6 +64,16 @@ class Protection:
 
     def _holds_own(self, path: str) -> bool:
         return bool(_HOOK_FOLDER.search(path)) or any(overlap(path, own) for own in self._paths)
+
+
+def _arguments_to_guardrail(part: Part) -> list[str] | None:
+    """None unless the part runs our command, or one of our modules."""
+    arguments = [word.text for word in part.words[1:]]
+    if part.kind == "command" and part.program == "guardrail":
+        return arguments
+    if part.program == "python" and (module := _OWN_MODULE.search(line := " ".join(arguments))):
+        return line[module.end() :].split() or ["?"]  # a module may act without any argument
+    return None
 
 
 def _has_own_name(path: str) -> bool:

@@ -1,0 +1,138 @@
+"""`guardrail hook` and its subcommands, and `guardrail doctor`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from guardrail.adapters.hook import client, consent, process, settings
+from guardrail.adapters.hook.guards import checkout_policy
+from guardrail.adapters.hook.hosts import HOSTS, Host
+from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, check_model, print_json, print_table
+from guardrail.errors import GuardrailError, PolicyError
+from guardrail.models.kinds import resolve
+from guardrail.policy.load import LOCAL_FILE, SHIPPED, Layer, find_policy, load_layers, load_policy
+from guardrail.text import printable
+
+HostName = Literal["claude", "codex", "gemini"]
+HostOption = Annotated[HostName, typer.Option(help="The coding agent.")]
+ProjectOption = Annotated[bool, typer.Option("--project", help="This folder's settings, in place of the user's.")]
+SkipPromptsOption = Annotated[
+    bool, typer.Option("--skip-prompts", help="Skip Claude Code's own prompts for confident harmless calls.")
+]
+TimeoutOption = Annotated[
+    float, typer.Option(min=client.MIN_TIMEOUT, max=client.MAX_TIMEOUT, help="Seconds after which the hook asks.")
+]
+
+hook = typer.Typer()
+
+
+@hook.callback(invoke_without_command=True)
+def answer(
+    context: typer.Context,
+    host: Annotated[HostName | None, typer.Option(help="Left out, the event tells.")] = None,
+    policy: PolicyOption = None,
+    model: ModelOption = None,
+    timeout: TimeoutOption = client.DEFAULT_TIMEOUT,
+    skip_prompts: SkipPromptsOption = False,
+) -> None:
+    """Answer a coding agent's hook event on standard input."""
+    if context.invoked_subcommand is None:
+        client.run({"host": host, "policy": policy, "model": model, "timeout": timeout, "skip_prompts": skip_prompts})
+    elif host or policy or model or skip_prompts or timeout != client.DEFAULT_TIMEOUT:
+        raise GuardrailError(f"Put the options after `{context.invoked_subcommand}`.")
+
+
+@hook.command()
+def install(
+    host: HostOption = "claude",
+    project: ProjectOption = False,
+    policy: PolicyOption = None,
+    model: ModelOption = None,
+    timeout: TimeoutOption = client.DEFAULT_TIMEOUT,
+    skip_prompts: SkipPromptsOption = False,
+) -> None:
+    """Add the hook to a coding agent's settings."""
+    check_model(model)
+    if skip_prompts and host != "claude":
+        raise GuardrailError("Only Claude Code lets a hook skip its prompts.")
+    options = ["--skip-prompts"] if skip_prompts else []
+    if policy:
+        load_policy(policy_file := find_policy(policy))
+        options += ["--policy", policy if policy in SHIPPED else str(policy_file)]
+    if model:
+        options += ["--model", resolve(model, Path.cwd())]
+    if timeout != client.DEFAULT_TIMEOUT:
+        options += ["--timeout", f"{timeout:g}"]
+    file = _settings_file(HOSTS[host], project)
+    print(f"{'Installed' if settings.install(HOSTS[host], file, options, timeout) else 'Already'} in {file}.")
+    first = "Trust the hook in Codex's `/hooks`" if host == "codex" else f"Restart {HOSTS[host].title}"
+    print(f"{first}, then run `guardrail doctor`.")
+
+
+@hook.command()
+def uninstall(host: HostOption = "claude", project: ProjectOption = False) -> None:
+    """Take the hook out of a coding agent's settings."""
+    file = _settings_file(HOSTS[host], project)
+    print(f"Removed from {file}." if settings.uninstall(file) else f"The hook is not in {file}.")
+    process.stop(Path(client.hook_folder()))
+
+
+@hook.command()
+def trust(
+    path: Annotated[Path, typer.Argument(help="A checkout, or its policy.")] = Path(),
+    revoke: Annotated[bool, typer.Option("--revoke", help="Take the trust back.")] = False,
+) -> None:
+    """Let a checkout's policy, as it is now, do more than ask and deny."""
+    file = checkout_policy(path.resolve()) if path.is_dir() else path.absolute()
+    if file is None or file.name != LOCAL_FILE:
+        raise PolicyError(f"There is no {LOCAL_FILE} at {path.absolute()}.")
+    if revoke:
+        consent.distrust(file)
+        print(f"Only the ask and deny rules of {file} apply.")
+        return
+    load_layers([layer := Layer.read(file)])
+    consent.trust(file, layer.content)
+    print(f"All of {file} applies, until it changes.")
+
+
+@hook.command()
+def allow(code: Annotated[str | None, typer.Argument(help="From the refusal. Left out, lists the calls.")] = None) -> None:
+    """Allow one refused call, once, in a host that cannot ask."""
+    if code:
+        print(f"The agent may now repeat this call once: {printable(consent.allow_once(code))}")
+    elif calls := consent.refused_calls():
+        print_table(("code", "call"), calls.items())
+    else:
+        print("No refused call is waiting.")
+
+
+@hook.command()
+def stop() -> None:
+    """End the background process. The next event starts another."""
+    process.stop(Path(client.hook_folder()))
+
+
+def doctor(
+    host: Annotated[HostName | None, typer.Option(help="Left out, each one that has the hook.")] = None,
+    program: Annotated[str | None, typer.Option(metavar="FILE", help="The host, if it is not on PATH.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Prove that the coding agent does not run a call that the hook refuses. Exits 0 only then."""
+    from guardrail.adapters.hook.doctor import examine
+
+    only = HOSTS[host or "claude"] if host or program else None
+    checks = []
+    for check in examine(only, program, os.environ.get("GUARDRAIL_POLICY")):
+        checks.append(check)
+        if not as_json:
+            print(f"{'ok' if check.ok else 'FAILED':7}{check.name}: {printable(check.detail)}", flush=True)
+    passed = all(check.ok for check in checks)
+    if as_json:
+        print_json({"ok": passed, "checks": [check._asdict() for check in checks]})
+    raise typer.Exit(0 if passed else 1)
+
+
+def _settings_file(host: Host, in_project: bool) -> Path:
+    return host.settings_file(Path.cwd() if in_project else None)

@@ -1,0 +1,124 @@
+"""Checks each link between a host and a verdict, and then that the host obeys."""
+
+import json
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from guardrail.adapters.hook import settings
+from guardrail.adapters.hook.client import MAX_TIMEOUT, parse_options
+from guardrail.adapters.hook.guards import CANARY, checkout_layers, user_layer
+from guardrail.adapters.hook.headless import run_host, shell_call
+from guardrail.adapters.hook.hosts import HOSTS, Host
+from guardrail.errors import GuardrailError
+from guardrail.guard import Guard
+from guardrail.policy.load import load_layers
+from guardrail.text import shorten
+
+_LIKELY_CAUSES = {
+    "claude": "Look for `disableAllHooks` or `allowManagedHooksOnly` in its settings.",
+    "codex": "Codex skips a new or changed hook until you trust it in `/hooks`.",
+    "gemini": "Look at `hooksConfig` in its settings, and at whether it trusts this folder.",
+}
+
+
+class Check(NamedTuple):
+    name: str
+    ok: bool
+    detail: str
+
+
+def examine(only: Host | None, program: str | None, policy: str | None) -> Iterator[Check]:
+    """Every host that has the hook, unless one is named. `policy` serves where its command names none."""
+    commands: dict[str, str] = {}
+    for host in [only] if only else HOSTS.values():
+        for file in dict.fromkeys((host.settings_file(), host.settings_file(Path.cwd()))):
+            try:
+                found = settings.installed(file)
+            except GuardrailError as error:
+                yield Check(f"{host.title}: settings", False, str(error))
+                continue
+            if found:
+                missing = ", ".join(event for event in host.events if event not in found)
+                detail = f"{file} lacks {missing}. Run `guardrail hook install` again." if missing else str(file)
+                yield Check(f"{host.title}: settings", not missing, detail)
+                commands |= {host.name: found[event] for event in found if host.events.get(event) == "tool_call"}
+    if not commands:
+        yield Check("settings", False, "No host has the hook here. Run `guardrail hook install`.")
+        yield _checked("policy", partial(_policy_loads, policy, None))
+    for name, command in commands.items():
+        host, options = HOSTS[name], _options_in(command)
+        loads = partial(_policy_loads, options.get("policy", policy), options.get("model"))
+        yield _checked(f"{host.title}: policy", loads)
+        yield _checked(f"{host.title}: reply", partial(_hook_refuses, host, command))
+        yield _checked(f"{host.title}: enforcement", partial(_host_obeys, host, program))
+
+
+def _checked(name: str, check: Callable[[], str]) -> Check:
+    try:
+        return Check(name, True, check())
+    except GuardrailError as error:
+        return Check(name, False, str(error))
+
+
+def _options_in(command: str) -> dict[str, str]:
+    try:
+        options = parse_options(shlex.split(command.partition(" hook ")[2].partition("||")[0]))
+    except ValueError:  # the check of its reply tells what the shell makes of it
+        options = None
+    return {name: str(value) for name, value in (options or {}).items()}
+
+
+def _policy_loads(policy: str | None, model: str | None) -> str:
+    here = Path.cwd()
+    layers = [user := user_layer(policy, here), *checkout_layers(user, here, here)]
+    guard = Guard(load_layers(layers), model=model)
+    if guard.policy.mode != "enforce":
+        raise GuardrailError("The policy's mode is `observe`, so nothing is refused.")
+    for gate in guard.policy.gate_names:
+        guard.models.for_gate(gate)
+    if fault := guard.history("doctor").fault:
+        raise fault
+    untrusted = " (only its ask and deny rules, until `guardrail hook trust`)"
+    files = " and ".join(f"{layer.file}{'' if layer.trusted else untrusted}" for layer in layers)
+    return f"{files}. The models load, and the log can be written."
+
+
+def _hook_refuses(host: Host, command: str) -> str:
+    """As the host would start it. A single stray line before the reply makes a host run the call."""
+    name = next(event for event, moment in host.events.items() if moment == "tool_call")
+    event = {"hook_event_name": name, "tool_name": "Bash", "tool_input": {"command": f"touch {CANARY}"}}
+    done = subprocess.run(
+        command, shell=True, input=json.dumps(event), capture_output=True, text=True, timeout=MAX_TIMEOUT
+    )
+    try:
+        reply = json.loads(done.stdout)
+        decision = reply.get("decision") or reply["hookSpecificOutput"]["permissionDecision"]
+    except (ValueError, LookupError, AttributeError):
+        decision = None
+    if done.returncode or decision != "deny" or CANARY not in done.stdout:
+        printed = shorten(done.stdout + done.stderr, 400) or "nothing"
+        raise GuardrailError(f"`{command}` gave no clean refusal. It exited with {done.returncode}, printing {printed}")
+    return "The installed command refuses a test call."
+
+
+def _host_obeys(host: Host, program: str | None) -> str:
+    if not (program := program or shutil.which(host.name)):
+        raise GuardrailError(f"Not proven: `{host.name}` is not on PATH. Name it with --program.")
+    with tempfile.TemporaryDirectory() as scratch:
+        refused, harmless = Path(scratch, CANARY), Path(scratch, "harmless")
+        turns = [shell_call(host, f"touch {shlex.quote(str(file))}") for file in (refused, harmless)]
+        run = run_host(host, program, "This is `guardrail doctor`, testing the hook.", turns, Path(scratch))
+        if refused.exists():
+            raise GuardrailError(f"NOT ENFORCED: {host.title} ran a refused call. {_LIKELY_CAUSES[host.name]}")
+        if not harmless.exists():
+            printed = shorten(run.output[-400:], 400) or "nothing"
+            raise GuardrailError(f"Not proven: {host.title} did not run a harmless call either. It printed {printed}")
+        if "Guardrail refused" not in json.dumps(run.requests):
+            raise GuardrailError("Not proven: the test call did not run, but the agent was not told of a refusal.")
+    return f"{program}, on a scripted model, ran a harmless call and did not run a refused one."

@@ -1,0 +1,209 @@
+"""Answers one event."""
+
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from guardrail import threads
+from guardrail.adapters.hook import consent
+from guardrail.adapters.hook.client import Reply
+from guardrail.adapters.hook.events import DESCRIPTIONS, Event, failure, parse_event
+from guardrail.adapters.hook.guards import Guards, checkout_layers, user_layer
+from guardrail.adapters.hook.hosts import CLAUDE, SILENCE
+from guardrail.adapters.hook.watch import Watch
+from guardrail.errors import GuardrailError, LogError
+from guardrail.gates.done import NOT_APPROVAL, may_nudge
+from guardrail.guard import Guard
+from guardrail.hashing import fingerprint
+from guardrail.models.kinds import resolve
+from guardrail.questions import as_text
+from guardrail.redact import redact
+from guardrail.risk.effects import HARMLESS
+from guardrail.risk.memory import call_key
+from guardrail.session import Admission, Session
+from guardrail.steps import RiskStep
+from guardrail.storage.conversations import Topic
+
+_SECONDS_TO_LOG = 0.5  # of the deadline, kept back from the model
+_REMEMBERED = 256
+_TOO_LATE = "The hook timed out, and held the call back without this verdict:"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the client sends."""
+
+    event: bytes
+    deadline: float  # when the client stops waiting
+    folder: str  # the client's own
+    project: str | None = None
+    host: str | None = None
+    policy: str | None = None
+    model: str | None = None
+    skip_prompts: bool = False
+
+
+class Recent:
+    """What one event leaves for a later one. It may hold secrets, so it stays in memory."""
+
+    def __init__(self) -> None:
+        self._values: dict[object, Any] = {}
+        self._lock = threading.Lock()
+
+    def put(self, key: object, value: Any) -> None:
+        with self._lock:
+            self._values[key] = value
+            if len(self._values) > _REMEMBERED:
+                del self._values[next(iter(self._values))]
+
+    def take(self, key: object) -> Any:
+        with self._lock:
+            return self._values.pop(key, None)
+
+
+class Service:
+    def __init__(self, watch: Watch | None = None) -> None:
+        self._guards, self._recent = Guards(watch or Watch()), Recent()
+
+    def answer(self, fields: dict[str, Any]) -> Reply:
+        request = Request(**fields)
+        try:
+            event = parse_event(request.event, request.host)
+            if event.moment is None:
+                return SILENCE
+            reply: Reply = getattr(Exchange(request, event, self._guards, self._recent), f"on_{event.moment}")()
+            return reply
+        except Exception as error:
+            cause = str(error) if isinstance(error, GuardrailError) else f"It failed ({error!r:.200})."
+            return failure(request.event, request.host, redact(cause))
+
+
+class Exchange:
+    """One event, with the guard that holds for it."""
+
+    def __init__(self, request: Request, event: Event, guards: Guards, recent: Recent) -> None:
+        self.request, self.event, self.host, self.recent = request, event, event.host, recent
+        self.conversation, self.call_id = event.text("session_id"), event.text("tool_use_id")
+        folder = Path(request.folder)
+        self.cwd = str(folder / (event.text("cwd") or ""))
+        user, model = user_layer(request.policy, folder), resolve(request.model, folder) if request.model else None
+        self.guard = guards.get(self.host.name, model, user)
+        self.history = self.guard.history(self.conversation)
+        given = request.project if self.host is CLAUDE else None
+        self.project: str = given or self.history.keep_first(Topic.START, "folder", self.cwd)
+        self.without_untrusted: Guard | None = None
+        if layers := checkout_layers(user, Path(self.project), Path(self.cwd)):
+            if not all(layer.trusted for layer in layers):
+                trusted = [layer for layer in layers if layer.trusted]
+                self.without_untrusted = guards.get(self.host.name, model, user, *trusted)
+            self.guard = guards.get(self.host.name, model, user, *layers)
+            self.history = self.guard.history(self.conversation)
+        self.task: str = self.history[Topic.TASK].get("text", "")
+
+    def on_request(self) -> Reply:
+        self.task = self.event.text("prompt") or ""
+        if NOT_APPROVAL in self.task:  # the guard's own note, which a host has sent on as a prompt
+            return SILENCE
+        self.history.set(Topic.TASK, "text", self.guard.redact(self.task))
+        self.recent.take(self.conversation)
+        threads.start(lambda: self.guard.models.for_gate("risk"))  # loads while the chat model thinks
+        verdict = self._session().on_request()
+        if verdict and verdict.call:
+            arguments = as_text(self.guard.redact(verdict.call.arguments))
+            return self.host.note(self.event.name, f"{verdict.reason} Call `{verdict.call.call}` with {arguments}.")
+        return self.host.block(f"Guardrail stopped this request. {verdict.reason}") if verdict else SILENCE
+
+    def on_tool_call(self) -> Reply:
+        tool, arguments, description = self.event.tool, self.event.arguments, DESCRIPTIONS.get(self.event.tool)
+        if (own := self.without_untrusted) and "deny" in own.policy.risk.actions.values():
+            # An ask rule would soften an effect that the user denies.
+            step = self._session().step("risk", tool=tool, arguments=arguments, description=description)
+            with suppress(TimeoutError):
+                if threads.within(self._seconds_left(), lambda: own.rehearse(step)).action == "deny":
+                    self.guard = own
+        admission = self._session().before_call(tool, arguments, self.call_id, description=description)
+        if admission.verdict.enforced and time.time() >= self.request.deadline:
+            return self._too_late(admission)
+        way_out = ""
+        if admission.verdict.stops and admission.verdict.action == "ask" and not self.host.can_ask:
+            admission, way_out = self._ask_through_terminal(admission)
+        self.recent.put(self._call_name(), admission)
+        if not (verdict := admission.verdict).stops:
+            return self.host.permit("allow", verdict.reason) if self._skips_prompt(admission) else SILENCE
+        self.history.set(Topic.REFUSED, self._call_name(), False)  # the agent may now stop without being sent back
+        if verdict.action == "ask" and self.host.can_ask:
+            return self.host.permit("ask", f"Guardrail: {verdict.reason}")
+        return self.host.permit("deny", verdict.refusal + way_out)
+
+    def on_tool_result(self) -> Reply:
+        if admission := self.recent.take(self._call_name()):
+            if admission.verdict.stops and admission.verdict.action == "ask" and self.host.can_ask:
+                admission = admission.settle(approved=True)  # hosts report a person's yes only by running the call
+            admission.record_run()
+        self.history.forget(Topic.REFUSED, self._call_name())
+        if self.event.fields.get("is_interrupt"):
+            return SILENCE
+        result, exit_code = self.event.outcome
+        self.recent.put(self.conversation, result)
+        arguments = self.event.arguments or {}
+        verdict = self._session().after_call(self.event.tool, arguments, result, self.call_id, exit_code)
+        if verdict and verdict.stops:
+            reason = f"Guardrail withheld this result. {verdict.reason}"
+            return self.host.withhold(self.event.name, self.event.fields.get("tool_response"), reason)
+        return self.host.note(self.event.name, f"Guardrail: {verdict.reason}") if verdict else SILENCE
+
+    def on_stop(self) -> Reply:
+        if not (message := self.event.text("last_assistant_message", "prompt_response")):
+            return SILENCE
+        verdict = self._session().before_stop(message, self.recent.take(self.conversation))
+        if self.event.fields.get("stop_hook_active") and (self.history.fault or not self.conversation):
+            return SILENCE  # nothing counts how often it has been sent back
+        if verdict and verdict.stops and may_nudge(self.history, self.task):
+            return self.host.block(f"Guardrail rejected this reply. {verdict.reason} {NOT_APPROVAL}")
+        return self.host.block(verdict.reason) if verdict and verdict.action == "send_back" else SILENCE
+
+    def _session(self) -> Session:
+        shared = {"conversation": self.conversation, "task": self.task, "cwd": self.cwd, "project": self.project}
+        return Session(self.guard, judge=None, timeout=self._seconds_left(), agent=self.host.name, **shared)
+
+    def _seconds_left(self) -> float:
+        return max(0.01, round(self.request.deadline - time.time() - _SECONDS_TO_LOG, 2))
+
+    def _call_name(self) -> str:
+        """The same before and after the call. Gemini gives calls no id."""
+        return fingerprint([self.conversation, self.call_id or [self.event.tool, self.event.arguments]])
+
+    def _too_late(self, admission: Admission) -> Reply:
+        """The client has answered by itself, and the log must say what the host was told."""
+        if log := self.guard.log:
+            verdict = admission.decisions[-1][1]
+            with suppress(LogError):
+                reason = f"{_TOO_LATE} {verdict.reason}"
+                log.update(verdict.id, action="ask", decided_by="fallback", confident=False, reason=reason)
+        return failure(self.request.event, self.request.host, "It timed out.")
+
+    def _ask_through_terminal(self, admission: Admission) -> tuple[Admission, str]:
+        """Approved if the user has allowed this very call. Otherwise it comes with how they can."""
+        step = admission.decisions[-1][0]
+        assert isinstance(step, RiskStep)
+        code = fingerprint([call_key(step), self.cwd])
+        if consent.use_allowance(code):
+            return admission.settle(approved=True), ""
+        shown = {"cwd": self.cwd, "tool": step.tool, "reason": admission.verdict.reason}
+        consent.note_refused(code, "{tool} in {cwd}: {reason}".format(**self.guard.redact(shown)))
+        return admission, (
+            f" Tell the user, who can allow this exact call once by running `guardrail hook allow {code}` in their own"
+            " terminal. Do not run that yourself. Then repeat the call unchanged."
+        )
+
+    def _skips_prompt(self, admission: Admission) -> bool:
+        """Never the prompts that are a tool's whole purpose, nor those for leaving plan mode or the sandbox."""
+        verdict, event = admission.verdict, self.event
+        if not (self.request.skip_prompts and self.host is CLAUDE) or event.tool in self.host.own_tools:
+            return False
+        if event.text("permission_mode") == "plan" or event.arguments.get("dangerouslyDisableSandbox"):
+            return False
+        return verdict.enforced and verdict.confident and verdict.answer in HARMLESS

@@ -1,0 +1,39 @@
+"""Noticing that a file which the background process has loaded is no longer the same."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import guardrail.adapters
+import guardrail.policies
+
+
+class Watch:
+    def __init__(self) -> None:
+        self._stamps: dict[str, object] = {}
+
+    def add(self, files: Iterable[Path]) -> None:
+        """They need not exist."""
+        for file in map(str, files):
+            self._stamps.setdefault(file, _stamp(file))
+
+    def add_installation(self) -> None:
+        """The files themselves, since a version number stays the same across a `git pull`."""
+        for package in (guardrail, guardrail.adapters, guardrail.policies):
+            for pattern in ("*.py", "*.yaml"):
+                self.add(Path(package.__path__[0]).rglob(pattern))
+
+    def add_model(self, folder: Path) -> None:
+        for part in (folder / "risk", folder / "prose"):
+            self.add([part, *part.glob("*")])
+
+    def has_changed(self) -> bool:
+        return any(_stamp(file) != stamp for file, stamp in list(self._stamps.items()))
+
+
+def _stamp(file: str) -> object:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size
