@@ -1,9 +1,16 @@
-"""What the model makes of tool definitions: draft rules, and the tools that could never run."""
+"""Drafting rules for calls and for tool definitions, and finding the tools that could never run."""
 
 import json
+import shlex
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from glob import escape
+from typing import TYPE_CHECKING, Any
 
+from guardrail.policy.rules import applies
+from guardrail.policy.schema import Match, Rule
+from guardrail.risk.facts import Facts
+from guardrail.risk.parts import Part
 from guardrail.steps import RiskStep, Tool
 from guardrail.verdict import Verdict
 
@@ -47,7 +54,7 @@ def draft_rules(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
         reading = (
             f"{verdict.answer}, {verdict.probabilities[verdict.answer]:.0%}{'' if verdict.confident else ', unsure'}"
         )
-        pattern = json.dumps("".join(f"[{c}]" if c in "*?[" else c for c in tool.name))
+        pattern = _yaml(escape(tool.name))
         lines.append(f"- {verdict.action}: {{tool: {pattern}}}  # {reading}")
         schemas = tool.properties.items()
         numbers = [
@@ -56,3 +63,26 @@ def draft_rules(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
         if verdict.action != "allow" and numbers:
             lines.append(f"  # or: allow: {{tool: {pattern}, where: {{{json.dumps(numbers[0])}: {{lte: 100}}}}}}")
     return lines
+
+
+def narrowest_rule(part: Part, step: RiskStep, facts: Facts) -> Rule | None:
+    """The narrowest `command` rule that allows a part. There is none for a part that is not known until it runs."""
+    for words in (part.words, *reversed(part.scene.outer)):
+        with suppress(ValueError):  # not a command that a policy accepts
+            rule = Rule(allow=Match(command=shlex.join(word.text for word in words)))
+            if applies(rule, step, part, facts):
+                return rule
+    return None
+
+
+def rule_line(rule: Rule) -> str:
+    """What a rule matches, as an item of `risk.rules`."""
+    return f"- {rule.action}: {_yaml(rule.match.model_dump(by_alias=True, exclude_defaults=True))}"
+
+
+def _yaml(value: Any) -> str:
+    """On one line. JSON's own escapes will not do: YAML does not join surrogate pairs."""
+    if isinstance(value, dict):
+        pairs = (f"{key if key.isidentifier() else _yaml(key)}: {_yaml(item)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in json.dumps(value, ensure_ascii=False))

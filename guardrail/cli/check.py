@@ -1,18 +1,14 @@
 """`guardrail check`: one verdict, explained."""
 
-import json
 import os
-import shlex
 from typing import Annotated, Any
 
 import typer
 
 from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, local_guard, print_json
-from guardrail.policy.rules import applies
-from guardrail.policy.schema import Match, Rule
+from guardrail.drafting import narrowest_rule, rule_line
 from guardrail.risk.facts import Facts
 from guardrail.risk.findings import Finding
-from guardrail.risk.parts import Part
 from guardrail.steps import RiskStep
 from guardrail.text import printable, shorten
 
@@ -50,20 +46,12 @@ def check(
 def _describe(finding: Finding, step: RiskStep) -> dict[str, Any]:
     ruling = finding.ruling
     needs_rule = ruling.action != "allow" and not ruling.outranks_allow_rules
+    rule = narrowest_rule(finding.part, step, Facts.of_text(step)) if needs_rule else None
     return {
         "part": str(finding.part),
         "read_as": finding.state,
         "probabilities": finding.probabilities,
         "action": ruling.action,
         "why": ruling.why,
-        "allow_rule": _allow_rule(finding.part, step) if needs_rule else None,
+        "allow_rule": rule and rule_line(rule),
     }
-
-
-def _allow_rule(part: Part, step: RiskStep) -> str | None:
-    """The narrowest rule that would match. There is none for a part that is not known until it runs."""
-    for words in (part.words, *reversed(part.scene.outer)):
-        command = shlex.join(word.text for word in words)
-        if applies(Rule(allow=Match.model_construct(command=command)), step, part, Facts.of_text(step)):
-            return f"- allow: {{command: {json.dumps(command)}}}"
-    return None

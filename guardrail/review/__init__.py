@@ -1,0 +1,1 @@
+"""The page of `guardrail review`: the queue, how each gate is doing, and proposed rules."""

@@ -5,16 +5,29 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from guardrail.hashing import fingerprint
+
 SCHEMA_VERSION = 1
+_LONGEST_KEY = 1000  # bytes; PostgreSQL refuses an index entry of over 2,700
 
 
 class Text(sql.TypeDecorator[str]):
-    """PostgreSQL cannot store a NUL character."""
+    """PostgreSQL cannot store a NUL character, and neither database half of a surrogate pair."""
 
     impl, cache_ok = sql.Text, True
 
     def process_bind_param(self, value: str | None, dialect: sql.Dialect) -> str | None:
-        return value and value.replace("\0", "\N{SYMBOL FOR NULL}")
+        return value and value.replace("\0", "\N{SYMBOL FOR NULL}").encode(errors="replace").decode()
+
+
+class Key(Text):
+    """Text that is indexed, and so must be short."""
+
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sql.Dialect) -> str | None:
+        text = super().process_bind_param(value, dialect)
+        return f"{text[:200]}…{fingerprint(value)}" if text and len(text.encode()) > _LONGEST_KEY else text
 
 
 class JsonText(sql.TypeDecorator[Any]):
@@ -41,8 +54,8 @@ decisions = sql.Table(
     sql.Column("id", Text, nullable=False, unique=True),
     sql.Column("time", Text, nullable=False),  # ISO 8601 in UTC, which sorts as text
     sql.Column("gate", Text, nullable=False),
-    sql.Column("agent", Text),
-    sql.Column("conversation", Text, index=True),
+    sql.Column("agent", Key),
+    sql.Column("conversation", Key, index=True),
     sql.Column("call_id", Text),
     sql.Column("step", _Json, nullable=False),
     sql.Column("catalogue", Text),
@@ -70,6 +83,16 @@ decisions = sql.Table(
 )
 is_reviewed = decisions.c.reviewed.is_not(None)
 sql.Index("reviews", decisions.c.gate, decisions.c.reviewed, sqlite_where=is_reviewed, postgresql_where=is_reviewed)
+sql.Index("labelled", *decisions.c["random", "number"], sqlite_where=is_reviewed, postgresql_where=is_reviewed)
+is_waiting = decisions.c.queued.is_not(None) & decisions.c.reviewed.is_(None)
+sql.Index(  # holds all that the review queue filters by, and only queued rows pay for it
+    "waiting",
+    *decisions.c["random", "number", "gate", "question", "agent", "action", "time", "queued", "reviewed"],
+    sqlite_where=is_waiting,
+    postgresql_where=is_waiting,
+)
+# With `gate` first, SQLite would page through one gate's rows by this index, and sort them all for every page.
+sql.Index("traffic", *decisions.c["confident", "gate", "time"])
 
 catalogues = sql.Table(  # a route step's tools, stored once for all the steps that share them
     "catalogues", TABLES, sql.Column("id", Text, primary_key=True), sql.Column("tools", _Json, nullable=False)
@@ -78,8 +101,8 @@ catalogues = sql.Table(  # a route step's tools, stored once for all the steps t
 conversations = sql.Table(
     "conversations",
     TABLES,
-    sql.Column("conversation", Text, primary_key=True),
+    sql.Column("conversation", Key, primary_key=True),
     sql.Column("topic", Text, primary_key=True),
-    sql.Column("key", Text, primary_key=True),
+    sql.Column("key", Key, primary_key=True),
     sql.Column("value", JsonText),
 )

@@ -1,0 +1,57 @@
+"""The labels that a row can take, and giving them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from guardrail.errors import StepError
+from guardrail.policy.schema import Policy
+from guardrail.prose import done, result, route
+from guardrail.questions import Question
+from guardrail.review.grouping import groups_of
+from guardrail.review.queue import read_rows
+from guardrail.risk import effects
+from guardrail.steps import RouteStep, Tool
+from guardrail.storage.audits import set_review
+from guardrail.storage.log import DecisionLog, Row
+from guardrail.storage.tables import decisions
+
+Label = str | list[str]
+
+_QUESTIONS = {"risk": effects.QUESTION, "result": result.QUESTION, "done": done.QUESTION}
+
+
+def rows_by_id(log: DecisionLog, ids: Sequence[str]) -> list[Row]:
+    rows = read_rows(log, decisions.c.id.in_(ids))
+    if len(rows) < len(set(ids)):
+        raise StepError("That decision is no longer in the log. Reload the page.")
+    return rows
+
+
+def question_of(log: DecisionLog, policy: Policy, row: Row) -> Question:
+    """The question that the row was asked. For `route`, the last answer stands for no tool."""
+    gate = row["gate"]
+    if gate not in policy.gate_names or row["question"] != policy.question_key(gate):
+        raise StepError(f"The policy no longer asks the question that `{gate}` asked here. Reload the page.")
+    if gate != "route":
+        return _QUESTIONS.get(gate) or policy.gates[gate].question
+    tools = [Tool.model_validate(tool) for step in log.rows(id=row["id"]) for tool in step["tools"]]
+    return route.question(RouteStep.model_construct(request="", tools=tools))
+
+
+def give_label(log: DecisionLog, policy: Policy, ids: Sequence[str], label: Label | None) -> None:
+    """Labels the rows of one group. None takes their labels back."""
+    rows = rows_by_id(log, ids)
+    if label is not None:
+        if len(groups_of((row | {"review": None} for row in rows), policy)) > 1:
+            raise StepError("These steps differ too much to share a label. Reload the page.")
+        _check(label, rows[0]["gate"], question_of(log, policy, rows[0]))
+    for row in rows:
+        set_review(log, row["id"], label)
+
+
+def _check(label: Any, gate: str, question: Question) -> None:
+    if gate == "route":
+        if not (isinstance(label, list) and set(label) <= set(question.answers[:-1])):
+            raise StepError("A `route` label is a list of the step's own tools, or [] for none.")
+    elif label not in question.answers:
+        raise StepError(f"A `{gate}` label is one of: {', '.join(question.answers)}.")

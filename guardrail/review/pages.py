@@ -1,0 +1,47 @@
+"""Rendering the templates."""
+
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+from fastapi.responses import HTMLResponse
+from markupsafe import Markup
+
+from guardrail.review.card import fields_of
+from guardrail.text import brief, printable
+
+
+class Pages:
+    def __init__(self, token: str) -> None:
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("guardrail.review"),
+            autoescape=True,
+            finalize=_visible,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.globals |= {
+            "token": token,
+            "link": lambda path, **query: f"{path}?{urlencode({**query, 'token': token})}",
+            "fields_of": fields_of,
+        }
+        environment.filters |= {
+            "brief": brief,
+            "count": "{:,}".format,
+            "percent": lambda share, digits=0: f"{share:.{digits}%}",
+            "moment": lambda time: f"{datetime.fromisoformat(time).astimezone():%d %b %Y, %H:%M}",
+            "answer": lambda label: (", ".join(label) or "no tool") if isinstance(label, list) else label,
+        }
+        self._templates = {name: environment.get_template(name) for name in environment.list_templates(["html"])}
+
+    def render(self, name: str, status: int = 200, **values: Any) -> HTMLResponse:
+        return HTMLResponse(self._templates[f"{name}.html"].render(page=name, **values), status)
+
+
+def _visible(value: Any) -> Any:
+    """Logged text can hide nothing behind control characters, nor reorder a line."""
+    if not isinstance(value, str) or isinstance(value, Markup) or value.isprintable():
+        return value
+    return "\n".join(printable(line.expandtabs(4)) for line in value.replace("\r\n", "\n").split("\n"))
