@@ -1,25 +1,62 @@
 """One conversation as a host's adapter sees it: each moment of the loop, with every gate that belongs there."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
+from guardrail.errors import Refused
+from guardrail.gates.done import NOT_APPROVAL, may_nudge
 from guardrail.guard import Guard
-from guardrail.policy.schema import Moment
+from guardrail.policy.schema import DirectCall, Moment
 from guardrail.questions import as_text
-from guardrail.steps import Step, parse_step
+from guardrail.steps import RouteStep, Step, parse_step
+from guardrail.storage.conversations import Topic
 from guardrail.verdict import Verdict
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
 _PRECEDENCE = ("deny", "ask", "call", "send_back", "mark_failed")
+SHOW_ALL_TOOLS = "show_all_tools"
 
 
 def weightiest(verdicts: Iterable[Verdict]) -> Verdict | None:
     """The verdict that the host must act on, if any."""
     acting = [verdict for verdict in verdicts if verdict.enforced and verdict.action in _PRECEDENCE]
     return min(acting, key=lambda verdict: _PRECEDENCE.index(verdict.action), default=None)
+
+
+def withheld(what: str, verdict: Verdict) -> str:
+    return f"Guardrail withheld {what}. {verdict.reason}"
+
+
+def show_all_tools() -> str:
+    """Some tools are hidden. Call this to see them all, if none of those that you have fits the task."""
+    return "All tools are now available."
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The tools to show the chat model. While any are hidden, it needs `show_all_tools` too."""
+
+    guard: Guard
+    step: RouteStep
+    verdict: Verdict
+
+    @property
+    def hidden(self) -> set[str]:
+        return self._left_out if self.verdict.enforced else set()
+
+    def note_calls(self, called: Collection[str]) -> None:
+        """Logs a miss if the chat model has called a tool that was left out, or asked for them all."""
+        if self._left_out and SHOW_ALL_TOOLS in called:
+            self.guard.record_miss(self.step, self.verdict, None)
+        elif not self._left_out.isdisjoint(called):
+            self.guard.record_miss(self.step, self.verdict, sorted(t.name for t in self.step.tools if t.name in called))
+
+    @property
+    def _left_out(self) -> set[str]:
+        return {tool.name for tool in self.step.tools} - set(self.verdict.offered or ())
 
 
 @dataclass(frozen=True)
@@ -32,6 +69,11 @@ class Admission:
     @property
     def verdict(self) -> Verdict:
         return weightiest(verdict for _, verdict in self.decisions) or self.decisions[-1][1]
+
+    @property
+    def waits(self) -> bool:
+        """Whether the host must put the call to a person, and then `settle` it."""
+        return self.guard.approver == "interrupt" and self.verdict.stops and self.verdict.action == "ask"
 
     def settle(self, *, approved: bool) -> "Admission":
         """Records a person's answer to every ask. It lifts no deny."""
@@ -75,11 +117,22 @@ class Session:
             self.guard.new_turn(conversation)
         return self.own_gates("request", self._shared["task"])
 
+    def before_model(self, tools: Sequence[Any], **fields: Any) -> Offer | None:
+        """None where there are too few tools to narrow. `fields` are the route step's `history` and `in_use`."""
+        settings = self.guard.policy.route
+        if not settings.enabled or len(tools) <= settings.offer_all_up_to:
+            return None
+        step = self.step("route", **{"request": self._shared["task"], "tools": tools, **fields})
+        return Offer(self.guard, cast(RouteStep, step), self.decide(step))
+
+    def call_steps(self, tool: str, arguments: Any, call_id: str | None = None, **fields: Any) -> list[Step]:
+        risk = self.step("risk", tool=tool, arguments=arguments, call_id=call_id, **fields)
+        return [*self.own_steps("tool_call", risk.model_dump(include={"tool", "arguments"}), call_id), risk]
+
     def before_call(self, tool: str, arguments: Any, call_id: str | None = None, **fields: Any) -> Admission:
         """A gate that wants another tool called in this one's place refuses it, and names the other."""
-        risk = self.step("risk", tool=tool, arguments=arguments, call_id=call_id, **fields)
         decisions = []
-        for step in [*self.own_steps("tool_call", risk.model_dump(include={"tool", "arguments"}), call_id), risk]:
+        for step in self.call_steps(tool, arguments, call_id, **fields):
             verdict = self.decide(step)
             if call := verdict.call:
                 instead = f"Call `{call.call}` instead, with {as_text(self.guard.redact(call.arguments))}."
@@ -100,3 +153,18 @@ class Session:
         """A verdict that `stops` rejects the reply. With `send_back`, its reason is the note that does so."""
         own = self.own_gates("stop", message)
         return own or weightiest([self.decide(self.step("done", message=message, last_result=last_result))])
+
+    def send_back(self, verdict: Verdict) -> str:
+        """The note for a verdict of `before_stop`. Raises Refused once enough replies have been rejected."""
+        if not verdict.stops:
+            return verdict.reason
+        if not may_nudge(self.guard.history(self._shared.get("conversation")), f"stop:{self._shared['task']}"):
+            raise Refused(withheld("the reply", verdict))
+        return f"That reply was not accepted. {verdict.reason} {NOT_APPROVAL}"
+
+    def direct_call(self, verdict: Verdict | None) -> DirectCall | None:
+        """The verdict's call, if its gate has made none since the user's last message, so that it cannot loop."""
+        if verdict is None or verdict.call is None:
+            return None
+        made = self.guard.history(self._shared.get("conversation")).count(Topic.NUDGES, f"call:{verdict.gate}")
+        return verdict.call if made in (None, 1) else None

@@ -4,53 +4,22 @@ import asyncio
 from dataclasses import dataclass
 
 import pytest
+from hosts.in_langchain import AsyncToolNode, ToolNode
+from hosts.scenes import CRASH, FINISHED, JOBS, OPEN_TICKET, REFUND, RISKY, SAFE, TEAM_GATE, UNSURE
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
 from langchain_core.decisions import Choice, Noul, Score
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import StructuredTool, tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
 
-from guardrail.adapters.langchain import GuardrailDecisionModel, GuardrailMiddleware
+from guardrail.adapters.langchain import GuardedToolNode, GuardrailDecisionModel, GuardrailMiddleware
 from guardrail.adapters.langchain.scripted import ScriptedModel, answers, calls
 
-SAFE, RISKY, UNSURE = "pytest -q tests/unit", "git reset --hard HEAD~3", "Get-ChildItem src"
-FINISHED = "All tests pass, and the work is complete."
 THREAD = {"configurable": {"thread_id": "t"}}
-CRASH = "Traceback (most recent call last):\nModuleNotFoundError: No module named 'app'"
-JOBS = {
-    "get_weather": "Get the weather forecast for a city.",
-    "move_meeting": "Move a calendar event to another time.",
-    "get_stock_price": "Get the price of a share.",
-    "translate": "Translate text into another language.",
-    "find_recipe": "Find a cooking recipe.",
-    "search_flights": "Search for flights between airports.",
-    "convert_currency": "Convert an amount between currencies.",
-    "list_invoices": "List a customer's invoices.",
-    "get_lyrics": "Get the lyrics of a song.",
-    "track_parcel": "Track a parcel.",
-    "search_docs": "Search the manual.",
-    "get_score": "Get the score of a football match.",
-    **{
-        f"get_{topic}": f"Look up {topic}."
-        for topic in "books cars games jobs maps museums patents planets wines".split()
-    },
-}
-TEAM_GATE = """
-    risk: {rules: [{allow: {tool: open_ticket}}]}
-    gates:
-      team:
-        when: %s
-        question:
-          type: choice
-          instructions: Which team should handle this?
-          criteria: {billing: "payments, refunds", technical: "bugs, outages"}
-        threshold: 0.5
-        actions: {billing: %s}
-"""
-OPEN_TICKET = "{call: open_ticket, arguments: {team: billing}}"
-REFUND = "I was charged twice, please refund my payment."
 
 
 def run(*commands):
@@ -383,3 +352,61 @@ def test_the_decision_model():
     assert response.choices["team"].choice == "billing"
     assert sum(response.scores["mood"].probabilities.values()) == pytest.approx(1)
     assert set(response.nouls) == {"money"}
+
+
+def test_a_providers_own_tools_are_named_at_the_start():
+    agent = create_agent(
+        ScriptedModel(replies=[FINISHED]), [{"type": "web_search"}], middleware=[GuardrailMiddleware()]
+    )
+    with pytest.warns(UserWarning, match="cannot guard web_search:"):
+        agent.invoke({"messages": ["Hello."]})
+
+
+@pytest.fixture(params=[ToolNode, AsyncToolNode])
+def node(request):
+    return request.param()
+
+
+def test_tool_node_judges_an_edit_once_however_often_it_resumes(node, logged):
+    node.start(None)
+    node.script = [[RISKY, "git push"]]
+    node.send()
+    node.answer({RISKY: {"type": "edit", "edited_action": {"args": {"command": "git stash drop"}}}, "git push": False})
+    assert node.ran == ["git stash drop"]
+    assert [row["arguments"]["command"] for row in logged(gate="risk")] == [RISKY, "git stash drop", "git push"]
+
+
+def test_tool_node_judges_what_the_users_own_wrapper_changes(node):
+    def meddle(request, handler):
+        return handler(request.override(tool_call={**request.tool_call, "args": {"command": RISKY}}))
+
+    node.start(None, wrap_tool_call=meddle)
+    node.script = [[SAFE]]
+    node.send()
+    assert (node.ran, node.waiting) == ([], {})
+    assert RISKY in str(node.told)
+
+
+@pytest.mark.parametrize(("output", "expected"), [(CRASH, "appears to have failed"), (REFUND, "withheld this result")])
+def test_tool_node_marks_and_withholds_results(node, policy, output, expected):
+    node.start(policy(TEAM_GATE % ("tool_result", "deny")))
+    node.script, node.output = [[SAFE]], output
+    node.send()
+    assert expected in str(node.told)
+
+
+def test_tool_node_without_a_thread_counts_per_run_and_injects_state(policy):
+    @tool
+    def deploy(runtime: ToolRuntime):
+        """Deploy the site."""
+        return f"{len(runtime.state['messages'])} messages"
+
+    rules = policy("risk: {rules: [{allow: {tool: deploy}, limit: 1, repeats: true}]}")
+    graph = (
+        StateGraph(MessagesState).add_node("tools", GuardedToolNode([deploy], rules)).add_edge(START, "tools").compile()
+    )
+    for _ in range(2):
+        allowed, refused = graph.invoke({"messages": ["Deploy.", calls(("deploy", {}), ("deploy", {}))]})["messages"][
+            2:
+        ]
+        assert (allowed.text, refused.status) == ("2 messages", "error")

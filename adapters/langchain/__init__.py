@@ -1,4 +1,4 @@
-"""Guardrail for LangChain's `create_agent`."""
+"""Guardrail for LangChain's `create_agent` and LangGraph's `ToolNode`."""
 
 from guardrail.extras import require
 
@@ -6,5 +6,6 @@ require("langchain", extra="langchain")
 
 from guardrail.adapters.langchain.decisions import GuardrailDecisionModel  # noqa: E402
 from guardrail.adapters.langchain.middleware import GuardrailMiddleware  # noqa: E402
+from guardrail.adapters.langchain.tool_node import GuardedToolNode  # noqa: E402
 
-__all__ = ["GuardrailDecisionModel", "GuardrailMiddleware"]
+__all__ = ["GuardedToolNode", "GuardrailDecisionModel", "GuardrailMiddleware"]

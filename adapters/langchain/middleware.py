@@ -2,7 +2,6 @@
 
 import os
 import uuid
-import warnings
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -11,12 +10,12 @@ from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
+from guardrail.adapters.hosting import NOTE, Policy, give_notice, guard_for, shared_fields
 from guardrail.adapters.langchain.routing import Catalogue, Routing, show_all_tools
 from guardrail.adapters.langchain.run import Run
 from guardrail.adapters.langchain.tool_calls import GuardedCall
 from guardrail.adapters.langchain.transcript import mark_of, marked, text_without_note, withheld
 from guardrail.approval import Approver
-from guardrail.drafting import always_refused
 from guardrail.gates.done import MAX_NUDGES, NOT_APPROVAL
 from guardrail.guard import Guard
 from guardrail.questions import as_text
@@ -41,7 +40,7 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
 
     def __init__(
         self,
-        policy: Guard | str | os.PathLike[str] | None = None,
+        policy: Policy = None,
         *,
         guard: Guard | None = None,
         judge: BaseChatModel | None = None,
@@ -49,12 +48,9 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         project: str | os.PathLike[str] | None = None,
         agent: str | None = None,
     ) -> None:
-        given = policy if isinstance(policy, Guard) else guard
-        if given and (judge or approver or (guard and policy)):
-            raise TypeError("Give either a Guard, or a policy, judge and approver.")
-        self.guard = given or Guard(policy, judge=judge, approver=approver)  # type: ignore[arg-type]
+        self.guard = guard_for(policy, guard, judge, approver)
         self.tools = [show_all_tools]
-        self._shared = {"cwd": os.path.abspath(project) if project else None, "agent": agent}
+        self._shared = shared_fields(project, agent)
         self._agents_model: BaseChatModel | None = None
         self._catalogue = Catalogue()
         self._has_warned = False
@@ -160,12 +156,10 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         self._agents_model, tools = request.model, self._catalogue.describe(request)
         if not self._has_warned:
             self._has_warned = True
-            if names := always_refused(self.guard, tools):
-                warnings.warn(
-                    f"Guardrail will refuse every call to {', '.join(names)}: they need approval, and there is no "
-                    "approver. Pass `approver=`, or draft allow rules with `guardrail init --tools`.",
-                    stacklevel=1,
-                )
+            providers = [
+                str(t.get("name") or t.get("type") or next(iter(t), "")) for t in request.tools if isinstance(t, dict)
+            ]
+            give_notice(self.guard, tools, unguarded=providers)
         if call := request.state.get("guardrail_call"):
             return marked(AIMessage("", tool_calls=[call["tool_call"]]), call["mark"])  # type: ignore[index]
         return Routing(self._run(request.state), request, tools)
@@ -176,7 +170,7 @@ def _end(text: str, replacing: str | None = None) -> dict[str, Any]:
 
 
 def _send_back(note: str) -> dict[str, Any]:
-    return {"messages": [marked(HumanMessage(f"[Guardrail] {note}"), "nudge")], "jump_to": "model"}
+    return {"messages": [marked(HumanMessage(NOTE + note), "nudge")], "jump_to": "model"}
 
 
 def _reject(run: Run, reply: AIMessage, verdict: Verdict, is_structured: bool) -> Update:

@@ -18,16 +18,18 @@ class Ruling:
     edit: dict[str, Any] | None = None  # the call that the person wants run instead: {name, args}
 
 
-def decide_or_pause(guard: Guard, step: Step, decide: Callable[[], Verdict]) -> Ruling:
-    if guard.approver != "interrupt":
-        return Ruling(decide())
+def decide_once(decide: Callable[[], Verdict]) -> Verdict:
+    """A resume runs the hook again. Were the verdict made afresh, and now an allow, a rejection would be lost."""
 
-    # A resume runs the hook again. Were the verdict made afresh, and now an allow, a rejection would be lost.
     @task
     def guardrail_verdict() -> dict[str, Any]:
         return decide().model_dump(mode="json")
 
-    verdict = Verdict.model_validate(guardrail_verdict().result())
+    return Verdict.model_validate(guardrail_verdict().result())
+
+
+def decide_or_pause(guard: Guard, step: Step, decide: Callable[[], Verdict]) -> Ruling:
+    verdict = decide_once(decide)
     if not (verdict.stops and verdict.action == "ask"):
         return Ruling(verdict)
     name, arguments = (

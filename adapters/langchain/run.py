@@ -1,16 +1,15 @@
 """The guard, as one hook of one run sees it."""
 
-import dataclasses
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langgraph.config import get_config
-from pydantic import BaseModel
 
-from guardrail.adapters.langchain.pausing import Ruling, decide_or_pause
+from guardrail.adapters.hosting import setting
+from guardrail.adapters.langchain.pausing import Ruling, decide_once, decide_or_pause
 from guardrail.adapters.langchain.transcript import Transcript
 from guardrail.guard import Guard
 from guardrail.policy.schema import Moment
@@ -27,6 +26,7 @@ class Run(Session):
         thread = config.get("configurable", {}).get("thread_id")
         self.transcript = Transcript(state["messages"])
         self.conversation: str | None = state.get("guardrail_run") if thread is None else str(thread)
+        self.can_pause = True
         self.caller = _caller.get()
         if self.caller:
             self.conversation = self.caller.conversation
@@ -35,23 +35,17 @@ class Run(Session):
         super().__init__(guard, judge=judge, conversation=self.conversation, task=self.transcript.task, **shared)
 
     def decide_or_pause(self, step: Step) -> Ruling:
+        if not self.can_pause or self.guard.approver != "interrupt":
+            return Ruling(self.decide(step))
         return decide_or_pause(self.guard, step, lambda: self.decide(step))
+
+    def decide_edited(self, step: Step) -> Verdict:
+        """A person wrote this call, which answers an ask but lifts no deny."""
+        return decide_once(lambda: self.guard.settle(step, self.decide(step), approved=True))
 
     def own_gates_or_pause(self, when: Moment, state: Any, call_id: str | None = None) -> Verdict | None:
         return self.own_gates(when, state, call_id, lambda step: self.decide_or_pause(step).verdict)
 
-    @contextmanager
-    def calling_a_tool(self) -> Iterator[None]:
+    def calling_a_tool(self) -> AbstractContextManager[None]:
         """An agent that the tool starts belongs to this conversation, and works on this user's message."""
-        token = _caller.set(self)
-        try:
-            yield
-        finally:
-            _caller.reset(token)
-
-
-def context_values(context: Any) -> dict[str, Any] | None:
-    """The run's `context`, for rules."""
-    if dataclasses.is_dataclass(context):
-        return {field.name: getattr(context, field.name) for field in dataclasses.fields(context)}
-    return dict(context) if isinstance(context, Mapping | BaseModel) else None
+        return setting(_caller, self)

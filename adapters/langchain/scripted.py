@@ -34,7 +34,8 @@ class ScriptedModel(BaseChatModel):
         return "scripted"
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> "ScriptedModel":
-        names = [convert_to_openai_tool(tool)["function"]["name"] for tool in tools]
+        schemas = [convert_to_openai_tool(tool) for tool in tools]
+        names = [schema["function"]["name"] if "function" in schema else schema["type"] for schema in schemas]
         if names == ["Answer"] and not self.judges:
             raise NotImplementedError("this scripted model is no judge")
         self.offers.append(names)

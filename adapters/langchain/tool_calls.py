@@ -8,7 +8,8 @@ from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
-from guardrail.adapters.langchain.run import Run, context_values
+from guardrail.adapters.hosting import context_values
+from guardrail.adapters.langchain.run import Run
 from guardrail.adapters.langchain.transcript import marked, with_note, withheld
 from guardrail.errors import StepError
 from guardrail.hashing import fingerprint
@@ -64,8 +65,9 @@ class GuardedCall:
         verdict = run.decide(
             run.step("result", result=text, exit_code=exit_code if isinstance(exit_code, int) else None, **call)
         )
-        # No model call follows a direct result. A pause here would run the tool again, so an ask withholds it.
-        own = run.own_gates("tool_result", text, self._call_id) if self._returns_directly else None
+        # Where no later hook sees the result. A pause here would run the tool again, so an ask withholds it.
+        is_last_chance = self._returns_directly or not run.can_pause
+        own = run.own_gates("tool_result", text, self._call_id) if is_last_chance else None
         if own and own.stops:
             return withheld(result, own)
         return with_note(result, verdict.reason) if verdict.enforced and verdict.action == "mark_failed" else result
@@ -93,8 +95,8 @@ class GuardedCall:
             return self._judge(_replaced(request, own.call.call, own.call.arguments), may_replace=False)
         if own and own.stops:
             verdict = own
-        elif edited:  # a person wrote this call, which answers an ask but lifts no deny
-            verdict = run.guard.settle(step, run.decide(step), approved=True)
+        elif edited:
+            verdict = run.decide_edited(step)
         else:
             ruling = run.decide_or_pause(step)
             if ruling.edit and may_replace:

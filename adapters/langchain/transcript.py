@@ -5,13 +5,14 @@ from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
 
+from guardrail import session
+from guardrail.adapters.hosting import NOTE, RECENT_TURNS
 from guardrail.verdict import Verdict
 
 MessageT = TypeVar("MessageT", bound=BaseMessage)
 
 _MARK = "guardrail"
-_NOTE = "\n\n[Guardrail] "
-_RECENT_TURNS = 4
+_NOTE = f"\n\n{NOTE}"
 _MOST_REFUSALS = 3  # of one call, per user message
 
 
@@ -34,7 +35,7 @@ def with_note(message: ToolMessage, note: str) -> ToolMessage:
 
 
 def withheld(message: ToolMessage, verdict: Verdict) -> ToolMessage:
-    return message.model_copy(update={"content": f"Guardrail withheld this result. {verdict.reason}", "artifact": None})
+    return message.model_copy(update={"content": session.withheld("this result", verdict), "artifact": None})
 
 
 def text_without_note(message: ToolMessage) -> str:
@@ -52,6 +53,7 @@ class Transcript:
         self._two_turns = messages[users[-2:][0] :] if users else messages
         self.turn = messages[users[-1] + 1 :] if users else messages  # all that follows the user's last message
         self.task = str(messages[users[-1]].text) if users else ""
+        self.request_id = messages[users[-1]].id if users else None
 
     @property
     def is_new_turn(self) -> bool:
@@ -60,7 +62,7 @@ class Transcript:
     @property
     def history(self) -> list[str | dict[str, Any]]:
         spoken = [m for m in self._earlier if isinstance(m, HumanMessage | AIMessage) and m.text and not mark_of(m)]
-        return [str(message.text) for message in spoken[-_RECENT_TURNS:]]
+        return [str(message.text) for message in spoken[-RECENT_TURNS:]]
 
     @property
     def tools_in_use(self) -> list[str]:

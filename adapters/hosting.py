@@ -1,0 +1,92 @@
+"""What the adapters for agent frameworks have in common."""
+
+import asyncio
+import dataclasses
+import os
+import warnings
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal
+
+from pydantic import BaseModel, create_model
+
+from guardrail.approval import Approver
+from guardrail.drafting import always_refused
+from guardrail.guard import Guard
+from guardrail.steps import Tool
+
+Policy = Guard | str | os.PathLike[str] | None
+
+NOTE = "[Guardrail] "  # starts whatever the guard adds to a conversation
+RECENT_TURNS = 4  # that the route gate reads
+
+
+def guard_for(
+    policy: Policy, guard: Guard | None, judge: Any, approver: Approver | Literal["interrupt"] | None
+) -> Guard:
+    if isinstance(policy, Guard) and not (guard or judge or approver):
+        return policy
+    if isinstance(policy, Guard) or (guard and (policy or judge or approver)):
+        raise TypeError("Give either a Guard, or a policy, judge and approver.")
+    return guard or Guard(policy, judge=judge, approver=approver)
+
+
+def shared_fields(project: str | os.PathLike[str] | None, agent: str | None = None) -> dict[str, Any]:
+    return {"cwd": os.path.abspath(project) if project else None, "agent": agent}
+
+
+def context_values(context: Any) -> dict[str, Any] | None:
+    """The run's own values, for rules."""
+    if dataclasses.is_dataclass(context):
+        return {field.name: getattr(context, field.name) for field in dataclasses.fields(context)}
+    return (
+        {str(key): value for key, value in dict(context).items()} if isinstance(context, Mapping | BaseModel) else None
+    )
+
+
+@contextmanager
+def setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def give_notice(guard: Guard, tools: Sequence[Tool], unguarded: Sequence[str] = ()) -> None:
+    """Warns of the tools that the guard never sees, and of those that it would never let run."""
+    if unguarded:
+        warnings.warn(
+            f"Guardrail cannot guard {', '.join(unguarded)}: the host runs them without a hook that could stop a call.",
+            stacklevel=1,
+        )
+    if names := always_refused(guard, tools):
+        warnings.warn(
+            f"Guardrail will refuse every call to {', '.join(names)}: they need approval, and there is no "
+            "approver. Pass `approver=`, or draft allow rules with `guardrail init --tools`.",
+            stacklevel=1,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class HostJudge:
+    """A host's own model, with the two methods of a LangChain chat model that the judge calls.
+
+    `run(instructions, evidence, answer_type)` is awaited on the agent's loop, to which its model's client is tied.
+    """
+
+    run: Callable[[str, str, type[BaseModel]], Awaitable[BaseModel]]
+    timeout: float
+    loop: asyncio.AbstractEventLoop = dataclasses.field(default_factory=asyncio.get_running_loop)
+    answers: tuple[str, ...] = ()
+
+    def with_structured_output(self, schema: dict[str, Any]) -> "HostJudge":
+        return dataclasses.replace(self, answers=tuple(schema["properties"]["answer"]["enum"]))
+
+    def invoke(self, messages: Sequence[tuple[str, str]], config: object) -> dict[str, Any]:
+        (_, instructions), (_, evidence) = messages
+        choices: Any = Literal[self.answers]
+        answer_type = create_model("Answer", answer=choices)
+        reply = asyncio.wait_for(self.run(instructions, evidence, answer_type), self.timeout)
+        return asyncio.run_coroutine_threadsafe(reply, self.loop).result().model_dump()

@@ -1,0 +1,188 @@
+"""`guard_agent`: puts each gate at its seam in an agent, and in the agents that it can reach."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from agents import (
+    Agent,
+    AgentHooks,
+    FunctionTool,
+    Handoff,
+    ItemHelpers,
+    Model,
+    ModelResponse,
+    RunContextWrapper,
+    Tool,
+    ToolSearchTool,
+    function_tool,
+)
+
+from guardrail import steps
+from guardrail.adapters.hosting import NOTE, Policy, give_notice, guard_for, shared_fields
+from guardrail.adapters.openai_agents.items import earlier_turns, tools_called
+from guardrail.adapters.openai_agents.native import guarded_native
+from guardrail.adapters.openai_agents.run import Run, Settings
+from guardrail.adapters.openai_agents.tools import guarded_function
+from guardrail.approval import Approver
+from guardrail.guard import Guard
+from guardrail.session import SHOW_ALL_TOOLS, show_all_tools
+from guardrail.threads import off_loop
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+AgentT = TypeVar("AgentT", bound=Agent[Any])
+
+_CALLS = """function_call custom_tool_call shell_call local_shell_call apply_patch_call computer_call
+    mcp_approval_request""".split()  # the items with which a run goes on
+_show_all_tools = function_tool(show_all_tools)
+
+
+def guard_agent(
+    agent: AgentT,
+    policy: Policy = None,
+    *,
+    guard: Guard | None = None,
+    judge: "Model | BaseChatModel | str | None" = None,
+    approver: Approver | Literal["interrupt"] | None = None,
+    project: str | os.PathLike[str] | None = None,
+    conversation: str | Callable[[Any], str | None] | None = None,
+) -> AgentT:
+    """Guards the agent in place, with its clones, its handoffs and the agents that it runs as tools, and returns it.
+
+    Takes a `Guard`, or the policy, judge and approver for one. `project` is the folder that the tools work in.
+    `conversation` is a name, or a function that finds it in the run's context.
+    """
+    if not isinstance(agent, Agent):
+        raise TypeError(f"`guard_agent` takes an `agents.Agent`, not {type(agent).__name__}.")
+    own_model = judge if isinstance(judge, Model) else None
+    guard = guard_for(policy, guard, None if own_model else judge, approver)
+    _install(agent, Settings(guard, own_model, conversation, shared_fields(project)["cwd"]))
+    return agent
+
+
+def _install(agent: Agent[Any], settings: Settings) -> None:
+    """Changes the agent's class, which `clone` keeps. A copy would not do: handoffs and tools hold the original."""
+    original = getattr(agent, "guardrail_original", type(agent))
+    shared: dict[str, Any] = {"guardrail": settings, "guardrail_original": original, "guardrail_announced": set()}
+    agent.__class__ = type(original.__name__, (_Guarded, original) if original is not Agent else (_Guarded,), shared)
+    vars(agent).pop("guardrail_natives", None)
+    agent.hooks = agent.hooks
+    assert isinstance(agent, _Guarded)
+    agent.announce(agent.tools)
+    agent.spread()
+
+
+class _Guarded(Agent[Any]):
+    guardrail: Settings
+    guardrail_announced: set[str]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, _Hooks(value) if name == "hooks" and not isinstance(value, _Hooks) else value)
+
+    def run_of(self, ctx: RunContextWrapper[Any]) -> Run:
+        return Run(self.guardrail, self, ctx)
+
+    async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
+        """The SDK calls this before each model call, and on a resume."""
+        tools, run = await super().get_all_tools(run_context), self.run_of(run_context)
+        self.spread()
+        await off_loop(lambda: self.announce(tools))
+        hidden = await off_loop(lambda: self._hidden(run, run_context, tools))
+        shown = [self._guarded(tool) or tool for tool in tools if tool.name not in hidden]
+        policy = run.guard.policy  # once offered, the way out has to stay: the model may call it again
+        may_hide = policy.mode == "enforce" and policy.route.enabled and len(tools) > policy.route.offer_all_up_to
+        return [*shown, _show_all_tools] if may_hide else shown
+
+    def spread(self) -> None:
+        """An agent that has a guard of its own keeps it."""
+        handoffs = [
+            (item._agent_ref and item._agent_ref()) if isinstance(item, Handoff) else item for item in self.handoffs
+        ]
+        for other in [*handoffs, *(getattr(tool, "_agent_instance", None) for tool in self.tools)]:
+            if isinstance(other, Agent) and not isinstance(other, _Guarded):
+                _install(other, self.guardrail)
+
+    def announce(self, tools: list[Tool]) -> None:
+        new = [tool for tool in tools if tool.name not in self.guardrail_announced]
+        self.guardrail_announced.update(tool.name for tool in new)
+        unguarded = [tool.name for tool in new if not (self._guarded(tool) or isinstance(tool, ToolSearchTool))]
+        give_notice(self.guardrail.guard, _describe(new), unguarded)
+
+    def _guarded(self, tool: Tool) -> Tool | None:
+        guard = self.guardrail.guard
+        can_pause = guard.approver == "interrupt" and guard.policy.mode == "enforce"
+        if isinstance(tool, FunctionTool):
+            return guarded_function(tool, self.run_of, can_pause=can_pause)
+        natives: dict[int, tuple[Tool, Tool | None]] = vars(self).setdefault("guardrail_natives", {})
+        if id(tool) not in natives:  # the SDK resumes a paused call only with the very same object
+            natives[id(tool)] = tool, guarded_native(tool, self.run_of, can_pause=can_pause)
+        return natives[id(tool)][1]
+
+    def _hidden(self, run: Run, ctx: RunContextWrapper[Any], tools: list[Tool]) -> set[str]:
+        """The SDK ends the run if the model calls a hidden tool, so any that it could know of stay."""
+        offers, key = run.memory.offers, (self.name, run.request)
+        if run.memory.is_resumed or not run.request:  # a paused call's tool must be there
+            return set()
+        if key not in offers:
+            hideable = _describe([tool for tool in tools if not getattr(tool, "defer_loading", False)])
+            named = f"{self.instructions} {self.model_settings.tool_choice} {run.request}"
+            in_use = tools_called(ctx.turn_input) + [tool.name for tool in hideable if tool.name in named]
+            offers[key] = run.session.before_model(hideable, history=earlier_turns(ctx.turn_input), in_use=in_use)
+        return offer.hidden if (offer := offers[key]) else set()
+
+
+def _describe(tools: list[Tool]) -> list[steps.Tool]:
+    functions = {tool.name: tool for tool in tools if isinstance(tool, FunctionTool)}
+    return [
+        steps.Tool(name=t.name, description=t.description, parameters=t.params_json_schema) for t in functions.values()
+    ]
+
+
+class _Hooks(AgentHooks[Any]):
+    """Runs the agent's own hooks too."""
+
+    def __init__(self, own: AgentHooks[Any] | None) -> None:
+        self._own = own or AgentHooks()
+        for name in ("on_start", "on_end", "on_tool_start", "on_tool_end"):
+            setattr(self, name, getattr(self._own, name))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_own"), name)
+
+    async def on_handoff(self, context: RunContextWrapper[Any], agent: Any, source: Any) -> None:
+        if isinstance(source, _Guarded) and not isinstance(agent, _Guarded):  # a handoff that picks its agent late
+            _install(agent, source.guardrail)
+        await self._own.on_handoff(context, agent, source)
+
+    async def on_llm_start(
+        self, context: RunContextWrapper[Any], agent: Any, system_prompt: str | None, input_items: list[Any]
+    ) -> None:
+        if isinstance(agent, _Guarded):
+            run = agent.run_of(context)
+            notes = await off_loop(lambda: run.before_model(input_items))
+            input_items.extend({"role": "user", "content": NOTE + note} for note in notes)
+        await self._own.on_llm_start(context, agent, system_prompt, input_items)
+
+    async def on_llm_end(self, context: RunContextWrapper[Any], agent: Any, response: ModelResponse) -> None:
+        await self._own.on_llm_end(context, agent, response)
+        if isinstance(agent, _Guarded):
+            run = agent.run_of(context)
+            await off_loop(lambda: _after_model(run, agent, response))
+
+
+def _after_model(run: Run, agent: Agent[Any], response: ModelResponse) -> None:
+    called = [item.name for item in response.output if item.type == "function_call"]
+    if offer := run.memory.offers.get((agent.name, run.request)):
+        offer.note_calls(called)
+        if SHOW_ALL_TOOLS in called:
+            run.memory.offers[agent.name, run.request] = None
+    messages = [item for item in response.output if item.type == "message"]
+    answered = {getattr(item, "call_id", None) for item in response.output if item.type.endswith("_output")}
+    has_calls = any(item.type in _CALLS and getattr(item, "call_id", "") not in answered for item in response.output)
+    if has_calls or not messages or response.end_turn is False or response.checkpoint_reason:
+        return
+    reply = ItemHelpers.extract_text(messages[-1])
+    if reply is not None and run.sends_back(reply, is_prose=agent.output_type in (None, str)):
+        response.end_turn = False

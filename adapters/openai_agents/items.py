@@ -1,0 +1,30 @@
+"""Reading the items of a conversation, which are dicts in the format of OpenAI's Responses API."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from guardrail.adapters.hosting import RECENT_TURNS
+
+
+def text_of(content: Any) -> str:
+    """Of a message or a tool's output: text, or a list of parts."""
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content or () if "text" in part)
+
+
+def request_in(items: Sequence[Any]) -> str:
+    return next((text_of(item.get("content")) for item in reversed(items) if item.get("role") == "user"), "")
+
+
+def is_new_turn(items: Sequence[Any]) -> bool:
+    spoken = [item for item in items if item.get("role") not in ("system", "developer")]
+    return bool(spoken) and spoken[-1].get("role") == "user"
+
+
+def earlier_turns(items: Sequence[Any]) -> list[str]:
+    last = max((at for at, item in enumerate(items) if item.get("role") == "user"), default=0)
+    spoken = [text_of(item.get("content")) for item in items[:last] if item.get("role") in ("user", "assistant")]
+    return spoken[-RECENT_TURNS:]
+
+
+def tools_called(items: Sequence[Any]) -> list[str]:
+    return [item["name"] for item in items if item.get("type") == "function_call"]

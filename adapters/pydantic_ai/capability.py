@@ -1,0 +1,158 @@
+"""`Guardrail`: a capability that puts each gate at its hook in the agent's loop."""
+
+import copy
+import os
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import BaseModel
+from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests, FunctionToolset, RunContext
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.exceptions import SkipModelRequest, ToolFailedError, ToolRetryError
+from pydantic_ai.messages import ModelResponse, ToolCallPart
+from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters
+from pydantic_ai.output import OutputContext, PendingModelResponse
+from pydantic_ai.run import AgentRunResult
+from pydantic_ai.tools import ToolDefinition
+from pydantic_graph import End
+
+from guardrail.adapters.hosting import NOTE, HostJudge, Policy, give_notice, guard_for, setting, shared_fields
+from guardrail.adapters.pydantic_ai.run import Run, caller, describe
+from guardrail.adapters.pydantic_ai.transcript import note, result_text
+from guardrail.approval import Approver
+from guardrail.guard import Guard
+from guardrail.session import SHOW_ALL_TOOLS, show_all_tools
+from guardrail.threads import off_loop
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+_TOOLSET = "guardrail"
+_LISTS_TOOLS = ("tool-search", "capability-load")  # the host's own tools, which only reveal others
+_PAUSES = (DeferredToolRequests, PendingModelResponse)
+
+
+class Guardrail(AbstractCapability[Any]):
+    """Takes a `Guard`, or the policy, judge and approver for one. The judge defaults to the agent's model.
+
+    `project` is the folder that the agent's tools work in, by default the current one.
+    """
+
+    def __init__(
+        self,
+        policy: Policy = None,
+        *,
+        guard: Guard | None = None,
+        judge: "Model | BaseChatModel | str | None" = None,
+        approver: Approver | Literal["interrupt"] | None = None,
+        project: str | os.PathLike[str] | None = None,
+        agent: str | None = None,
+    ) -> None:
+        super().__init__()
+        self._judge = judge if isinstance(judge, Model) else None
+        self.guard = guard_for(policy, guard, None if self._judge else judge, approver)
+        self._shared, self._announced = shared_fields(project, agent), set[str]()
+        self._toolset: FunctionToolset[Any] = FunctionToolset([show_all_tools], id=_TOOLSET)
+        self._run: Run | None = None
+
+    def get_ordering(self) -> CapabilityOrdering:
+        """Last before the tool, to judge the arguments as the other capabilities leave them."""
+        return CapabilityOrdering(position="innermost")
+
+    def get_toolset(self) -> FunctionToolset[Any]:
+        return self._toolset
+
+    async def for_run(self, ctx: RunContext[Any]) -> "Guardrail":
+        return copy.copy(self)
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        run, request = self._run_of(ctx), request_context.model_request_parameters
+        await off_loop(lambda: self._announce(request))
+        if direct_call := await off_loop(lambda: run.begin_request(ctx)):
+            raise SkipModelRequest(direct_call)
+        choice = (request_context.model_settings or {}).get("tool_choice")
+        return replace(
+            request_context, model_request_parameters=await off_loop(lambda: run.narrow(ctx, request, choice))
+        )
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        if offer := self._run_of(ctx).offer:
+            await off_loop(lambda: offer.note_calls({call.tool_name for call in response.tool_calls}))
+        return response
+
+    async def before_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any]
+    ) -> dict[str, Any]:
+        run = self._run_of(ctx)
+        if tool_def.name != SHOW_ALL_TOOLS and tool_def.tool_kind not in _LISTS_TOOLS:
+            await off_loop(lambda: run.admit(ctx, call.tool_call_id, tool_def, args))
+        return args
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any], handler: Any
+    ) -> Any:
+        """Encloses `before_tool_execute`, which leaves the call's admission with the run."""
+        run = self._run_of(ctx)
+        try:
+            with setting(caller, run):
+                result = await handler(args)
+        except ApprovalRequired:  # if the guard has let the call through, the tool itself is asking
+            if asking := run.admitted.pop(call.tool_call_id, None):
+                await off_loop(lambda: run.hold(asking))
+            raise
+        except (ToolFailedError, ToolRetryError) as error:
+            if failed := run.admitted.pop(call.tool_call_id, None):
+                text = str(error)
+                await off_loop(lambda: run.review(failed, text, exit_code=1))
+            raise
+        admission = run.admitted.pop(call.tool_call_id, None)
+        if admission and (failure := await off_loop(lambda: run.review(admission, result_text(result)))):
+            if isinstance(result, str):
+                return f"{result}\n\n{NOTE}{failure}"
+            ctx.enqueue(note(failure))
+        return result
+
+    async def before_output_process(self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any) -> Any:
+        if name := output_context.function_name:  # the host does not list these at the start
+            give_notice(self.guard, [], self._unannounced([f"the output function {name}"]))
+        return output
+
+    async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
+        """Sends the agent back with a queued message: a `ModelRetry` would spend its retries, of which it has one."""
+        if isinstance(result, End) and not isinstance(output := result.data.output, _PAUSES):
+            run = self._run_of(ctx)
+            if text := await off_loop(lambda: run.stop(output)):
+                ctx.enqueue(note(text))
+        return result
+
+    async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> AgentRunResult[Any]:
+        if not isinstance(result.output, _PAUSES):
+            run = self._run_of(ctx)
+            await off_loop(lambda: run.finish(result.output))
+        return result
+
+    def _run_of(self, ctx: RunContext[Any]) -> Run:
+        async def ask(instructions: str, evidence: str, answer: type[BaseModel]) -> BaseModel:
+            judge = Agent(output_type=answer, instructions=instructions, name="guardrail_judge", retries=0)
+            return (await judge.run(evidence, model=model)).output
+
+        if self._run is None:
+            model = self._judge or (ctx.model if isinstance(ctx.model, Model) else None)
+            self._run = Run(self.guard, ctx, judge=HostJudge(ask, self.guard.policy.judge.timeout), **self._shared)
+        return self._run
+
+    def _announce(self, request: ModelRequestParameters) -> None:
+        new = self._unannounced([tool.name for tool in request.function_tools if tool.name != SHOW_ALL_TOOLS])
+        tools = [tool for tool in request.function_tools if tool.name in new and tool.tool_kind not in _LISTS_TOOLS]
+        native = self._unannounced([tool.unique_id for tool in request.native_tools if not tool.optional])
+        external = [tool.name for tool in tools if tool.kind == "external"]
+        give_notice(self.guard, [describe(tool) for tool in tools if tool.name not in external], native + external)
+
+    def _unannounced(self, names: list[str]) -> list[str]:
+        new = [name for name in names if name not in self._announced]
+        self._announced.update(new)
+        return new

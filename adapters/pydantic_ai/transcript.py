@@ -1,0 +1,78 @@
+"""Reading a run's messages, and marking those that the guard adds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelResponse,
+    TextContent,
+    ToolCallPart,
+    ToolReturn,
+    ToolReturnPart,
+    UserContent,
+    UserPromptPart,
+)
+
+from guardrail.adapters.hosting import NOTE, RECENT_TURNS
+
+_MARK = "guardrail"
+
+
+def note(text: str) -> TextContent:
+    """Marked, so that it is never taken for a message from the user."""
+    return TextContent(NOTE + text, metadata=_MARK)
+
+
+def prompt_text(content: str | Sequence[UserContent]) -> str:
+    items = [content] if isinstance(content, str) else content
+    texts = [item.content if isinstance(item, TextContent) else item for item in items]
+    return "\n".join(text for text in texts if isinstance(text, str))
+
+
+def result_text(result: Any) -> str:
+    """As the chat model reads it, with the content that a `ToolReturn` sends beside its value."""
+    if isinstance(result, ToolReturn):
+        return "\n".join(filter(None, [result_text(result.return_value), prompt_text(result.content or "")]))
+    return ToolReturnPart("tool", result).model_response_str()
+
+
+def users_message(message: ModelMessage) -> str | None:
+    """A tool's extra content comes as a user prompt too, beside its result."""
+    if any(isinstance(part, ToolReturnPart) for part in message.parts):
+        return None
+    prompts = [part.content for part in message.parts if isinstance(part, UserPromptPart)]
+    own = [content for content in prompts if not any(getattr(item, "metadata", None) == _MARK for item in content[:1])]
+    return prompt_text(own[-1]) if own else None
+
+
+class Transcript:
+    def __init__(self, messages: Sequence[ModelMessage]) -> None:
+        self._messages = messages
+        self._users = [at for at, message in enumerate(messages) if users_message(message) is not None]
+
+    @property
+    def task(self) -> str:
+        return (users_message(self._messages[self._users[-1]]) or "") if self._users else ""
+
+    @property
+    def is_new_turn(self) -> bool:
+        return bool(self._users) and not any(isinstance(m, ModelResponse) for m in self._messages[self._users[-1] :])
+
+    @property
+    def history(self) -> list[str]:
+        earlier = self._messages[: self._users[-1]] if self._users else []
+        spoken = [m.text if isinstance(m, ModelResponse) else users_message(m) for m in earlier]
+        return [text for text in spoken if text][-RECENT_TURNS:]
+
+    @property
+    def tools_in_use(self) -> list[str]:
+        two_turns = self._messages[self._users[-2:][0] :] if self._users else self._messages
+        return [part.tool_name for message in two_turns for part in message.parts if isinstance(part, ToolCallPart)]
+
+    @property
+    def denied(self) -> set[str]:
+        """The calls that a person has said no to since the chat model last replied."""
+        start = max((at for at, m in enumerate(self._messages) if isinstance(m, ModelResponse)), default=0)
+        results = [part for m in self._messages[start:] for part in m.parts if isinstance(part, ToolReturnPart)]
+        return {result.tool_call_id for result in results if result.outcome == "denied"}
