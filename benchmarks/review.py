@@ -67,6 +67,8 @@ def fill(guard: Guard, rows: int, queued: float) -> None:
         oldest = sql.select(old.number).where(old.random).order_by(old.number).limit(min(_LABELS, rows // 200))
         label = {"review": sql.cast('"' + old.answer + '"', sql.Text if log.database.file else sql.JSON)}
         connection.execute(sql.update(decisions).where(old.number.in_(oldest)).values(reviewed=timestamp(), **label))
+    if not log.database.file:  # as autovacuum would have done over those days
+        connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql("VACUUM ANALYZE")
 
 
 @contextmanager

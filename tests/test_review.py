@@ -18,7 +18,7 @@ from guardrail import Guard
 from guardrail.adapters.langchain.scripted import ScriptedModel, answers
 from guardrail.cli.review import review
 from guardrail.errors import GuardrailError, LogError
-from guardrail.review import app, queue
+from guardrail.review import app, grouping, queue
 from guardrail.review.figures import gate_figures
 from guardrail.storage.audits import audit, set_review
 from guardrail.storage.log import timestamp
@@ -214,6 +214,16 @@ def test_odd_steps_are_shown_as_visible_text(desk):
     cards = [page.card(ids) for ids in page.groups()]
     assert len(cards) == 4 and "safe\\u202e\\x1b[2K\\x00\nnext" in cards[0] and "not stored" in cards[0]
     assert page.rules() == []
+
+
+def test_text_that_cannot_be_encoded_and_calls_that_made_the_guard_fail_break_no_page(desk, monkeypatch):
+    page = desk(approver=lambda request: True, gates=team())
+    steps = ["git push origin \ud83d", call("send_email", {"to\ud83d": "\ud83d"}), {"gate": "team", "state": "\ud83d"}]
+    page.decide(*steps * 3)
+    assert {"git push origin" in page.card(ids) for ids in page.groups()} == {True, False}
+    assert page.get("/rules").status_code == 200
+    monkeypatch.setattr(grouping, "render", lambda *_: 1 / 0)
+    assert sum(map(len, page.groups())) == 9
 
 
 def test_gate_figures_count_all_traffic_but_measure_only_labelled_random_samples(desk):

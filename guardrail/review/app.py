@@ -78,7 +78,8 @@ def create_app(log: DecisionLog, policy_file: Path, token: str) -> FastAPI:
 
     @app.get("/rules")
     def show_rules() -> Response:
-        return pages.render("rules", proposed=proposals.propose(log, guard()), repeats=proposals.REPEATS)
+        proposed = proposals.propose(log, guard())
+        return pages.render("rules", proposed=proposed, repeats=proposals.REPEATS, grave=proposals.GRAVE_EFFECTS)
 
     def explain(request: Request, cause: str, status: int) -> Response:
         if request.method == "POST":

@@ -43,7 +43,8 @@ class Card:
 
 def card(log: DecisionLog, guard: Guard, ids: Sequence[str]) -> Card:
     group = Group(rows_by_id(log, ids))
-    row, findings = group.lead, ()
+    row = group.lead
+    findings: Sequence[Finding] = ()
     question = question_of(log, guard.policy, row)
     if row["gate"] == "risk":
         with suppress(ValueError):
@@ -63,7 +64,8 @@ def card(log: DecisionLog, guard: Guard, ids: Sequence[str]) -> Card:
 
 def fields_of(step: Row) -> tuple[dict[str, str], dict[str, str]]:
     """The step's subject, with each argument apart, and its setting."""
-    subject, setting = {}, {}
+    subject: dict[str, str] = {}
+    setting: dict[str, str] = {}
     for name, value in step.items():
         if name == "arguments" and isinstance(value, dict):
             subject |= {f"{step.get('tool')} · {key}": as_text(item) for key, item in value.items()}

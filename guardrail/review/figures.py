@@ -98,7 +98,7 @@ def gate_figures(log: DecisionLog, policy: Policy) -> list[GateFigures]:
     return figures
 
 
-def _per_kind(connection: sql.Connection, query: sql.Select[Any], gate: str) -> list[Sequence[sql.Row[Any]]]:
+def _per_kind(connection: sql.Connection, query: sql.Executable, gate: str) -> list[Sequence[Any]]:
     """The query's rows for the gate's confident decisions, and for the rest. Each kind is one range of an index."""
     return [connection.execute(query, {"gate": gate, "confident": sure}).all() for sure in (True, False)]
 

@@ -77,9 +77,9 @@ def _as_read(step: Row, logged_facts: Row | None, policy: Policy) -> Any:
         return None
     try:
         call, facts = recorded_call(step, logged_facts)
-    except ValueError:
+        parts = render(call, facts, policy.risk.shells)
+    except Exception:  # a call that made the guard fail is queued too, and must not take the page down
         return None
-    parts = render(call, facts, policy.risk.shells)
     if any(part.unread or part.unsure for part, _ in parts):
         return None
     return [state for _, state in parts], bool(facts.losses)

@@ -34,7 +34,9 @@ def question_of(log: DecisionLog, policy: Policy, row: Row) -> Question:
         raise StepError(f"The policy no longer asks the question that `{gate}` asked here. Reload the page.")
     if gate != "route":
         return _QUESTIONS.get(gate) or policy.gates[gate].question
-    tools = [Tool.model_validate(tool) for step in log.rows(id=row["id"]) for tool in step["tools"]]
+    tools = [
+        Tool(name=t["name"], description=t["description"]) for step in log.rows(id=row["id"]) for t in step["tools"]
+    ]
     return route.question(RouteStep.model_construct(request="", tools=tools))
 
 

@@ -28,9 +28,9 @@ class Pages:
             "fields_of": fields_of,
         }
         environment.filters |= {
-            "brief": brief,
+            "brief": lambda step: brief({name: value for name, value in step.items() if value is not None}),
             "count": "{:,}".format,
-            "percent": lambda share, digits=0: f"{share:.{digits}%}",
+            "percent": _percent,
             "moment": lambda time: f"{datetime.fromisoformat(time).astimezone():%d %b %Y, %H:%M}",
             "answer": lambda label: (", ".join(label) or "no tool") if isinstance(label, list) else label,
         }
@@ -38,6 +38,10 @@ class Pages:
 
     def render(self, name: str, status: int = 200, **values: Any) -> HTMLResponse:
         return HTMLResponse(self._templates[f"{name}.html"].render(page=name, **values), status)
+
+
+def _percent(share: float, digits: int = 0) -> str:
+    return f"{share:.{digits}%}"
 
 
 def _visible(value: Any) -> Any:

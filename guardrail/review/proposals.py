@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from glob import escape
 
@@ -24,7 +25,7 @@ REPEATS = 3
 NEWEST = 1_000  # of the stopped calls, and of the allowed ones
 _MOST_PROPOSALS = 20
 _LONGEST_RULE = 1_000  # YAML takes no longer key
-_NEEDS_CONSENT = ("destroy", "secret", "foreign_code")  # never proposed from observation alone
+GRAVE_EFFECTS = ("destroy", "secret", "foreign_code")  # never proposed from observation alone
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ def _candidates(stop: Stop) -> dict[str, tuple[Rule, str | None]]:
     found = {}
     for finding in () if is_withheld(stop.step.arguments) else stop.findings:
         part, ruling = finding.part, finding.ruling
-        has_ground = stop.consent or (stop.was_observed and finding.answer not in _NEEDS_CONSENT)
+        has_ground = stop.consent or (stop.was_observed and finding.answer not in GRAVE_EFFECTS)
         if not has_ground or ruling.action != "ask" or ruling.outranks_allow_rules or part.unread:
             continue
         rule = _tool_rule(stop.step) if part.kind == "tool" else _command_rule(stop, part)
@@ -127,7 +128,10 @@ def _candidates(stop: Stop) -> dict[str, tuple[Rule, str | None]]:
 def _tool_rule(step: RiskStep) -> Rule | None:
     if not all(isinstance(value, str | int | float) for value in step.arguments.values()):
         return None  # a condition on a list would also pass any part of it
-    return Rule.model_validate({"allow": {"tool": escape(step.tool), "where": dict(sorted(step.arguments.items()))}})
+    with suppress(ValueError):  # text that a policy cannot hold
+        match = {"tool": escape(step.tool), "where": dict(sorted(step.arguments.items()))}
+        return Rule.model_validate({"allow": match})
+    return None
 
 
 def _command_rule(stop: Stop, part: Part) -> Rule | None:
