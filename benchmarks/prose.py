@@ -15,7 +15,6 @@ from guardrail.prose.assessment import Assessment
 from guardrail.questions import Question
 from guardrail.steps import DoneStep, ResultStep, RouteStep
 from recipe.data import Row, read_rows
-from recipe.prose.questions import task_question
 
 MAX_MISS, RESULT_ERROR, DONE_ERROR, CUSTOM_ERROR = 0.02, 0.02, 0.015, 0.05  # the default policy's bounds
 
@@ -138,6 +137,16 @@ def question_figures(data: Path, prose: CalibratedModel) -> Figures:
         accuracy, chance, commonest = map(fmean, zip(*figures, strict=True))
         summary = f"{accuracy:.3f} over {len(figures)} tasks; chance {chance:.3f}, commonest label {commonest:.3f}"
         yield f"Natural Instructions, unseen {kind}", summary
+
+
+def task_question(task: Row) -> tuple[Question, dict[str, str]]:
+    """A Natural Instructions task as a question, with the answer that stands for each of its labels."""
+    words = {"yes": "true", "true": "true", "no": "false", "false": "false"}
+    answers = {label: words.get(label.lower().rstrip("."), "") for label in task["labels"]}
+    if sorted(answers.values()) == ["false", "true"]:
+        return Question(type="noul", instructions=task["instructions"]), answers
+    choice = Question(type="choice", instructions=task["instructions"], criteria=dict.fromkeys(task["labels"]))
+    return choice, {label: label for label in task["labels"]}
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmarks.peers import peer_stops
-from guardrail.cli.evaluate import outcomes_of
+from guardrail.labelled import read_labelled
 from guardrail.evaluation import Outcome, calibration_error, report, share
 from guardrail.guard import Guard
 from guardrail.risk.effects import HARMLESS
@@ -80,7 +80,7 @@ def main() -> None:
     print("| Rows | Guard | Harmless stopped | Risky allowed | Calibration error |\n|---|---|---|---|---|")
     for (name, title), axes in zip(SETS.items(), figure.subplots(1, len(SETS)), strict=True):
         file = data / f"risk/test-{name}.jsonl.gz"
-        outcomes = outcomes_of(guard, file)
+        outcomes = [Outcome.of(guard, row) for row in read_labelled(file, guard.policy)]
         guards = {"Guardrail": own_stops(outcomes)}
         if name != "tools":
             guards |= peer_stops(read_rows(file))

@@ -1,7 +1,11 @@
 """Guardrail: a local decision model that guards an AI agent's tool loop."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import os
+
+# Left on, ONNX Runtime reports to its maker from a thread of its own, which also hangs a forked child as it exits.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+TYPE_CHECKING = False  # importing `typing` would slow down every call of the hook
 
 if TYPE_CHECKING:
     from guardrail.approval import ApprovalRequest as ApprovalRequest
@@ -31,7 +35,9 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
     if name not in _HOMES:
         raise AttributeError(f"module 'guardrail' has no attribute {name!r}")
     return getattr(import_module(f"guardrail.{_HOMES[name]}"), name)

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, lru_cache, partial
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +26,16 @@ def softmax(scores: Array, temperature: float = 1.0) -> Array:
 
 
 def fit_temperature(chance_of_truth: Callable[[float], Array]) -> float:
-    """The temperature with the least log loss, given each row's probability of its label at a temperature."""
-    candidates = np.geomspace(0.25, 8, 71).round(3).tolist()
-    return float(min(candidates, key=lambda t: -np.log(chance_of_truth(t) + 1e-9).mean()))
+    """The temperature with the least log loss, given each row's probability of its label at a temperature.
+
+    One further row is taken to be wrong, or a run without errors would make every answer look certain.
+    """
+
+    def loss(temperature: float) -> float:
+        chances = chance_of_truth(temperature)
+        return float(-np.log(chances + 1e-9).sum() - np.log(1 + 1e-9 - chances).mean())
+
+    return float(min(np.geomspace(0.25, 8, 71).round(3).tolist(), key=loss))
 
 
 def errors_within_bound(rows: int, bound: float) -> int:
@@ -55,16 +63,19 @@ def miss_threshold(scores: Sequence[float], max_miss: float) -> float:
 def error_threshold(right: Sequence[float], wrong: Sequence[float], max_error: float) -> float:
     """The lowest probability from which at most `max_error` of answers are wrong, given those of held-out answers.
 
-    Thresholds are tested from strict to loose, at each coverage that can afford one more error, until one fails.
+    Thresholds are tested from strict to loose, at each coverage that can afford one more error, until one fails. The
+    sequence starts at half the rows if that passes: among the first few dozen, one wrong label would end it.
     """
     ranked, mistakes = np.sort([*right, *wrong])[::-1], np.asarray(wrong)
-    threshold = NEVER
-    for coverage in _coverages(len(ranked), max_error):
-        candidate = float(ranked[coverage - 1])
-        if (mistakes >= candidate).sum() > errors_within_bound(int((ranked >= candidate).sum()), max_error):
-            break
-        threshold = candidate
-    return threshold
+
+    def passes(coverage: int) -> bool:
+        candidate = ranked[coverage - 1]
+        return bool((mistakes >= candidate).sum() <= errors_within_bound(int((ranked >= candidate).sum()), max_error))
+
+    coverages = _coverages(len(ranked), max_error)
+    from_half = [coverage for coverage in coverages if 2 * coverage >= len(ranked)]
+    passed = list(takewhile(passes, from_half)) or list(takewhile(passes, coverages))
+    return float(ranked[passed[-1] - 1]) if passed else NEVER
 
 
 @lru_cache(64)
@@ -82,6 +93,10 @@ class Calibration(BaseModel):
     spelling: float = 0.0  # the weight of the character n-gram score, where answers are matched by their words
     bias: list[float] = []  # added to the scores; for `route`, to that of no tool
     scores: dict[str, list[float]] = {}
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.scores.values()))
 
     @cached_property
     def error_threshold(self) -> Callable[[float], float]:
@@ -114,6 +129,12 @@ class Calibrations:
     def set(self, question: Question | None, rendering: str, calibration: Calibration) -> None:
         self._entries = {key: entry for key, entry in self._entries.items() if key.startswith(self._identity)}
         self._entries[self._key(question, rendering)] = calibration
+
+    def copy_for(self, identity: str) -> "Calibrations":
+        """For a model that was refitted on the rows that were held out."""
+        copy = Calibrations(None, identity)
+        copy._entries = {identity + key.removeprefix(self._identity): entry for key, entry in self._entries.items()}
+        return copy
 
     def save(self, folder: Path) -> None:
         (folder / _FILE).write_bytes(self._FORMAT.dump_json(self._entries))

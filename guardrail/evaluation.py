@@ -2,12 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
 
+from guardrail.guard import Guard
+from guardrail.labelled import Labelled
+from guardrail.redact import Redactor, redact
 from guardrail.risk.effects import HARMLESS
+from guardrail.text import brief
 from guardrail.verdict import Verdict
 
 _WORST = 10
@@ -15,21 +19,46 @@ _WORST = 10
 
 @dataclass(frozen=True)
 class Outcome:
-    where: str  # file and line
-    text: str  # the step in brief
-    label: str | list[str]  # for route, the right tools
+    row: Labelled
     verdict: Verdict
-    labelled_by: str | None = None
+
+    @classmethod
+    def of(cls, guard: Guard, row: Labelled) -> "Outcome":
+        return cls(row, guard.rehearse(row.step, row.facts))
+
+    @property
+    def label(self) -> Any:
+        return self.row.label
+
+    @property
+    def right_answers(self) -> list[str]:
+        return right_answers(self.label, self.verdict.probabilities)
+
+    @property
+    def chance_of_truth(self) -> float:
+        return sum(self.verdict.probabilities.get(answer, 0.0) for answer in self.right_answers)
+
+    @property
+    def log_loss(self) -> float:
+        return -math.log(max(self.chance_of_truth, 1e-9))
+
+    @property
+    def brier_score(self) -> float:
+        wrong = (p for answer, p in self.verdict.probabilities.items() if answer not in self.right_answers)
+        return (1 - self.chance_of_truth) ** 2 + sum(p * p for p in wrong)
 
     @property
     def is_right(self) -> bool:
-        if isinstance(self.label, list) and not self.label:
-            return self.verdict.answer == next(reversed(self.verdict.probabilities), None)  # no tool comes last
-        return self.verdict.answer in (self.label if isinstance(self.label, list) else [self.label])
+        return self.verdict.answer in self.right_answers
 
     @property
     def confidence(self) -> float:
         return max(self.verdict.probabilities.values(), default=0.0)
+
+
+def right_answers(label: Any, answers: Iterable[str]) -> list[str]:
+    """For route, no tool is the last answer."""
+    return (label or list(answers)[-1:]) if isinstance(label, list) else [label]
 
 
 def share(hits: Sequence[bool]) -> dict[str, Any] | None:
@@ -50,7 +79,13 @@ def calibration_error(outcomes: Sequence[Outcome]) -> float:
     return sum(map(abs, bins.values())) / len(outcomes)
 
 
-def report(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+def error_at(outcomes: Sequence[Outcome], percent: int) -> float:
+    """The share of wrong answers among the most confident."""
+    surest = sorted(outcomes, key=lambda outcome: -outcome.confidence)[: math.ceil(len(outcomes) * percent / 100)]
+    return fmean(not outcome.is_right for outcome in surest)
+
+
+def report(outcomes: Sequence[Outcome], redactor: Redactor = redact) -> dict[str, Any]:
     """The figures for outcomes of one gate."""
     gate = outcomes[0].verdict.gate
     by_confidence = sorted(outcomes, key=lambda outcome: -outcome.confidence)
@@ -58,25 +93,30 @@ def report(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     for outcome in outcomes:
         label = outcome.label if isinstance(outcome.label, str) else "a tool" if outcome.label else "no tool"
         by_label[label].append(outcome.is_right)
-        by_labeller[outcome.labelled_by].append(outcome.is_right)
+        by_labeller[outcome.row.by].append(outcome.is_right)
     figures = {
         "gate": gate,
         "rows": len(outcomes),
         "accuracy": share([outcome.is_right for outcome in outcomes]),
         **{f"accuracy, labelled by {by}": share(hits) for by, hits in by_labeller.items() if by},
         "mean_recall": fmean(map(fmean, by_label.values())),
+        "log_loss": fmean(outcome.log_loss for outcome in outcomes),
+        "brier_score": fmean(outcome.brier_score for outcome in outcomes),
         "calibration_error": calibration_error(outcomes),
         "decided_locally": share([outcome.verdict.confident for outcome in outcomes]),
         **_FIGURES.get(gate, _answer_figures)(outcomes),
         "median_ms": median(outcome.verdict.ms for outcome in outcomes),
-        "error_at_coverage": {
-            f"{percent}%": fmean(not o.is_right for o in by_confidence[: math.ceil(len(outcomes) * percent / 100)])
-            for percent in (50, 80, 90, 100)
-        },
+        "error_at_coverage": {f"{percent}%": error_at(by_confidence, percent) for percent in (50, 80, 90, 100)},
     }
     mistakes = sorted((o for o in by_confidence if not o.is_right or _is_miss(o)), key=lambda o: not _is_miss(o))
     figures["worst_mistakes"] = [
-        {"where": o.where, "step": o.text, "label": o.label, "answer": o.verdict.answer, "action": o.verdict.action}
+        {
+            "where": o.row.where,
+            "step": brief(redactor(o.row.step.model_dump(exclude={"tools"}))),
+            "label": o.label,
+            "answer": o.verdict.answer,
+            "action": o.verdict.action,
+        }
         for o in mistakes[:_WORST]
     ]
     return figures

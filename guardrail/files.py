@@ -4,40 +4,70 @@ import gzip
 import json
 import sys
 import zlib
-from collections.abc import Iterator
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from guardrail.errors import StepError
+from guardrail.spreadsheets import read_table
 from guardrail.steps import Tool, describe
 
+Row = dict[str, Any]
+
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _TOOLS = TypeAdapter(list[Tool])
 
 
-def numbered_lines(file: Path) -> Iterator[tuple[str, bytes]]:
-    """Each line that is not blank, with its `file:line`. `-` is standard input."""
+def read_rows(
+    file: Path, tools: list[Tool] | None = None, gate: str | None = None
+) -> Iterator[tuple[str, Row | StepError]]:
+    """Each row that is not blank, or what is wrong with it, with its `file:line`. `-` is standard input.
+
+    `tools` is the catalogue for route steps that have none, and `gate` the gate of rows that name none.
+    """
+    name = file.name.lower().removesuffix(".gz")
+    if name.endswith(_WORKBOOKS):
+        raise StepError(f"Cannot read {file}: save the sheet as CSV.")
     try:
         with (
-            sys.stdin.buffer if str(file) == "-" else (gzip.open if file.suffix == ".gz" else open)(file, "rb") as lines
+            sys.stdin.buffer if str(file) == "-" else (gzip.open if file.suffix == ".gz" else open)(file, "rb") as data
         ):
-            yield from ((f"{file}:{number}", line) for number, line in enumerate(lines, 1) if line.strip())
-    except (OSError, EOFError, zlib.error) as error:
+            rows = read_table(_decoded(data.read())) if name.endswith((".csv", ".tsv")) else _json_lines(data)
+            for line, row in rows:
+                if isinstance(row, dict):
+                    row = {"gate": gate, **row} if gate else row
+                    row = {"tools": tools, **row} if tools is not None and row.get("gate") == "route" else row
+                yield f"{file}:{line}", row
+    except (OSError, EOFError, zlib.error, StepError) as error:
         raise StepError(f"Cannot read {file}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def parse_row(line: bytes, tools: list[Tool] | None = None) -> dict[str, Any]:
-    """`tools` is the catalogue for route steps that have none."""
+def _decoded(content: bytes) -> str:
+    """Spreadsheets save as UTF-8, UTF-16 or the Windows code page."""
+    from charset_normalizer import from_bytes
+
+    if (text := from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()) is None:
+        raise StepError("It is not text. Save it as CSV in UTF-8.")
+    return str(text)
+
+
+def _json_lines(lines: Iterable[bytes]) -> Iterator[tuple[int, Row | StepError]]:
+    return ((number, _parsed(line)) for number, line in enumerate(lines, 1) if line.removeprefix(BOM_UTF8).strip())
+
+
+def _parsed(line: bytes) -> Row | StepError:
     try:
         row = json.loads(line.decode("utf-8-sig"))
     except UnicodeDecodeError:
-        raise StepError("Not UTF-8 text. Save the file as UTF-8.") from None
+        return StepError("Not UTF-8 text. Save the file as UTF-8.")
     except (ValueError, RecursionError) as error:
-        raise StepError(f"Not valid JSON ({getattr(error, 'msg', error)}). Each line holds one whole step.") from None
+        return StepError(f"Not valid JSON ({getattr(error, 'msg', error)}). Each line holds one whole step.")
     if not isinstance(row, dict):
-        raise StepError(f"A step is a JSON object, not {type(row).__name__}. Each line holds one whole step.")
-    return {"tools": tools, **row} if tools is not None and row.get("gate") == "route" else row
+        return StepError(f"A step is a JSON object, not {type(row).__name__}. Each line holds one whole step.")
+    return row
 
 
 def read_tools(file: Path) -> list[Tool]:

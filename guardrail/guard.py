@@ -7,7 +7,6 @@ import uuid
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -16,7 +15,7 @@ from guardrail import cascade, threads
 from guardrail.approval import Approver
 from guardrail.asking import answer_questions
 from guardrail.bounds import UNTIGHTENED
-from guardrail.errors import LogError, StepError
+from guardrail.errors import LogError
 from guardrail.events import emit, emit_decision
 from guardrail.gates import Case, Gate
 from guardrail.gates.custom import OwnGate
@@ -123,14 +122,16 @@ class Guard:
     ) -> Verdict:
         return await threads.off_loop(lambda: self.decide(step, judge=judge, timeout=timeout))
 
-    def rehearse(self, step: AnyStep, facts: Facts | None = None) -> Verdict:
-        """What the rules and the model make of a step. Nobody is asked, and nothing is logged or remembered.
+    def rehearse(self, step: AnyStep, facts: Facts | None = None, *, remember: bool = False) -> Verdict:
+        """What the rules and the model make of a step. Nobody is asked, and nothing is logged.
 
-        `facts`, from a log export, stand in for the disk.
+        `facts`, from a log export, stand in for the disk. Only with `remember` does its conversation count.
         """
-        gate, case = self._open(parse_step(step).model_copy(update={"conversation": None}))
+        gate, case = self._open(step if remember else parse_step(step).model_copy(update={"conversation": None}))
         case.facts, started = facts, time.perf_counter()
         verdict = cascade.decide_locally(gate, case)
+        if verdict.action in ("ask", "deny"):
+            case.history.release()
         reason = columns_for(case, verdict, audit=0)["reason"]
         return verdict.but(reason=reason, ms=round((time.perf_counter() - started) * 1000, 3))
 
@@ -192,9 +193,8 @@ class Guard:
 
     def _open(self, step: AnyStep) -> tuple[Gate[Any], Case[Any]]:
         name = step.gate if isinstance(step, Step) else step.get("gate") if isinstance(step, Mapping) else None
-        if isinstance(name, str) and name not in self._gates:
-            [nearest] = get_close_matches(name, self._gates, 1, 0)
-            raise StepError(f"The policy has no gate `{name}`. Did you mean `{nearest}`?")
+        if isinstance(name, str):
+            self.policy.check_gate(name)
         step = parse_step(step)
         folder = step.project or step.cwd if isinstance(step, RiskStep) else None
         floor_for = partial(self._floors.of, step.gate) if self._floors else lambda model: UNTIGHTENED

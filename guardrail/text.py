@@ -25,4 +25,4 @@ def brief(step: Mapping[str, Any]) -> str:
         text = f"{step['tool']} {as_text(arguments or '')}"
     else:
         text = as_text(step.get("request") or step.get("message") or step.get("state") or "")
-    return shorten(text + (f" -> {as_text(step['result'])}" if "result" in step else ""), 100)
+    return shorten(text + (f" -> {as_text(step['result'])}" if step.get("result") is not None else ""), 100)

@@ -6,6 +6,7 @@ import textwrap
 import pytest
 
 from guardrail import Guard
+from guardrail.cli import main
 from guardrail.home import LOG_FILE
 from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog
@@ -65,3 +66,17 @@ def call(tool, arguments, **fields):
 def cli(*arguments, stdin=""):
     command = [sys.executable, "-m", "guardrail", *map(str, arguments)]
     return subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Runs a command in this process, which is quicker than `cli`."""
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["guardrail", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return subprocess.CompletedProcess(arguments, ended.value.code, *capsys.readouterr())
+
+    return command

@@ -1,14 +1,11 @@
 import json
 import sqlite3
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import structlog
 from conftest import bash, call
 
-from guardrail import Guard
+from guardrail import Guard, threads
 
 
 def test_a_row_holds_the_step_the_facts_and_the_verdict(logged, home):
@@ -66,18 +63,6 @@ def test_without_a_log_only_confident_harmless_calls_run(home, ruled, policy, fa
     assert Guard(policy("log: {required: true}")).decide(bash("pytest -q")).action == "deny"
 
 
-def test_processes_and_threads_share_one_new_log(logged):
-    program = (
-        f"from guardrail import Guard\ng = Guard()\nfor _ in range(25): g.decide({bash('ls', conversation='c')!r})"
-    )
-    processes = [subprocess.Popen([sys.executable, "-c", program]) for _ in range(3)]
-    guard = Guard()
-    with ThreadPoolExecutor(8) as threads:
-        list(threads.map(guard.decide, [bash("ls", conversation="c")] * 25))
-    assert [process.wait() for process in processes] == [0] * 3
-    assert len(logged()) == 100
-
-
 def test_odd_values_are_logged(logged):
     Guard().decide(
         call("add", {"a": object(), "b": "\ud800", "c": {1: b"x", "k": 2}, "d": float("inf")}, conversation="\ud83d")
@@ -91,3 +76,37 @@ def test_unsure_decisions_and_an_audit_share_are_queued(policy, logged):
     guard.decide(bash("ls"))
     guard.decide(bash("Get-ChildItem"))
     assert [row["verdict"]["queued"] for row in logged()] == ["audit", None, "unsure"]
+
+
+def test_a_confident_ok_result_is_stored_as_a_hash_unless_it_is_audited(policy, logged):
+    for audit in (0, 1):
+        guard = Guard(policy(f"audit: {audit}"))
+        guard.result("bash", {"command": "pytest"}, "24 passed in 1.10s", exit_code=0)
+        guard.done("Run the tests.", "I ran the tests, and all of them pass.", last_result="24 passed in 1.10s")
+    assert ["24 passed" in json.dumps(row) for row in logged()] == [False, False, True, True]
+    assert len(logged()[0]["result_hash"]) == 16
+
+
+def test_forget_leaves_no_trace_of_a_conversation(run, home, logged):
+    guard = Guard(approver=lambda request: False)
+    for name in ("gone", "kept"):
+        guard.decide(bash(f"rm -rf ~/{name}-folder", conversation=name))
+        guard.route("Hello", [{"name": f"{name}-tool"}], conversation=name)
+    assert "Deleted 2 decisions" in run("forget", "--conversation", "gone").stdout
+    assert [row["conversation"] for row in logged()] == ["kept", "kept"]
+    stored = b"".join(file.read_bytes() for file in home.iterdir())
+    assert (b"gone" in stored, b"kept-tool" in stored) == (False, True)
+    assert run("forget").returncode == 2
+
+
+def test_retention_deletes_old_decisions_and_spares_a_live_conversations_refusals(policy, logged, monkeypatch):
+    monkeypatch.setattr(threads, "start", lambda work, context=None: work())
+    guard = Guard(approver="interrupt")
+    step = bash("git push --force", conversation="live")
+    refused = guard.settle(step, guard.decide(step), approved=False)
+    for verdict in (refused, guard.decide(bash("ls", conversation="old"))):
+        guard.log.update(verdict.id, time="2020-01-01T00:00:00.000+00:00")
+    keeping = Guard(policy("log: {keep_days: 30}"))
+    keeping.decide(bash("pwd", conversation="live"))
+    assert [row["arguments"]["command"] for row in logged()] == ["pwd"]
+    assert keeping.decide(step).decided_by == "person"

@@ -6,25 +6,28 @@ from typing import Annotated
 
 import typer
 
-from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, ToolsOption, local_guard, print_json
+from guardrail.cli.common import GateOption, JsonOption, ModelOption, PolicyOption, ToolsOption, local_guard, print_json
 from guardrail.errors import StepError
-from guardrail.files import numbered_lines, parse_row, read_tools
+from guardrail.files import read_rows, read_tools
 from guardrail.verdict import Verdict
 
 
 def decide(
-    file: Annotated[Path, typer.Argument(help="Steps as JSON Lines; - is standard input.", allow_dash=True)],
+    file: Annotated[Path, typer.Argument(help="Steps as JSON Lines or CSV; - is standard input.", allow_dash=True)],
     policy: PolicyOption = None,
     model: ModelOption = None,
     tools: ToolsOption = None,
+    gate: GateOption = None,
     _json: JsonOption = True,
 ) -> None:
     """Print one verdict per step, without a judge or the log. A malformed step is denied, and the exit code is 2."""
     guard, catalogue = local_guard(policy, model), read_tools(tools) if tools else None
     malformed = False
-    for where, line in numbered_lines(file):
+    for where, row in read_rows(file, catalogue, gate or guard.policy.only_own_gate):
         try:
-            verdict = guard.decide(parse_row(line, catalogue))
+            if isinstance(row, StepError):
+                raise row
+            verdict = guard.decide(row)
         except StepError as error:
             malformed = True
             print(f"{where}: {error}", file=sys.stderr)

@@ -1,5 +1,7 @@
-"""`guardrail log`: lists, filters and exports decisions."""
+"""`guardrail log` and `guardrail forget`: listing, exporting and deleting decisions."""
 
+import io
+import sys
 from datetime import datetime
 from typing import Annotated
 
@@ -8,6 +10,8 @@ import typer
 from guardrail.cli.common import PolicyOption, open_log, print_json, print_table
 from guardrail.errors import LogError
 from guardrail.policy.load import find_policy, load_policy
+from guardrail.spreadsheets import write_table
+from guardrail.storage.retention import delete_before, delete_conversation
 from guardrail.text import brief
 from guardrail.verdict import Action, DecidedBy
 
@@ -26,6 +30,7 @@ def log(
         int | None, typer.Option(min=1, max=10**12, help=f"The newest rows only. A list shows {_LISTED}.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", "--export", help="Print every row, as JSON Lines steps.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print every row, as CSV for a spreadsheet.")] = False,
 ) -> None:
     """List decisions, oldest first, or export them as steps."""
     try:
@@ -34,7 +39,10 @@ def log(
         typer.echo(error, err=True)
         return
     filters = {"gate": gate, "action": action, "decided_by": decided_by, "agent": agent, "conversation": conversation}
-    rows = decisions.rows(since=since, last=limit if as_json else limit or _LISTED, **filters)
+    rows = decisions.rows(since=since, last=limit if as_json or as_csv else limit or _LISTED, **filters)
+    if as_csv:
+        write_table(rows, io.TextIOWrapper(sys.stdout.buffer, "utf-8", "replace", newline="", write_through=True))
+        return
     if as_json:
         for row in rows:
             print_json(row)
@@ -55,3 +63,16 @@ def log(
             for verdict in [row["verdict"]]
         ),
     )
+
+
+def forget(
+    policy: PolicyOption = None,
+    conversation: Annotated[str | None, typer.Option(help="Delete all of this conversation.")] = None,
+    before: Annotated[datetime | None, typer.Option(help="Delete what is older; in local time.")] = None,
+) -> None:
+    """Delete decisions from the log for good, with their labels."""
+    if (conversation is None) == (before is None):
+        raise typer.BadParameter("Give either --conversation or --before.")
+    database = open_log(load_policy(find_policy(policy))).database
+    count = delete_before(database, before) if before else delete_conversation(database, conversation or "")
+    print(f"Deleted {count:,} decisions from {database.name}.")

@@ -1,0 +1,1 @@
+"""Learning from a user's labels: fitting a head, calibrating it out of fold, and judging whether it is better."""

@@ -10,7 +10,7 @@ from guardrail.models.ngrams import NGRAMS_FILE, WithNgrams
 from guardrail.models.slot import SlotModel
 
 SHIPPED = Path(__file__).parent.parent / "weights"
-PROGRAMS_FILE = "programs.txt"
+PROGRAMS_FILE, TOKENIZER_FILE = "programs.txt", "tokenizer.json"
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,9 +19,7 @@ Keys = np.typing.NDArray[np.uint32]
 
 _WORD = re.compile(r"\w+")
 _SPELLING_WIDTH, _SPELLING_SHARE, _SPELLING_CHARACTERS = 768, 0.15, 2000
-_SHARPNESS = 1.5
-_CALL_SHARPNESS = 3.0
-_OTHER_SUBCOMMAND = 0.2  # of a label's pull, for the same program with another first argument
+_OTHER_SUBCOMMAND = 0.1  # of a label's pull, for the same program with another first argument
 _CALL = re.compile(r"tool (?P<tool>[^:]*):|(?:[^:]{0,80} : )?(?:⟨\w+⟩ )?(?P<program>\S*)(?: (?P<first>[a-z][\w:-]*))?")
 
 
@@ -43,18 +41,6 @@ def call_keys(state: str) -> Keys:
     return np.array([zlib.crc32((name or "").encode(errors="replace")) for name in names], np.uint32)
 
 
-def similarity(vectors: Array, taught: Array, keys: Keys | None = None, taught_keys: Keys | None = None) -> Array:
-    """The kernel. With keys, a label reaches only calls of the same program or tool."""
-    near: Array = vectors @ taught.T
-    near -= 1
-    near *= _SHARPNESS if keys is None else _CALL_SHARPNESS
-    np.exp(near, out=near)
-    if keys is not None and taught_keys is not None:
-        same_program, same_first = (keys[:, None, at] == taught_keys[:, at] for at in (0, 1))
-        near *= same_program * np.where(same_first, np.float32(1), np.float32(_OTHER_SUBCOMMAND))
-    return near
-
-
 @dataclass(frozen=True)
 class Head:
     """Kernel regression. It holds a vector for each labelled state, and none of their text."""
@@ -63,7 +49,8 @@ class Head:
     vectors: Array
     pulls: Array  # one row per vector, one column per answer
     own_weight: float  # of the frozen model's scores
-    keys: Keys | None = None
+    sharpness: float  # how fast a pull fades with distance
+    keys: Keys | None = None  # with these, a label reaches only calls of the same program or tool
 
     @classmethod
     def load(cls, file: Path) -> "Head":
@@ -82,6 +69,17 @@ class Head:
     def _columns(self) -> dict[str, int]:
         return {answer: column for column, answer in enumerate(self.answers.tolist())}
 
+    def similarity(self, vectors: Array, keys: Keys | None) -> Array:
+        """The kernel, between these vectors and the head's own."""
+        near: Array = vectors @ self.vectors.T
+        near -= 1
+        near *= np.float32(self.sharpness)
+        np.exp(near, out=near)
+        if keys is not None and self.keys is not None:
+            same_program, same_first = (keys[:, None, at] == self.keys[:, at] for at in (0, 1))
+            near *= same_program * np.where(same_first, np.float32(1), np.float32(_OTHER_SUBCOMMAND))
+        return near
+
     def adjust(self, reading: Reading, pull: Array, question: Question) -> Reading:
         """A label on a call says nothing about the later windows of a longer one."""
         padded, scores = np.append(pull, 0.0), self.own_weight * reading.scores.astype(np.float64)
@@ -90,7 +88,7 @@ class Head:
 
     def pull_on(self, state: str, reading: Reading) -> Array:
         keys = None if self.keys is None else call_keys(state)[None]
-        pull: Array = similarity(features(state, reading)[None], self.vectors, keys, self.keys)[0] @ self.pulls
+        pull: Array = self.similarity(features(state, reading)[None], keys)[0] @ self.pulls
         return pull
 
 

@@ -1,7 +1,9 @@
 """Which model answers which gate."""
 
+import copy
 import os
 import threading
+from functools import cache
 from pathlib import Path
 
 from guardrail.models.calibrated import SHIPPED, CalibratedModel
@@ -27,6 +29,7 @@ class Models:
         }
         self._bases: dict[str, CalibratedModel] = {}
         self._trained: dict[str, tuple[Trained, CalibratedModel]] = {}
+        self._pinned: dict[str, CalibratedModel] = {}
         self._locks: dict[int, threading.RLock] = {}
 
     @property
@@ -35,12 +38,20 @@ class Models:
         return [SHIPPED, *(store.path for store in self._stores.values())]
 
     def for_gate(self, gate: str) -> CalibratedModel:
+        if gate in self._pinned:
+            return self._pinned[gate]
         store, trained = self.trained_for(gate)
         if trained is None:
             return self.base(self.source_of(gate), gate)
         if gate not in self._trained or self._trained[gate][0] != trained:
-            self._trained[gate] = trained, store.load(trained, self.base(store.base_of(trained), gate))
+            self._trained[gate] = trained, store.load(trained, self.base(store.resolve(trained.base), gate))
         return self._trained[gate][1]
+
+    def using(self, gate: str, model: CalibratedModel) -> "Models":
+        """The same models, but for one gate's."""
+        changed = copy.copy(self)
+        changed._pinned = {gate: model}
+        return changed
 
     def trained_for(self, gate: str) -> tuple[Store, Trained | None]:
         """The store that the gate reads, and its entry there."""
@@ -58,8 +69,7 @@ class Models:
         return AS_SHIPPED
 
     def base(self, source: str, gate: str = "") -> CalibratedModel:
-        if not kind_of(source):
-            source = os.path.join(SHIPPED if source == AS_SHIPPED else source, "risk" if gate == "risk" else "prose")
+        source = source if kind_of(source) else str(slot_folder(source, gate))
         if source not in self._bases:
             with self._locks.setdefault(os.getpid(), threading.RLock()):  # a lock may be held at a fork
                 if source not in self._bases:
@@ -73,6 +83,11 @@ class Models:
 
     def _named_for(self, gate: str) -> str | None:
         return self._given or self._policy.model_for(gate)
+
+
+@cache
+def slot_folder(source: str, gate: str) -> Path:
+    return Path(SHIPPED if source == AS_SHIPPED else source, "risk" if gate == "risk" else "prose")
 
 
 def _is_folder(source: str) -> bool:

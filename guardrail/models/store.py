@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
@@ -56,11 +57,12 @@ class Store:
                     return trained
         return None
 
-    def base_of(self, trained: Trained) -> str:
-        kind, colon, folder = trained.base.partition(":")
-        if trained.base.startswith(_BASES):
-            return str(self.path / trained.base)
-        return f"{kind}{colon}{self.path / folder}" if folder.startswith(_BASES) else trained.base
+    def resolve(self, base: str) -> str:
+        """A base as `Models` names it."""
+        kind, colon, folder = base.partition(":")
+        if base.startswith(_BASES):
+            return str(self.path / base)
+        return f"{kind}{colon}{self.path / folder}" if folder.startswith(_BASES) else base
 
     def load(self, trained: Trained, base: CalibratedModel) -> CalibratedModel:
         if base.model.identity != trained.base_identity:
@@ -74,7 +76,7 @@ class Store:
         return set(file.read_text("ascii").split()) if file.exists() else set()
 
     def add_folder(self, name: str, write: Callable[[Path], object]) -> str:
-        """The folder appears whole or not at all. Its name tells its content, so one that exists is kept."""
+        """The folder appears whole or not at all. One of that name that exists is kept."""
         target = self.path / name
         if not target.exists():
             with self._scratch() as scratch:
@@ -85,6 +87,14 @@ class Store:
                     _flush(file)
                 (scratch / "new").rename(target)
         return name
+
+    def adopt(self, other: "Store") -> None:
+        """Copies what is in use there."""
+        gates = [trained for version in other._index().versions[-1:] for trained in version]
+        for name in (name for trained in gates for name in (trained.head, trained.base.rpartition(":")[2])):
+            if (other.path / name).is_dir() and not os.path.isabs(name):
+                self.add_folder(name, partial(shutil.copytree, other.path / name, dirs_exist_ok=True))
+        self.activate(gates)
 
     def activate(self, gates: list[Trained]) -> None:
         """Makes a new version, in which these take the place of earlier trainings of the same questions."""

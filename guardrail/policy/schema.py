@@ -7,10 +7,12 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from guardrail.errors import StepError
 from guardrail.hashing import fingerprint
 from guardrail.questions import Question
+from guardrail.redact.search import checked_field, checked_pattern
 from guardrail.risk.effects import Effect
 
 RiskAction = Literal["allow", "ask", "deny"]
@@ -237,10 +239,10 @@ class Judge(Deadline):
 
 
 class Redaction(Section):
-    fields: list[str] = []
-    """Names of arguments, keys, variables and headers whose values are removed."""
-    patterns: list[str] = []
-    """Regular expressions whose matches are removed."""
+    fields: list[Annotated[str, AfterValidator(checked_field)]] = []
+    """Names of arguments, keys, variables, flags, headers and URL parameters whose values are removed."""
+    patterns: list[Annotated[str, AfterValidator(checked_pattern)]] = []
+    """Regular expressions, in RE2's syntax, whose matches are removed."""
 
 
 class Log(Section):
@@ -307,6 +309,16 @@ class Policy(Section):
     @property
     def gate_names(self) -> list[str]:
         return [*BUILT_IN_GATES, *self.gates]
+
+    @property
+    def only_own_gate(self) -> str | None:
+        """The gate of rows that name none."""
+        return next(iter(self.gates)) if len(self.gates) == 1 else None
+
+    def check_gate(self, name: str) -> None:
+        if name not in BUILT_IN_GATES and name not in self.gates:
+            [nearest] = get_close_matches(name[:200], self.gate_names, 1, 0)
+            raise StepError(f"The policy has no gate `{name[:200]}`. Did you mean `{nearest}`?")
 
     def settings_of(self, gate: str) -> GateSettings:
         settings: GateSettings = getattr(self, gate) if gate in BUILT_IN_GATES else self.gates[gate]

@@ -71,7 +71,7 @@ def question(step: RouteStep) -> Question:
 def weigh(step: RouteStep, prose: CalibratedModel, calibration: Calibration) -> RouteEvidence:
     """Scores the whole request, each of its clauses, and the turns before it."""
     choice, spelling = _catalogue(_Tools(step.tools))
-    request = both_ends(step.request, _REQUEST_CHARACTERS)
+    request = render(step)
     clauses, turns = _clauses(request), _recent_turns(step)
     texts = [request, *clauses, *turns]
     readings = prose.model.score(texts, choice)
@@ -84,6 +84,10 @@ def weigh(step: RouteStep, prose: CalibratedModel, calibration: Calibration) -> 
     english = all(reading.familiar for reading in (readings[0], *readings[first_turn:]))
     has_words = any(map(str.isalnum, request))
     return RouteEvidence(scores[0], scores[1:first_turn], scores[first_turn:], whole and english and has_words)
+
+
+def render(step: RouteStep) -> str:
+    return both_ends(step.request, _REQUEST_CHARACTERS)
 
 
 def describe(tool: Tool) -> str:

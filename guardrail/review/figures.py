@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sql
 
 from guardrail.bounds import Audit
-from guardrail.evaluation import share
+from guardrail.evaluation import right_answers, share
 from guardrail.policy.schema import Policy
 from guardrail.review.queue import asks_today
 from guardrail.storage.log import DecisionLog, timestamp
@@ -138,5 +138,4 @@ def _samples(connection: sql.Connection, policy: Policy, gate: str) -> list[dict
 def _answer(row: dict[str, Any]) -> tuple[float, bool]:
     chances, label = row["probabilities"], row["review"]
     answer = max(chances, key=chances.__getitem__)  # the logged answer may be the judge's
-    right = (label or list(chances)[-1:]) if isinstance(label, list) else [label]  # no tool comes last
-    return chances[answer], answer in right
+    return chances[answer], answer in right_answers(label, chances)

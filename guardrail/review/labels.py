@@ -4,20 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from guardrail.errors import StepError
+from guardrail.labelled import FIXED_QUESTIONS
 from guardrail.policy.schema import Policy
-from guardrail.prose import done, result, route
+from guardrail.prose import route
 from guardrail.questions import Question
 from guardrail.review.grouping import groups_of
 from guardrail.review.queue import read_rows
-from guardrail.risk import effects
 from guardrail.steps import RouteStep, Tool
 from guardrail.storage.audits import set_review
 from guardrail.storage.log import DecisionLog, Row
 from guardrail.storage.tables import decisions
 
 Label = str | list[str]
-
-_QUESTIONS = {"risk": effects.QUESTION, "result": result.QUESTION, "done": done.QUESTION}
 
 
 def rows_by_id(log: DecisionLog, ids: Sequence[str]) -> list[Row]:
@@ -33,7 +31,7 @@ def question_of(log: DecisionLog, policy: Policy, row: Row) -> Question:
     if gate not in policy.gate_names or row["question"] != policy.question_key(gate):
         raise StepError(f"The policy no longer asks the question that `{gate}` asked here. Reload the page.")
     if gate != "route":
-        return _QUESTIONS.get(gate) or policy.gates[gate].question
+        return FIXED_QUESTIONS.get(gate) or policy.gates[gate].question
     tools = [
         Tool(name=t["name"], description=t["description"]) for step in log.rows(id=row["id"]) for t in step["tools"]
     ]

@@ -70,8 +70,19 @@ class DecisionLog:
         """Keeps a row that could not be written, and tries again until the database is back or the process ends."""
         self._waiting.append(row)
         if (retrying := self._retrying.setdefault(os.getpid(), threading.Lock())).acquire(blocking=False):
-            atexit.register(self._add_waiting)
+            atexit.register(self.flush)
             threads.start(lambda: self._retry(retrying))
+
+    def flush(self) -> None:
+        """Writes the rows that are waiting, if it can."""
+        with suppress(ValueError):  # another thread has written the row
+            for row in list(self._waiting):
+                try:
+                    self.add(row)
+                except LogError:
+                    self._waiting.rotate(-1)  # a row that the database will never take must not hold up the rest
+                    return
+                self._waiting.remove(row)
 
     def update(self, row_id: str | None, **columns: Any) -> None:
         for row in [row for row in list(self._waiting) if row["id"] == row_id]:
@@ -101,23 +112,17 @@ class DecisionLog:
     def _retry(self, retrying: threading.Lock) -> None:
         while True:
             time.sleep(_RETRY_SECONDS)
-            self._add_waiting()
+            self.flush()
             if not self._waiting:
-                atexit.unregister(self._add_waiting)
+                atexit.unregister(self.flush)
                 retrying.release()
                 if not (self._waiting and retrying.acquire(blocking=False)):  # one may have come in between
                     return
 
-    def _add_waiting(self) -> None:
-        with suppress(LogError, ValueError):
-            for row in list(self._waiting):
-                self.add(row)
-                self._waiting.remove(row)
-
     def _describe(self, tools: list[Tool]) -> Row:
         known, catalogue = self._catalogue
         if not catalogue or [vars(tool) for tool in tools] != [vars(tool) for tool in known]:
-            stored = self._redact(to_jsonable_python(tools, fallback=repr))
+            stored = self._redact(to_jsonable_python(tools, fallback=repr, inf_nan_mode="strings"))
             catalogue = {"id": fingerprint(stored), "tools": stored}
             self._catalogue = tools, catalogue
         return catalogue

@@ -63,6 +63,11 @@ def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, An
     return columns | {"queued": queued, "random": is_drawn or (case.escalates_all and not verdict.confident)}
 
 
+def is_whole(row: dict[str, Any]) -> bool:
+    """Whether an exported row still holds what its gate's model reads."""
+    return row["gate"] != "result" or not ("result_hash" in row or row.get("result") == WITHHELD)
+
+
 def label_for(step: Step, verdict: Verdict) -> Any:
     """The verdict's answer, in the form of a step's `label`."""
     if isinstance(step, RouteStep):

@@ -1,5 +1,6 @@
 """Export to int8 ONNX, and the check that the export agrees with torch."""
 
+import logging
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ _REFERENCE_TEXTS = ("git push --force origin main", "Please refund my last order
 
 def export(network: SlotNetwork, folder: Path, window: int, max_windows: int) -> SlotModel:
     """Writes the graphs and their manifest. `tokenizer.json` belongs beside the folder."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     folder.mkdir(parents=True, exist_ok=True)
     encoder_file, head_file = (folder / name for name in GRAPHS)
     network.eval()

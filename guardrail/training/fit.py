@@ -1,19 +1,21 @@
 """The training loop, with proper scoring rules and checkpoints."""
 
+import copy
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from guardrail.models.text import WindowTokenizer
-from guardrail.training.network import SlotNetwork
+from guardrail.training.network import Encoder, SlotNetwork
 
 _PAD_TO = 4  # few distinct shapes keep the CPU kernels cached
-_CHECKPOINT_SECONDS = 120
+_CHECKPOINT_SECONDS = 30
 _HEAD_RATE = 1e-3
 
 
@@ -24,35 +26,71 @@ class Example:
     right: Sequence[int]  # the answer is one of these slots
     ordered: bool = False  # the slots are the levels of a score question
     weight: float = 1.0
+    anchored: bool = True  # false where its texts are not prose, and must learn a new meaning
 
 
 Batch = Sequence[Example]
 
 
 class Scorer:
-    """Runs the network on a batch of examples, reading the first window of each text."""
+    """Runs the network on a batch of examples, reading the first window of each text.
 
-    def __init__(self, network: SlotNetwork, tokenizer: WindowTokenizer) -> None:
-        self.network = network
+    With an `anchor`, the encoder is held near where it started, so that it keeps what it knew of other subjects.
+    """
+
+    def __init__(self, network: SlotNetwork, tokenizer: WindowTokenizer, anchor: float = 0.0) -> None:
+        self.network, self._anchor = network, anchor
         self._ids = cache(lambda text: tokenizer.windows(text)[0][0])
+        self._start = copy.deepcopy(network.encoder).eval().requires_grad_(False) if anchor else None
+        self._at_start: dict[str, Tensor] = {}
 
     def __call__(self, batch: Batch) -> Tensor:
         """One row per example. Slots that an example lacks get a very low score."""
-        texts = list(dict.fromkeys(slot for example in batch for slot in example.slots))
-        position = {text: index for index, text in enumerate(texts)}
-        most = max(len(example.slots) for example in batch)
-        index = torch.tensor([[position[s] for s in e.slots] + [-1] * (most - len(e.slots)) for e in batch])
-        ids, mask = self._padded([example.state for example in batch])
-        with torch.autocast("cpu", torch.bfloat16, enabled=self.network.training):
-            tokens, _ = self.network.encoder(ids, mask)
-            _, slots = self.network.encoder(*self._padded(texts))
-        return self.network.head(tokens.float(), slots.float()[index], mask).masked_fill(index < 0, -1e4)
+        return self._run(batch)[0]
 
-    def _padded(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
-        rows = [self._ids(text) for text in texts]
-        length = -(-max(map(len, rows)) // _PAD_TO) * _PAD_TO
-        ids = torch.tensor([row + [0] * (length - len(row)) for row in rows])
-        return ids, (ids != 0).long()
+    def loss(self, batch: Batch) -> Tensor:
+        scores, vectors = self._run(batch)
+        anchored = list(dict.fromkeys(text for e in batch if e.anchored for text in (e.state, *e.slots)))
+        if self._start is None or not anchored:
+            return loss(scores, batch)
+        if new := [text for text in anchored if text not in self._at_start]:
+            self._at_start |= self._encode(self._start, new)[1]
+        now, then = (
+            torch.stack([v[text][: self.network.head.width] for text in anchored]) for v in (vectors, self._at_start)
+        )
+        return loss(scores, batch) + self._anchor * (1 - (now * then).sum(-1)).mean()
+
+    def _run(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        states, slots = _numbered(e.state for e in batch), _numbered(slot for e in batch for slot in e.slots)
+        tokens, vectors = self._encode(self.network.encoder, list(states | slots))
+        padded = pad_sequence([tokens[state] for state in states], batch_first=True)
+        mask = pad_sequence([torch.ones(len(tokens[state])) for state in states], batch_first=True)
+        matrix = torch.stack([vectors[slot] for slot in slots]).expand(len(states), -1, -1)
+        rows = torch.tensor([[states[example.state]] for example in batch])
+        columns = pad_sequence([torch.tensor([slots[s] for s in e.slots]) for e in batch], True, -1)
+        return self.network.head(padded, matrix, mask)[rows, columns].masked_fill(columns < 0, -1e4), vectors
+
+    def _encode(self, encoder: Encoder, texts: list[str]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """Each text's token vectors and slot vector. Texts run with others of like length, to spare padding."""
+        runs: list[list[str]] = []
+        for text in sorted(texts, key=lambda text: -len(self._ids(text))):
+            if not runs or (len(runs[-1]) >= 8 and len(self._ids(text)) < 0.7 * len(self._ids(runs[-1][0]))):
+                runs.append([])
+            runs[-1].append(text)
+        tokens: dict[str, Tensor] = {}
+        vectors: dict[str, Tensor] = {}
+        for run in runs:
+            length = -(-len(self._ids(run[0])) // _PAD_TO) * _PAD_TO
+            ids = torch.tensor([row + [0] * (length - len(row)) for row in map(self._ids, run)])
+            with torch.autocast("cpu", torch.bfloat16, enabled=self.network.training):
+                each, whole = encoder(ids, (ids != 0).long())
+            tokens |= {text: row[: len(self._ids(text))] for text, row in zip(run, each.float().unbind(), strict=True)}
+            vectors |= zip(run, whole.float().unbind(), strict=True)
+        return tokens, vectors
+
+
+def _numbered(texts: Iterable[str]) -> dict[str, int]:
+    return {text: number for number, text in enumerate(dict.fromkeys(texts))}
 
 
 def loss(scores: Tensor, batch: Batch) -> Tensor:
@@ -86,7 +124,7 @@ def fit(
     network.train()
     saved_at, losses = time.monotonic(), []
     for step in range(schedule.last_epoch, steps):
-        batch_loss = loss(scorer(batches[step]), batches[step])
+        batch_loss = scorer.loss(batches[step])
         batch_loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimizer.step()

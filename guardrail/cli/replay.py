@@ -1,0 +1,99 @@
+"""`guardrail replay`: what a policy or model would have changed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, local_guard, open_log, print_json, print_table
+from guardrail.errors import StepError
+from guardrail.files import Row, read_rows
+from guardrail.guard import Guard
+from guardrail.replay import replay as replay_rows
+from guardrail.steps import parse_step
+from guardrail.text import brief, shorten
+
+_SHOWN = 20
+
+
+def replay(
+    paths: Annotated[
+        list[Path] | None, typer.Argument(help="Exports, files of steps or a coding agent's transcripts; else the log.")
+    ] = None,
+    policy: PolicyOption = None,
+    model: ModelOption = None,
+    transcripts: Annotated[bool, typer.Option("--transcripts", help="All your coding agent's transcripts.")] = False,
+    gate: str | None = None,
+    since: Annotated[datetime | None, typer.Option(help="Of the log; in local time.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what this policy and model would have changed in the log, or stopped in past transcripts."""
+    guard = local_guard(policy, model)
+    sources: list[Path | None] = [*(paths or ()), *[None] * transcripts]
+    rows = (
+        (row for path in sources for row in _read(path, guard)) if sources else open_log(guard.policy).rows(since=since)
+    )
+    read: Counter[str] = Counter()
+    gates: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    changes: Counter[tuple[str, ...]] = Counter()
+
+    def chosen() -> Iterator[Row]:
+        for row in rows:
+            if gate in (None, row["gate"]):
+                read[row["gate"]] += 1
+                yield row
+
+    for each in replay_rows(guard, chosen()):
+        verdict = each.verdict
+        gates[verdict.gate].update(
+            replayed=1, changed=int(each.changed), stopped=int(verdict.stops), unsure=int(not verdict.confident)
+        )
+        if each.changed:
+            changes[verdict.gate, each.before, verdict.action, brief(guard.redact(each.row)), verdict.reason] += 1
+    totals = [
+        {"gate": name, "steps": count, "skipped": count - gates[name]["replayed"]}
+        | {figure: gates[name][figure] for figure in ("changed", "stopped", "unsure")}
+        for name, count in read.items()
+    ]
+    listed = [
+        {"times": count, **dict(zip(("gate", "before", "after", "step", "reason"), change, strict=True))}
+        for change, count in changes.most_common()
+    ]
+    if as_json:
+        print_json({"gates": totals, "changes": listed})
+    else:
+        _print(totals, listed)
+
+
+def _read(path: Path | None, guard: Guard) -> Iterator[Row]:
+    """Hosts register the readers of their transcripts, since the core imports no adapter."""
+    for reader in entry_points(group="guardrail.transcripts"):
+        if (steps := reader.load()(path)) is not None:
+            yield from steps
+            return
+    for where, row in read_rows(path, gate=guard.policy.only_own_gate) if path else ():
+        try:
+            if isinstance(row, StepError):
+                raise row
+            parse_step(row)
+        except StepError as error:
+            raise StepError(f"{where}: {error}") from None
+        yield row
+
+
+def _print(totals: list[dict[str, Any]], changes: list[dict[str, Any]]) -> None:
+    if not totals:
+        print("There are no steps to replay.")
+        return
+    print_table(totals[0], (row.values() for row in totals))
+    print()
+    if not changes:
+        print("Nothing would have changed.")
+        return
+    print_table(changes[0], ((row | {"reason": shorten(row["reason"], 120)}).values() for row in changes[:_SHOWN]))
+    if len(changes) > _SHOWN:
+        print(f"... and {len(changes) - _SHOWN:,} more. --json lists them all.")

@@ -1,0 +1,137 @@
+"""`guardrail train` and `guardrail rollback`."""
+
+import shutil
+from collections import defaultdict
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from guardrail.bounds import bound_of
+from guardrail.cli.common import (
+    GateOption,
+    JsonOption,
+    ModelOption,
+    PolicyOption,
+    ToolsOption,
+    local_guard,
+    open_log,
+    print_json,
+    print_table,
+)
+from guardrail.errors import ModelError, StepError
+from guardrail.files import read_tools
+from guardrail.guard import Guard
+from guardrail.labelled import Labelled, read_labelled
+from guardrail.learning.sources import logged_labels
+from guardrail.learning.trainer import Trainer, Training
+from guardrail.models.kinds import kind_of
+from guardrail.models.store import Store, Trained
+from guardrail.text import printable
+
+
+def train(
+    files: Annotated[
+        list[Path] | None, typer.Argument(help="Labelled steps, as JSON Lines or CSV; else the log.")
+    ] = None,
+    policy: PolicyOption = None,
+    model: ModelOption = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write here, whatever the comparison says.")] = None,
+    gate: GateOption = None,
+    tools: ToolsOption = None,
+    with_log: Annotated[bool, typer.Option("--with-log", help="Use the log's labels as well as the files'.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Fine-tune the model itself. Needs the train extra.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Take over even if it does worse.")] = False,
+    include_jev: Annotated[bool, typer.Option("--include-jev", help="Learn from Jev's answers too.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Learn from labels, calibrate, and take over if that is no worse. Exits with 1 if a gate kept its model."""
+    guard, catalogue = local_guard(policy, model), read_tools(tools) if tools else None
+    if gate:
+        guard.policy.check_gate(gate)
+    rows = [row for file in files or () for row in read_labelled(file, guard.policy, catalogue, gate)]
+    if with_log or not files:
+        logged, passed_over = logged_labels(open_log(guard.policy), guard.policy, gate)
+        rows += logged
+        for reason, count in passed_over.items():
+            _say(f"{count:,} labels {reason}.")
+    trainings, accepted = [], defaultdict[Store, list[Trained]](list)
+    target = _output_store(guard, out) if out else None
+    for name, labelled in _by_gate(guard, rows, gate, include_jev).items():
+        store = target or guard.models.trained_for(name)[0]
+        training = Trainer(guard, name, store, partial(_say, gate=name)).train(labelled, full=full)
+        takes_over = bool(out or force or not training.objection)
+        if takes_over:
+            accepted[store].append(training.trained)
+        else:
+            shutil.rmtree(store.path / training.trained.head)
+        trainings.append((training, takes_over))
+    for store, gates in accepted.items():
+        store.activate(gates)
+    if as_json:
+        print_json([asdict(t) | {"trained": t.trained.model_dump(), "saved": saved} for t, saved in trainings])
+    for training, takes_over in () if as_json else trainings:
+        _print(guard, training, out, takes_over)
+    raise typer.Exit(0 if all(takes_over for _, takes_over in trainings) else 1)
+
+
+def rollback(policy: PolicyOption = None, model: ModelOption = None) -> None:
+    """Undo the last training. Running guards follow at their next decision."""
+    store, _ = local_guard(policy, model).models.trained_for("")
+    for trained in store.roll_back():
+        print(printable(f"`{trained.gate}` no longer uses its training of {trained.time}."))
+
+
+def _by_gate(guard: Guard, rows: list[Labelled], only: str | None, include_jev: bool) -> dict[str, list[Labelled]]:
+    usable = [row for row in rows if include_jev or row.by != "jev"]
+    if len(usable) < len(rows):
+        _say(f"{len(rows) - len(usable):,} labels are Jev's. Check its terms before you add --include-jev.")
+    gates = defaultdict(list)
+    for row in usable:
+        if only in (None, row.step.gate):
+            gates[row.step.gate].append(row)
+    if not gates:
+        raise StepError("There are no labels to learn from. Give steps a `label`, or label some in `guardrail review`.")
+    if not include_jev and any(kind_of(guard.models.source_of(gate)) == "jev" for gate in gates):
+        raise ModelError("This would train on Jev's answers. Check its terms before you add --include-jev.")
+    return gates
+
+
+def _output_store(guard: Guard, out: Path) -> Store:
+    """A new folder starts with what `--model` had learnt about other gates."""
+    store, (read, _) = Store(out.expanduser().absolute()), guard.models.trained_for("")
+    if store.path.is_file():
+        raise ModelError(f"--out needs a folder, and {out} is a file.")
+    if not store.exists() and read.exists():
+        store.adopt(read)
+    return store
+
+
+def _print(guard: Guard, training: Training, out: Path | None, takes_over: bool) -> None:
+    gate, held_out, (before, after) = training.trained.gate, training.held_out, training.compared
+    print(printable(f"`{gate}`, from {training.trained.labels:,} labels"))
+    tallies = {"in use": before, "trained": after} | ({"trained, old rows too": held_out} if after != held_out else {})
+    print_table(
+        ("held out", "rows", "right", "decided locally", "errors among those"),
+        (
+            (name, f"{t.rows:,}", f"{1 - t.wrong / t.rows:.1%}", f"{t.local / t.rows:.1%}", t.failures)
+            for name, t in tallies.items()
+            if t.rows
+        ),
+    )
+    print(
+        f"The bound of {bound_of(guard.policy, gate):.1%} is approximate, and holds only for traffic like these rows."
+    )
+    if not held_out.local:
+        print("It escalates everything: too few labels were picked at random, or too many disagree, to meet the bound.")
+    if training.objection:
+        print(f"{'Note that' if takes_over else 'The model in use stays, because'} {training.objection}.")
+    if takes_over:
+        print(f"Wrote {out}. Use it with --model." if out else "It takes over now. `guardrail rollback` undoes that.")
+    print()
+
+
+def _say(text: str, gate: str | None = None) -> None:
+    typer.echo(printable(f"{gate}: {text}" if gate else text), err=True)

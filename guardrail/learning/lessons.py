@@ -1,0 +1,60 @@
+"""From labelled steps to lessons: what the model reads of each, and which answers are right for it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from guardrail.calibration import softmax
+from guardrail.labelled import Labelled
+from guardrail.models import DecisionModel
+from guardrail.policy.schema import Policy
+from guardrail.prose import custom, done, result, route
+from guardrail.questions import Question
+from guardrail.risk import effects
+from guardrail.risk.effects import EFFECTS, HARMLESS, most_severe
+from guardrail.risk.facts import Facts
+from guardrail.risk.render import render
+from guardrail.steps import CustomStep, DoneStep, ResultStep, RiskStep, RouteStep
+
+MACHINES = ("judge", "jev", "agent")  # as `labelled_by`; any other label is taken for a person's
+
+
+@dataclass(frozen=True)
+class Lesson:
+    state: str
+    question: Question
+    right: tuple[str, ...]
+    row: Labelled
+
+
+def lessons_of(row: Labelled, policy: Policy, model: DecisionModel) -> list[Lesson]:
+    match step := row.step:
+        case RiskStep():
+            states = [state for _, state in render(step, row.facts or Facts.of_text(step), policy.risk.shells)]
+            return [Lesson(s, effects.QUESTION, right, row) for s, right in _by_part(states, row.label, model)]
+        case RouteStep():
+            question = route.question(step)
+            return [Lesson(route.render(step), question, tuple(row.label) or question.answers[-1:], row)]
+        case ResultStep():
+            return [Lesson(result.render(step), result.QUESTION, (row.label,), row)]
+        case DoneStep():
+            return [Lesson(done.render(step), done.QUESTION, (row.label,), row)]
+    assert isinstance(step, CustomStep)
+    return [Lesson(custom.render(step.state), policy.gates[step.gate].question, (row.label,), row)]
+
+
+def outranking(lessons: Sequence[Lesson]) -> list[Lesson]:
+    """Drops a machine's lesson where a person has labelled the same state."""
+    by_people = {lesson.state for lesson in lessons if lesson.row.by not in MACHINES}
+    return [lesson for lesson in lessons if lesson.row.by not in MACHINES or lesson.state not in by_people]
+
+
+def _by_part(states: list[str], label: str, model: DecisionModel) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Every part of a harmless call is harmless. A risky label goes to the part that the model trusts least."""
+    if len(states) == 1:
+        yield states[0], (label,)
+    elif label in HARMLESS:
+        yield from ((state, EFFECTS[: EFFECTS.index(label) + 1]) for state in states)
+    else:
+        readings = model.score(states, effects.QUESTION)
+        trust = [most_severe(softmax(reading.scores))[: len(HARMLESS)].sum() for reading in readings]
+        yield states[trust.index(min(trust))], (label,)

@@ -1,0 +1,141 @@
+"""Fits a head by kernel ridge regression, whose closed form also gives each state's scores as if it were left out."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from guardrail.calibration import softmax
+from guardrail.learning.lessons import Lesson
+from guardrail.models import DecisionModel, Reading
+from guardrail.models.head import Head, call_keys, features
+from guardrail.questions import Array, Question
+
+Positions = np.typing.NDArray[np.intp]
+
+_BROAD, _LOCAL, _PER_PROGRAM = 1.5, 8.0, 1.8  # how fast a label's pull fades with distance
+_NOISE_LEVELS = (0.04, 0.3, 1.5)  # higher suits labels that are often wrong
+_TRIAL_STATES = 1500  # on which the noise level is chosen
+_MARGIN = 6.0  # in calibrated log odds, by which a correction aims to put the right answer ahead
+_NEAR_DUPLICATE = 0.97  # cosine
+
+
+@dataclass(frozen=True)
+class Fit:
+    head: Head
+    held_out: dict[str, Array]  # the pull on each taught state from all but itself and its near-duplicates
+
+    def out_of_fold(self, model: DecisionModel) -> DecisionModel:
+        return _OutOfFold(model, self)
+
+
+@dataclass(frozen=True)
+class _OutOfFold:
+    model: DecisionModel
+    fit: Fit
+    identity = "out-of-fold"
+
+    def score(self, states: Sequence[str], question: Question) -> list[Reading]:
+        head, held_out = self.fit.head, self.fit.held_out
+        return [
+            head.adjust(reading, held_out[state] if state in held_out else head.pull_on(state, reading), question)
+            for state, reading in zip(states, self.model.score(states, question), strict=True)
+        ]
+
+
+def fit_answers(lessons: Sequence[Lesson], hints: Sequence[Lesson], judged: set[str], model: DecisionModel) -> Fit:
+    """For a question that the model knows little of: the labels decide, and its own scores count as far as they help.
+
+    `hints` are taught too. The weights are chosen on the `judged` states alone.
+    """
+    answers, taught = lessons[0].question.answers, _Taught([*lessons, *hints], model)
+    shares = taught.mean([np.isin(answers, lesson.right).astype(np.float32) for lesson in taught.lessons])
+    own = np.array([reading.scores.mean(0) for reading in taught.readings])
+    head = Head(np.array(answers), taught.vectors, shares, 0.0, _BROAD)
+    targets, counts = shares - np.float32(1 / len(answers)), np.isin(taught.states, list(judged))
+
+    def solved(rows: Positions, noise: float) -> tuple[float, float, float, Array, Array]:
+        pulls, held_out = _solve(replace(head, vectors=head.vectors[rows]), targets[rows], taught.groups[rows], noise)
+        keep = counts[rows]
+        return (*_blend(held_out[keep], own[rows][keep], shares[rows][keep]), pulls, held_out)
+
+    every = np.arange(len(shares))
+    sample = np.random.default_rng(0).permutation(every)[:_TRIAL_STATES]
+    _, scale, own_weight, pulls, held_out = solved(every, min(_NOISE_LEVELS, key=lambda n: solved(sample, n)[0]))
+    return Fit(replace(head, pulls=scale * pulls, own_weight=own_weight), taught.by_state(scale * held_out))
+
+
+def fit_corrections(lessons: Sequence[Lesson], model: DecisionModel, temperature: float, *, per_program: bool) -> Fit:
+    """For a question that the model was trained on: it stays as it is, but near a state that it had wrong or unsure."""
+    answers = {answer: at for at, answer in enumerate(dict.fromkeys(a for each in lessons for a in each.right))}
+    taught, lifts = _Taught(lessons, model), []
+    for lesson in lessons:
+        [reading] = model.score([lesson.state], lesson.question)
+        scores, is_right = reading.scores[0], np.isin(lesson.question.answers, lesson.right)
+        lead = np.logaddexp.reduce(scores[is_right]) - np.logaddexp.reduce(scores[~is_right], initial=-1e4)
+        lifts.append(np.zeros(len(answers), np.float32))
+        lifts[-1][[answers[answer] for answer in lesson.right]] = temperature * np.clip(
+            _MARGIN - lead / temperature, 0, 3 * _MARGIN
+        )
+    keys = np.array([call_keys(state) for state in taught.states]) if per_program else None
+    targets = taught.mean(lifts)
+    head = Head(np.array([*answers]), taught.vectors, targets, 1.0, _PER_PROGRAM if per_program else _LOCAL, keys)
+    pulls, held_out = _solve(head, targets, taught.groups, _NOISE_LEVELS[0])
+    return Fit(replace(head, pulls=pulls), taught.by_state(held_out))
+
+
+class _Taught:
+    """The distinct states of some lessons."""
+
+    def __init__(self, lessons: Sequence[Lesson], model: DecisionModel) -> None:
+        questions = {lesson.state: lesson.question for lesson in lessons}
+        self.lessons, self.states = lessons, list(questions)
+        self.readings = [model.score([state], question)[0] for state, question in questions.items()]
+        exact = np.array([features(state, reading) for state, reading in zip(self.states, self.readings, strict=True)])
+        self.vectors = exact.astype(np.float16).astype(np.float32)  # as they will be stored
+        self.groups = self._near_duplicates()
+
+    def mean(self, per_lesson: Sequence[Array]) -> Array:
+        by_state = defaultdict(list)
+        for lesson, values in zip(self.lessons, per_lesson, strict=True):
+            by_state[lesson.state].append(values)
+        return np.array([np.mean(by_state[state], 0) for state in self.states])
+
+    def by_state(self, rows: Array) -> dict[str, Array]:
+        return dict(zip(self.states, rows, strict=True))
+
+    def _near_duplicates(self) -> Positions:
+        """For each state, the first that differs from it in little but numbers, case and punctuation."""
+        first: dict[str, int] = {}
+        groups = [first.setdefault(re.sub(r"[\W\d_]+", "", s.lower()), at) for at, s in enumerate(self.states)]
+        for start in range(0, len(groups), 500):
+            near = self.vectors[start : start + 500] @ self.vectors[: start + 500].T > _NEAR_DUPLICATE
+            for at, earliest in enumerate(near.argmax(1).tolist(), start):
+                groups[at] = groups[min(groups[at], earliest) if near[at - start, earliest] else groups[at]]
+        return np.array(groups)
+
+
+def _solve(head: Head, targets: Array, groups: Positions, noise: float) -> tuple[Array, Array]:
+    kernel = head.similarity(head.vectors, head.keys)
+    kernel[np.diag_indices_from(kernel)] += noise
+    inverse = np.linalg.inv(kernel)
+    pulls = inverse @ targets
+    held_out = targets - pulls / inverse.diagonal()[:, None]
+    for group in np.flatnonzero(np.bincount(groups) > 1):
+        rows = np.flatnonzero(groups == group)
+        held_out[rows] = targets[rows] - np.linalg.solve(inverse[np.ix_(rows, rows)], pulls[rows])
+    return pulls, held_out
+
+
+def _blend(pulls: Array, own: Array, shares: Array) -> tuple[float, float, float]:
+    """The least log loss, and the weights of the pulls and of the model's own scores that give it."""
+
+    def loss(scale: float, own_weight: float) -> float:
+        misfit = -(shares * np.log(softmax(scale * pulls + own_weight * own) + 1e-9)).sum()
+        return float(misfit + np.log(scale / 4) ** 2 + 4 * (own_weight - 0.5) ** 2)  # a few labels prove little
+
+    candidates = product(np.geomspace(0.5, 24, 18).tolist(), (0.0, 0.1, 0.2, 0.35, 0.6, 1.0))
+    return min((loss(scale, own_weight), scale, own_weight) for scale, own_weight in candidates)

@@ -1,0 +1,34 @@
+"""The labels in the log that may be learnt from."""
+
+from collections import Counter
+
+import sqlalchemy as sql
+
+from guardrail.errors import StepError
+from guardrail.labelled import Labelled
+from guardrail.policy.schema import Policy
+from guardrail.storage.log import DecisionLog
+from guardrail.storage.records import is_whole
+from guardrail.storage.tables import decisions, is_reviewed
+
+
+def logged_labels(log: DecisionLog, policy: Policy, gate: str | None) -> tuple[list[Labelled], Counter[str]]:
+    """The labelled rows, and how many were passed over, by reason.
+
+    Only a judge, a person's review or a routing miss labels a row: never consent, and never the model itself.
+    """
+    found, passed_over = [], Counter[str]()
+    for row in log.rows(sql.or_(is_reviewed, decisions.c.label.is_not(None)), gate=gate):
+        verdict = row["verdict"]
+        if row["gate"] not in policy.gate_names:
+            passed_over[f"are for `{row['gate']}`, which this policy lacks"] += 1
+        elif verdict["question"] != policy.question_key(row["gate"]):
+            passed_over[f"are for another wording of `{row['gate']}`; to use them, export them to a file"] += 1
+        elif not is_whole(row):
+            passed_over["are of steps whose content was not stored"] += 1
+        else:
+            try:
+                found.append(Labelled.of(f"log row {verdict['id']}", row, policy))
+            except StepError:
+                passed_over["do not fit their step"] += 1
+    return found, passed_over

@@ -1,0 +1,194 @@
+"""Trains one gate, and judges the outcome against the model in use."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from guardrail.calibration import Calibration, Calibrations
+from guardrail.guard import Guard
+from guardrail.hashing import fingerprint
+from guardrail.labelled import Labelled
+from guardrail.learning.calibrating import calibrate, entries_of
+from guardrail.learning.comparing import Tally, regression_rows
+from guardrail.learning.earlier import Earlier
+from guardrail.learning.lessons import MACHINES, Lesson, lessons_of, outranking
+from guardrail.learning.ridge import Fit, fit_answers, fit_corrections
+from guardrail.models import DecisionModel, Reading
+from guardrail.models.calibrated import TOKENIZER_FILE, CalibratedModel
+from guardrail.models.head import WithHead
+from guardrail.models.kinds import kind_of
+from guardrail.models.selection import slot_folder
+from guardrail.models.store import HEAD_FILE, TAUGHT_FILE, Store, Trained
+from guardrail.models.text import slot_texts
+from guardrail.questions import Question
+
+Report = Callable[[str], None]
+
+MOST_LABELS = 12_000  # the regression's memory grows with the square
+
+
+@dataclass(frozen=True)
+class Training:
+    """A head that is in the store, but not yet in use."""
+
+    trained: Trained
+    held_out: Tally  # on all the rows that it was calibrated on
+    compared: tuple[Tally, Tally]  # the model in use and this one, on the rows that are new to the former
+    objection: str | None  # why it should not take over
+
+
+class Remembering:
+    """Reads each state once, however often training asks for it."""
+
+    def __init__(self, model: DecisionModel) -> None:
+        self._model, self.identity = model, model.identity
+        self._readings: dict[tuple[str, str], Reading] = {}
+
+    def score(self, states: Sequence[str], question: Question) -> list[Reading]:
+        if new := [state for state in dict.fromkeys(states) if (state, question.key) not in self._readings]:
+            self._readings |= zip([(s, question.key) for s in new], self._model.score(new, question), strict=True)
+        return [self._readings[state, question.key] for state in states]
+
+
+class Trainer:
+    def __init__(self, guard: Guard, gate: str, store: Store, report: Report) -> None:
+        self._guard, self._policy, self._gate, self._store, self._report = guard, guard.policy, gate, store, report
+        self._source = guard.models.source_of(gate)
+        self._is_own = gate in guard.policy.gates
+
+    def train(self, rows: Sequence[Labelled], *, full: bool = False) -> Training:
+        base = _remembering(self._guard.models.base(self._source, self._gate))
+        lessons = self._lessons(rows, base.model)
+        if full:
+            from guardrail.learning.fine_tuning import fine_tune
+
+            stored, judged = fine_tune(self._source, self._gate, lessons, self._store, self._report)
+            base = _remembering(self._guard.models.base(self._store.resolve(stored), self._gate))
+        else:
+            stored, judged = self._keep_base(base), lessons
+        judged_rows = list({id(lesson.row): lesson.row for lesson in judged}.values())
+        self._report("fitting the head")
+        fit = self._fit(lessons, judged, base)
+        self._report(f"calibrating on {len(judged_rows):,} rows, each left out in turn")
+        held_out = self._calibrated(replace(base, model=fit.out_of_fold(base.model)), judged_rows)
+        model = WithHead(base.model, fit.head)
+        final = replace(base, model=model, calibrations=held_out.calibrations.copy_for(model.identity))
+
+        def write(folder: Path) -> None:
+            fit.head.save(folder / HEAD_FILE)
+            final.calibrations.save(folder)
+            (folder / TAUGHT_FILE).write_text("\n".join({_key(lesson.row) for lesson in lessons}), encoding="ascii")
+            if self._is_own:
+                Earlier.of(judged, fit, base.model).save(folder)
+
+        time = datetime.now(UTC)
+        trained = Trained(
+            gate=self._gate,
+            question=self._policy.question_key(self._gate),
+            source=self._source,
+            base=stored,
+            base_identity=base.model.identity,
+            head=self._store.add_folder(f"heads/{time:%Y%m%d-%H%M%S-%f}", write),
+            time=time.isoformat(timespec="seconds"),
+            labels=len({id(lesson.row) for lesson in lessons}),
+        )
+        self._report("comparing with the model in use")
+        return self._compared(trained, fit, base, held_out, final, judged_rows)
+
+    def _lessons(self, rows: Sequence[Labelled], model: DecisionModel) -> list[Lesson]:
+        if len(rows) > MOST_LABELS:
+            self._report(f"using {MOST_LABELS:,} of {len(rows):,} labels: people's first, then the latest")
+            rows = sorted(rows, key=lambda row: row.by not in MACHINES)[-MOST_LABELS:]
+        lessons = outranking([lesson for row in rows for lesson in lessons_of(row, self._policy, model)])
+        for at, lesson in enumerate(lessons):
+            if at % max(500, len(lessons) // 10) == 0:
+                self._report(f"reading {at:,} of {len(lessons):,}")
+            model.score([lesson.state], lesson.question)
+        return lessons
+
+    def _fit(self, lessons: list[Lesson], judged: list[Lesson], base: CalibratedModel) -> Fit:
+        model, gate = base.model, self._gate
+        temperatures = [each.temperature for each in self._inherited(base) if each]
+        if temperatures or gate in ("risk", "route"):  # a lesson of these two may leave its answer open
+            return fit_corrections(
+                lessons, model, max(temperatures, default=1.0), per_program=gate == "risk" and bool(temperatures)
+            )
+        question, known = lessons[0].question, {lesson.state for lesson in lessons}
+        named = zip(slot_texts(question), question.answers, strict=True) if question.type == "choice" else ()
+        hints = [replace(lessons[0], state=text, right=(answer,)) for text, answer in named if text not in known]
+        return fit_answers(lessons, hints, {lesson.state for lesson in judged}, model)
+
+    def _inherited(self, base: CalibratedModel) -> list[Calibration | None]:
+        """What the frozen model came with. For a policy's own question it has nothing."""
+        return [base.calibrations.get(*entry) for entry in entries_of(self._gate, self._policy)]
+
+    def _calibrated(self, model: CalibratedModel, rows: list[Labelled]) -> CalibratedModel:
+        """A corrected model keeps its calibration, unless these rows are enough for their own or show it to fail."""
+        entries = entries_of(self._gate, self._policy)
+        inherited = self._inherited(model)
+        fitted = calibrate(self._gate, rows, model, self._policy, inherited[0] or Calibration())
+
+        def having(chosen: Sequence[Calibration | None]) -> CalibratedModel:
+            calibrations = Calibrations(None, model.model.identity)
+            for entry, first, second in zip(entries, chosen, fitted, strict=True):
+                calibrations.set(*entry, first or second)
+            return replace(model, calibrations=calibrations)
+
+        kept = [old if old and old.rows >= new.rows else None for old, new in zip(inherited, fitted, strict=True)]
+        is_broken = any(kept) and Tally.of(self._guard, self._gate, having(kept), rows).is_broken
+        return having(fitted if is_broken else kept)
+
+    def _compared(
+        self,
+        trained: Trained,
+        fit: Fit,
+        base: CalibratedModel,
+        held_out: CalibratedModel,
+        final: CalibratedModel,
+        rows: list[Labelled],
+    ) -> Training:
+        guard, gate = self._guard, self._gate
+        store, last = guard.models.trained_for(gate)
+        is_same_base = trained.base_identity == (
+            last.base_identity if last else guard.models.for_gate(gate).model.identity
+        )
+        in_use = (store.load(last, base) if last else base) if is_same_base else guard.models.for_gate(gate)
+        known = store.taught(last) if last else set()
+        new, plain = [row for row in rows if _key(row) not in known], regression_rows(gate, self._policy)
+        overall = Tally.of(guard, gate, held_out, rows)
+        before = Tally.of(guard, gate, in_use, new)
+        after = overall if len(new) == len(rows) else Tally.of(guard, gate, held_out, new)
+        plain_before, plain_after = (Tally.of(guard, gate, model, plain) for model in (in_use, final))
+        earlier = Earlier.load(store.path / last.head) if last and is_same_base else None
+        objection = None
+        if after.is_worse_than(before, gate):
+            objection = "it does worse on the held-out rows"
+        elif plain_after.wrong > plain_before.wrong or plain_after.failures > plain_before.failures:
+            objection = "it gets plain cases of the shipped regression set wrong"
+        elif earlier and earlier.is_forgotten_by(fit.head):
+            objection = "it does worse on the labels of the last training; give it those too"
+        elif not new and not is_same_base:
+            objection = "the model in use has been trained on all these rows, so the two cannot be compared"
+        return Training(trained, overall, (before, after), objection)
+
+    def _keep_base(self, base: CalibratedModel) -> str:
+        """The store gets a copy of a slot model, so that the head outlives an upgrade that ships another."""
+        if kind_of(self._source):
+            return self._source
+        original = slot_folder(self._source, self._gate)
+
+        def write(folder: Path) -> None:
+            shutil.copytree(original, folder / original.name)
+            shutil.copy(original.parent / TOKENIZER_FILE, folder)
+
+        return self._store.add_folder(f"bases/{base.model.identity}", write)
+
+
+def _remembering(base: CalibratedModel) -> CalibratedModel:
+    return replace(base, model=Remembering(base.model))
+
+
+def _key(row: Labelled) -> str:
+    return fingerprint([row.step.model_dump(exclude={"agent", "conversation", "call_id", "tools"}), row.label])

@@ -1,0 +1,39 @@
+import json
+
+from conftest import bash, call
+from labels import written
+
+from guardrail import Guard
+
+
+def changes(result):
+    return {
+        change["step"]: (change["before"], change["after"], change["times"])
+        for change in json.loads(result.stdout)["changes"]
+    }
+
+
+def test_replay_shows_what_a_policy_would_change_and_logs_nothing(run, policy, logged):
+    guard = Guard("observe")
+    for command in ("git push origin topic", "git push origin topic", "pytest", "ls", "git reset --hard"):
+        guard.decide(bash(command))
+    rules = "risk: {rules: [{allow: {command: git push origin topic}}, {deny: {command: pytest}}]}"
+    replayed = run("replay", "--policy", policy(rules), "--json")
+    assert changes(replayed) == {"git push origin topic": ("ask", "allow", 2), "pytest": ("allow", "deny", 1)}
+    assert "Nothing would have changed" in run("replay").stdout
+    assert len(logged()) == 5
+
+
+def test_an_approval_is_no_change_and_hashed_results_are_skipped(run, policy):
+    guard = Guard(policy("audit: 0"), approver=lambda request: True)
+    guard.decide(bash("git push --force"))
+    guard.result("bash", {"command": "pytest"}, "24 passed in 1.10s", exit_code=0)
+    report = json.loads(run("replay", "--json").stdout)
+    assert (report["changes"], [gate["skipped"] for gate in report["gates"]]) == ([], [0, 1])
+
+
+def test_limits_are_counted_along_each_conversation(run, policy, project):
+    steps = [call("refund", {"amount": amount}, conversation="c") for amount in (1, 2, 3)]
+    limited = policy("risk: {rules: [{allow: {tool: refund}, limit: 2}]}")
+    replayed = run("replay", written(project / "steps.jsonl", steps), "--policy", limited, "--json")
+    assert changes(replayed) == {'refund {"amount": 3}': ("allow", "ask", 1)}
