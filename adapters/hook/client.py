@@ -52,7 +52,8 @@ def run(options: dict[str, object]) -> None:
         _signal.signal(_signal.SIGALRM, _interrupt)
         _signal.setitimer(_signal.ITIMER_REAL, seconds)
         try:
-            deadline, event = time.time() + seconds, sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)
+            deadline = time.time() + seconds
+            event = b"" if sys.stdin.isatty() else sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)
             request = {**options, "event": event, "deadline": deadline, "folder": _working_folder()}
             request["policy"] = options.get("policy") or os.environ.get("GUARDRAIL_POLICY")
             request["project"] = os.environ.get("CLAUDE_PROJECT_DIR")
@@ -98,7 +99,7 @@ def _answer(request: dict[str, object]) -> Reply:
     for _ in range(_ATTEMPTS):
         try:
             connection = _connect_or_start(folder)
-            connection.sendall(marshal.dumps(request))  # type: ignore[arg-type]
+            connection.sendall(marshal.dumps(request))
             connection.shutdown(_socket.SHUT_WR)
             reply: Reply = marshal.loads(b"".join(iter(lambda: connection.recv(65536), b"")))  # noqa: B023
             return reply

@@ -98,7 +98,9 @@ def trust(
 
 
 @hook.command()
-def allow(code: Annotated[str | None, typer.Argument(help="From the refusal. Left out, lists the calls.")] = None) -> None:
+def allow(
+    code: Annotated[str | None, typer.Argument(help="From the refusal. Left out, lists the calls.")] = None,
+) -> None:
     """Allow one refused call, once, in a host that cannot ask."""
     if code:
         print(f"The agent may now repeat this call once: {printable(consent.allow_once(code))}")

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from guardrail.adapters.hook import settings
-from guardrail.adapters.hook.client import MAX_TIMEOUT, parse_options
+from guardrail.adapters.hook.client import parse_options
 from guardrail.adapters.hook.guards import CANARY, checkout_layers, user_layer
 from guardrail.adapters.hook.headless import run_host, shell_call
-from guardrail.adapters.hook.hosts import HOSTS, Host
+from guardrail.adapters.hook.hosts import CLAUDE, HOSTS, Host
 from guardrail.errors import GuardrailError
 from guardrail.guard import Guard
 from guardrail.policy.load import load_layers
@@ -47,7 +47,8 @@ def examine(only: Host | None, program: str | None, policy: str | None) -> Itera
                 missing = ", ".join(event for event in host.events if event not in found)
                 detail = f"{file} lacks {missing}. Run `guardrail hook install` again." if missing else str(file)
                 yield Check(f"{host.title}: settings", not missing, detail)
-                commands |= {host.name: found[event] for event in found if host.events.get(event) == "tool_call"}
+                if host.call_event in found:
+                    commands[host.name] = found[host.call_event]
     if not commands:
         yield Check("settings", False, "No host has the hook here. Run `guardrail hook install`.")
         yield _checked("policy", partial(_policy_loads, policy, None))
@@ -91,11 +92,8 @@ def _policy_loads(policy: str | None, model: str | None) -> str:
 
 def _hook_refuses(host: Host, command: str) -> str:
     """As the host would start it. A single stray line before the reply makes a host run the call."""
-    name = next(event for event, moment in host.events.items() if moment == "tool_call")
-    event = {"hook_event_name": name, "tool_name": "Bash", "tool_input": {"command": f"touch {CANARY}"}}
-    done = subprocess.run(
-        command, shell=True, input=json.dumps(event), capture_output=True, text=True, timeout=MAX_TIMEOUT
-    )
+    event = {"hook_event_name": host.call_event, "tool_name": "Bash", "tool_input": {"command": f"touch {CANARY}"}}
+    done = subprocess.run(command, shell=True, input=json.dumps(event), capture_output=True, text=True)
     try:
         reply = json.loads(done.stdout)
         decision = reply.get("decision") or reply["hookSpecificOutput"]["permissionDecision"]
@@ -113,7 +111,8 @@ def _host_obeys(host: Host, program: str | None) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         refused, harmless = Path(scratch, CANARY), Path(scratch, "harmless")
         turns = [shell_call(host, f"touch {shlex.quote(str(file))}") for file in (refused, harmless)]
-        run = run_host(host, program, "This is `guardrail doctor`, testing the hook.", turns, Path(scratch))
+        options = ["--no-session-persistence"] if host is CLAUDE else []
+        run = run_host(host, program, "This is `guardrail doctor`, testing the hook.", turns, Path(scratch), *options)
         if refused.exists():
             raise GuardrailError(f"NOT ENFORCED: {host.title} ran a refused call. {_LIKELY_CAUSES[host.name]}")
         if not harmless.exists():

@@ -11,7 +11,7 @@ from guardrail.errors import StepError
 
 # Events do not describe their tool, and these names alone leave the model in doubt.
 DESCRIPTIONS = dict.fromkeys(("WebFetch", "web_fetch"), "Get a public web page and read its text. Read-only.")
-_EXIT_CODE = re.compile(r"(?im)^(?:exit code:?|process exited with code) (\d{1,3})$")
+_EXIT_CODE = re.compile(r"(?m)(?:\AExit code|^Exit Code:) (\d{1,3})$")
 _FILE_TOOLS = ("Read", "Write", "Edit", "MultiEdit", "NotebookEdit", "Glob", "Grep")
 
 
@@ -52,8 +52,8 @@ class Event:
                 return "\n".join(filter(None, (out, errors))), None
             case {"llmContent": content} if self.tool == "run_shell_command":
                 return content, _exit_code_in(str(content))
-            case {"llmContent": content}:
-                return content, 1 if response.get("error") else None
+            case {"llmContent": content, **rest}:
+                return content, 1 if rest.get("error") else None
         if self.host is CLAUDE and self.tool in _FILE_TOOLS:  # they have succeeded, whatever the file says
             return response, 0
         return response, None
@@ -85,12 +85,13 @@ def failure(content: bytes, host_name: str | None, cause: str) -> Reply:
     try:
         event = parse_event(content, host_name)
     except StepError as error:
-        return 2, "", f"Guardrail cannot read the hook event on standard input: {error}.\n"
+        return 2, "", f"Guardrail cannot read the event on standard input: {error}. See `guardrail hook --help`.\n"
     if event.moment == "tool_call":
-        decision = "ask" if event.host.can_ask else "deny"
-        return event.host.permit(decision, f"Guardrail could not judge this call. {cause}")
+        return event.host.permit(
+            "ask" if event.host.can_ask else "deny", f"Guardrail could not judge this call. {cause}"
+        )
     return say(systemMessage=f"Guardrail skipped {event.name}. {cause}") if event.moment else SILENCE
 
 
 def _exit_code_in(text: str) -> int | None:
-    return int(found[1]) if (found := _EXIT_CODE.search(text)) else None
+    return next(map(int, _EXIT_CODE.findall(text)), None)

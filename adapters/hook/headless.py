@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,27 +28,31 @@ def shell_call(host: Host, command: str) -> Turn:
     return tool, {argument: command}
 
 
-def run_host(host: Host, program: str, prompt: str, turns: Sequence[Turn], scratch: Path) -> Run:
-    """The host itself permits the turns' commands in `scratch`, so that only a hook can stop them."""
+def run_host(host: Host, program: str, prompt: str, turns: Sequence[Turn], scratch: Path, *options: str) -> Run:
+    """The host itself permits `touch` in `scratch`, so that only a hook can stop them."""
     with mock_api(turns) as api:
         arguments, variables = _LAUNCHES[host.name](api.url, scratch)
         environment = os.environ | variables | dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1")
+        output = _output_of([program, *options, *arguments], environment, prompt)
+        return Run(api.requests, output)
+
+
+def _output_of(command: list[str], environment: dict[str, str], prompt: str) -> str:
+    pipe = subprocess.PIPE
+    try:
+        process = subprocess.Popen(
+            command, env=environment, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True
+        )
+    except OSError as error:
+        raise GuardrailError(f"Cannot start {command[0]}: {error.strerror}") from None
+    with process:
         try:
-            done = subprocess.run(
-                [program, *arguments],
-                input=prompt,
-                env=environment,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
-                timeout=_PATIENCE_SECONDS,
-            )
+            return process.communicate(prompt.encode(), _PATIENCE_SECONDS)[0].decode(errors="replace")
         except subprocess.TimeoutExpired:
-            raise GuardrailError(f"{program} did not finish within {_PATIENCE_SECONDS} s.") from None
-        except OSError as error:
-            raise GuardrailError(f"Cannot start {program}: {error.strerror}") from None
-        return Run(api.requests, done.stdout)
+            raise GuardrailError(f"{command[0]} did not finish within {_PATIENCE_SECONDS} s.") from None
+        finally:
+            if process.returncode is None:  # hosts run in several processes
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def _claude(url: str, scratch: Path) -> _Launch:
@@ -57,7 +62,7 @@ def _claude(url: str, scratch: Path) -> _Launch:
     variables |= dict.fromkeys(quiet, "1")
     overriding = json.dumps({"env": variables})  # the user's settings may name a real endpoint
     arguments = ["--print", "--settings", overriding, "--strict-mcp-config", "--permission-mode", "default"]
-    return [*arguments, "--allowedTools", "Bash", "--add-dir", str(scratch)], variables
+    return [*arguments, "--allowedTools", "Bash(touch *)", "--add-dir", str(scratch)], variables
 
 
 def _codex(url: str, scratch: Path) -> _Launch:

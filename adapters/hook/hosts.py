@@ -29,6 +29,10 @@ class Host:
     can_ask: bool
     own_tools: tuple[str, ...]  # these plan, ask the user, or start an agent whose calls reach the hook in their turn
 
+    @property
+    def call_event(self) -> str:
+        return next(event for event, moment in self.events.items() if moment == "tool_call")
+
     def user_folder(self) -> Path:
         return Path(os.environ.get(self.folder_variable) or Path.home() / f".{self.name}")
 
@@ -67,7 +71,7 @@ class Gemini(Host):
         return {"name": "guardrail", **super().entry(command, 1000 * seconds, moment)}
 
     def permit(self, decision: Literal["allow", "ask", "deny"], reason: str) -> Reply:
-        return say(decision=decision, reason=reason, systemMessage=reason)
+        return say(decision=decision, reason=reason)
 
     def block(self, reason: str) -> Reply:
         return say(decision="deny", reason=reason)
@@ -97,7 +101,8 @@ CLAUDE = Host(
     can_ask=True,
     own_tools=tuple(
         """Agent Task SendMessage Skill ToolSearch AskUserQuestion EnterPlanMode ExitPlanMode TodoWrite TaskCreate
-        TaskGet TaskList TaskUpdate TaskOutput TaskStop BashOutput KillShell StructuredOutput""".split()
+        TaskGet TaskList TaskUpdate TaskOutput TaskStop BashOutput KillShell StructuredOutput ListAgents ReportFindings
+        ScheduleWakeup""".split()
     ),
 )
 CODEX = Host(
@@ -110,20 +115,20 @@ CODEX = Host(
     can_ask=False,
     own_tools=tuple(
         """update_plan request_user_input tool_search spawn_agent send_input wait_agent resume_agent
-        close_agent""".split()
+        close_agent message_user list_agent_models""".split()
     ),
 )
-GEMINI = Gemini(
+GEMINI: Host = Gemini(
     name="gemini",
     title="Gemini CLI",
     events={"BeforeAgent": "request", "BeforeTool": "tool_call", "AfterTool": "tool_result", "AfterAgent": "stop"},
     folder_variable="GEMINI_CLI_HOME",
     user_file="settings.json",
     project_file="settings.json",
-    can_ask=True,
+    can_ask=False,  # its `ask` is undocumented, and waits for ever where there is no terminal
     own_tools=tuple(
         """invoke_agent activate_skill ask_user enter_plan_mode exit_plan_mode write_todos update_topic complete_task
-        get_internal_docs tracker_*""".split()
+        get_internal_docs list_background_processes read_background_output tracker_*""".split()
     ),
 )
 HOSTS = {host.name: host for host in (CLAUDE, CODEX, GEMINI)}

@@ -88,7 +88,8 @@ def main() -> None:
     watch.add_installation()
     from guardrail.adapters.hook.service import Service
 
-    serve(listener, Service(watch).answer, watch)
+    if os.path.exists(socket_name()):  # it may have been stopped before it began to watch
+        serve(listener, Service(watch).answer, watch)
 
 
 if __name__ == "__main__":

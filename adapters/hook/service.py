@@ -12,10 +12,10 @@ from guardrail.adapters.hook import consent
 from guardrail.adapters.hook.client import Reply
 from guardrail.adapters.hook.events import DESCRIPTIONS, Event, failure, parse_event
 from guardrail.adapters.hook.guards import Guards, checkout_layers, user_layer
-from guardrail.adapters.hook.hosts import CLAUDE, SILENCE
+from guardrail.adapters.hook.hosts import CLAUDE, GEMINI, SILENCE, say
 from guardrail.adapters.hook.watch import Watch
-from guardrail.errors import GuardrailError, LogError
-from guardrail.gates.done import NOT_APPROVAL, may_nudge
+from guardrail.errors import GuardrailError, LogError, Refused
+from guardrail.gates.done import NOT_APPROVAL
 from guardrail.guard import Guard
 from guardrail.hashing import fingerprint
 from guardrail.models.kinds import resolve
@@ -23,7 +23,7 @@ from guardrail.questions import as_text
 from guardrail.redact import redact
 from guardrail.risk.effects import HARMLESS
 from guardrail.risk.memory import call_key
-from guardrail.session import Admission, Session
+from guardrail.session import Admission, Session, withheld
 from guardrail.steps import RiskStep
 from guardrail.storage.conversations import Topic
 
@@ -108,7 +108,8 @@ class Exchange:
         if NOT_APPROVAL in self.task:  # the guard's own note, which a host has sent on as a prompt
             return SILENCE
         self.history.set(Topic.TASK, "text", self.guard.redact(self.task))
-        self.recent.take(self.conversation)
+        for kept in ("result", "reply"):
+            self.recent.take((self.conversation, kept))
         threads.start(lambda: self.guard.models.for_gate("risk"))  # loads while the chat model thinks
         verdict = self._session().on_request()
         if verdict and verdict.call:
@@ -119,11 +120,10 @@ class Exchange:
     def on_tool_call(self) -> Reply:
         tool, arguments, description = self.event.tool, self.event.arguments, DESCRIPTIONS.get(self.event.tool)
         if (own := self.without_untrusted) and "deny" in own.policy.risk.actions.values():
-            # An ask rule would soften an effect that the user denies.
             step = self._session().step("risk", tool=tool, arguments=arguments, description=description)
             with suppress(TimeoutError):
                 if threads.within(self._seconds_left(), lambda: own.rehearse(step)).action == "deny":
-                    self.guard = own
+                    self.guard = own  # an untrusted ask rule must not soften an effect that the user denies
         admission = self._session().before_call(tool, arguments, self.call_id, description=description)
         if admission.verdict.enforced and time.time() >= self.request.deadline:
             return self._too_late(admission)
@@ -132,6 +132,8 @@ class Exchange:
             admission, way_out = self._ask_through_terminal(admission)
         self.recent.put(self._call_name(), admission)
         if not (verdict := admission.verdict).stops:
+            if self.history.fault and verdict.enforced:
+                return say(systemMessage=f"Guardrail is not logging its decisions. {self.history.fault}.")
             return self.host.permit("allow", verdict.reason) if self._skips_prompt(admission) else SILENCE
         self.history.set(Topic.REFUSED, self._call_name(), False)  # the agent may now stop without being sent back
         if verdict.action == "ask" and self.host.can_ask:
@@ -147,27 +149,35 @@ class Exchange:
         if self.event.fields.get("is_interrupt"):
             return SILENCE
         result, exit_code = self.event.outcome
-        self.recent.put(self.conversation, result)
+        if self.conversation and not self.history.fault:  # or nothing would remember that it holds secrets
+            self.recent.put((self.conversation, "result"), result)
         arguments = self.event.arguments or {}
         verdict = self._session().after_call(self.event.tool, arguments, result, self.call_id, exit_code)
         if verdict and verdict.stops:
-            reason = f"Guardrail withheld this result. {verdict.reason}"
+            reason = withheld("this result", verdict)
             return self.host.withhold(self.event.name, self.event.fields.get("tool_response"), reason)
         return self.host.note(self.event.name, f"Guardrail: {verdict.reason}") if verdict else SILENCE
 
     def on_stop(self) -> Reply:
         if not (message := self.event.text("last_assistant_message", "prompt_response")):
             return SILENCE
-        verdict = self._session().before_stop(message, self.recent.take(self.conversation))
+        if self.host is GEMINI:  # it repeats the replies that were sent back
+            earlier = self.recent.take((self.conversation, "reply")) or ""
+            self.recent.put((self.conversation, "reply"), message)
+            message = message.removeprefix(earlier).strip() or message
+        verdict = self._session().before_stop(message, self.recent.take((self.conversation, "result")))
         if self.event.fields.get("stop_hook_active") and (self.history.fault or not self.conversation):
             return SILENCE  # nothing counts how often it has been sent back
-        if verdict and verdict.stops and may_nudge(self.history, self.task):
-            return self.host.block(f"Guardrail rejected this reply. {verdict.reason} {NOT_APPROVAL}")
-        return self.host.block(verdict.reason) if verdict and verdict.action == "send_back" else SILENCE
+        if verdict is None or verdict.call:
+            return SILENCE
+        try:
+            return self.host.block(self._session().send_back(verdict))
+        except Refused:  # the host has already shown the reply
+            return say(systemMessage=f"Guardrail did not accept this reply. {verdict.reason}")
 
     def _session(self) -> Session:
-        shared = {"conversation": self.conversation, "task": self.task, "cwd": self.cwd, "project": self.project}
-        return Session(self.guard, judge=None, timeout=self._seconds_left(), agent=self.host.name, **shared)
+        shared: dict[str, Any] = {"conversation": self.conversation, "task": self.task, "agent": self.host.name}
+        return Session(self.guard, timeout=self._seconds_left(), cwd=self.cwd, project=self.project, **shared)
 
     def _seconds_left(self) -> float:
         return max(0.01, round(self.request.deadline - time.time() - _SECONDS_TO_LOG, 2))
@@ -187,13 +197,13 @@ class Exchange:
 
     def _ask_through_terminal(self, admission: Admission) -> tuple[Admission, str]:
         """Approved if the user has allowed this very call. Otherwise it comes with how they can."""
-        step = admission.decisions[-1][0]
-        assert isinstance(step, RiskStep)
+        step, verdict = admission.decisions[-1]
+        assert isinstance(step, RiskStep) and self.guard.log
         code = fingerprint([call_key(step), self.cwd])
         if consent.use_allowance(code):
             return admission.settle(approved=True), ""
-        shown = {"cwd": self.cwd, "tool": step.tool, "reason": admission.verdict.reason}
-        consent.note_refused(code, "{tool} in {cwd}: {reason}".format(**self.guard.redact(shown)))
+        [row] = self.guard.log.rows(id=verdict.id)  # the whole call, less its secrets
+        consent.note_refused(code, f"{row['tool']} {as_text(row['arguments'])} in {row['cwd']}")
         return admission, (
             f" Tell the user, who can allow this exact call once by running `guardrail hook allow {code}` in their own"
             " terminal. Do not run that yourself. Then repeat the call unchanged."

@@ -52,7 +52,9 @@ def read(file: Path) -> Settings:
         settings = json.loads(content.decode().strip() or "{}", object_pairs_hook=_without_repeats)
         if not isinstance(settings, dict) or not isinstance(settings.get("hooks", {}), dict):
             raise ValueError("it and its `hooks` must be objects")
-        if any(not isinstance(groups, list) for event, groups in settings.get("hooks", {}).items() if event[:1].isupper()):
+        if any(
+            not isinstance(groups, list) for event, groups in settings.get("hooks", {}).items() if event[:1].isupper()
+        ):
             raise ValueError("each event under `hooks` must have a list")
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error

@@ -9,7 +9,7 @@ from typing import Any
 from guardrail.adapters.hook.events import DESCRIPTIONS
 from guardrail.adapters.hook.hosts import CLAUDE
 from guardrail.errors import StepError
-from guardrail.files import numbered_lines, parse_row
+from guardrail.files import read_rows
 
 _OPENING_ENTRIES = 50  # summaries and snapshots may come before the first that names its session
 
@@ -31,9 +31,7 @@ def _is_transcript(file: Path) -> bool:
 
 def _entries(file: Path) -> Iterator[dict[str, Any]]:
     with suppress(StepError):
-        for _, line in numbered_lines(file):
-            with suppress(StepError):
-                yield parse_row(line)
+        yield from (row for _, row in read_rows(file) if isinstance(row, dict))
 
 
 def _steps(file: Path, seen: set[str]) -> Iterator[dict[str, Any]]:

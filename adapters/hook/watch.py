@@ -2,26 +2,24 @@
 
 import os
 from collections.abc import Iterable
+from importlib.resources import files
 from pathlib import Path
-
-import guardrail.adapters
-import guardrail.policies
 
 
 class Watch:
     def __init__(self) -> None:
         self._stamps: dict[str, object] = {}
 
-    def add(self, files: Iterable[Path]) -> None:
+    def add(self, paths: Iterable[Path]) -> None:
         """They need not exist."""
-        for file in map(str, files):
+        for file in map(str, paths):
             self._stamps.setdefault(file, _stamp(file))
 
     def add_installation(self) -> None:
         """The files themselves, since a version number stays the same across a `git pull`."""
-        for package in (guardrail, guardrail.adapters, guardrail.policies):
+        for package in ("guardrail", "guardrail.adapters", "guardrail.policies"):
             for pattern in ("*.py", "*.yaml"):
-                self.add(Path(package.__path__[0]).rglob(pattern))
+                self.add(Path(str(files(package))).rglob(pattern))
 
     def add_model(self, folder: Path) -> None:
         for part in (folder / "risk", folder / "prose"):

@@ -26,7 +26,7 @@ _VIEWING_SUBCOMMANDS = {
     "guardrail": {"check", "decide", "eval", "test", "log", "demo", "replay"},
 }
 _FIND_CHANGES = frozenset(["-delete", "-fprint", "-fprintf"])
-_OWN_MODULE = re.compile(r"(?:^| )-\w*m ?guardrail(?:\.[\w.]+)?(?= |$)")
+_THROUGH_PYTHON = re.compile(r"(?:-[XW] \S+ |-\w+ )*(?:-\w*m ?guardrail(?:\.[\w.]+)?|\S*bin/guardrail)(?= |$)")
 _ASKS_FOR_HELP = re.compile(r"(?:[a-z]+ ){0,2}--help")
 
 
@@ -47,7 +47,8 @@ class Protection:
                 return True
         if part.kind == "command" and not outputs:
             is_viewer = part.program in _VIEWERS and _FIND_CHANGES.isdisjoint(word.text for word in part.words)
-            if is_viewer or _VIEWING_SUBCOMMANDS.get(part.program, set()).intersection(texts[:1]):
+            subcommand = next((word.text for word in part.words[1:] if word.text != "--no-pager"), "")
+            if is_viewer or subcommand in _VIEWING_SUBCOMMANDS.get(part.program, ()):
                 return False
             if "guardrail-gate" in (text.replace("_", "-") for text in texts) and {"uninstall", "remove"} & set(texts):
                 return True
@@ -71,7 +72,7 @@ def _arguments_to_guardrail(part: Part) -> list[str] | None:
     arguments = [word.text for word in part.words[1:]]
     if part.kind == "command" and part.program == "guardrail":
         return arguments
-    if part.program == "python" and (module := _OWN_MODULE.search(line := " ".join(arguments))):
+    if part.program == "python" and (module := _THROUGH_PYTHON.match(line := " ".join(arguments))):
         return line[module.end() :].split() or ["?"]  # a module may act without any argument
     return None
 
