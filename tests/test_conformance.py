@@ -4,7 +4,9 @@ import re
 import runpy
 
 import pytest
+from hosts.by_messages import ClaudeCodeHook, HttpApi
 from hosts.in_langchain import AsyncToolNode, LangChain, ToolNode
+from hosts.in_mcp import LegacyMcpProxy, McpProxy
 from hosts.in_openai_agents import OpenAIAgents, StreamedOpenAIAgents
 from hosts.in_own_loop import OwnLoop
 from hosts.in_pydantic_ai import PydanticAI, StreamedPydanticAI
@@ -21,6 +23,10 @@ DRIVERS = [
     PydanticAI,
     StreamedPydanticAI,
     OwnLoop,
+    ClaudeCodeHook,
+    McpProxy,
+    LegacyMcpProxy,
+    HttpApi,
 ]
 PUSH, DENIED, LIMITED = "git push", "reboot", "make deploy"
 RULES = """

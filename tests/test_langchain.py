@@ -410,3 +410,12 @@ def test_tool_node_without_a_thread_counts_per_run_and_injects_state(policy):
             2:
         ]
         assert (allowed.text, refused.status) == ("2 messages", "error")
+
+
+def test_no_call_gets_anothers_verdict_when_a_gate_is_removed_during_the_pause(node, policy):
+    node.start(policy(TEAM_GATE % ("tool_call", "allow")))
+    node.script = [[SAFE, RISKY]]
+    node.send()
+    node.start(None)
+    node.answer({RISKY: False})
+    assert (node.ran, len(node.told)) == ([], 2)

@@ -341,6 +341,13 @@ def test_routing_narrows_grows_on_request_and_logs_the_miss(either, logged):
     assert [row["verdict"]["queued"] for row in logged(gate="route")] == ["miss"]
 
 
+@pytest.mark.filterwarnings("ignore:Guardrail will refuse")
+def test_an_agent_that_stops_on_its_first_tool_is_offered_them_all(loop):
+    agent = loop.agent(calls("get_weather"), tools=loop.jobs(JOBS), tool_use_behavior="stop_on_first_tool")
+    loop.run(guard_agent(agent), "What is the weather in Oslo?")
+    assert ([tool.name for tool in agent.model.last_call.tools], loop.ran) == ([*JOBS], ["get_weather"])
+
+
 @pytest.mark.parametrize("output", [CRASH, {"type": "text", "text": CRASH}])
 def test_a_failure_is_marked_and_a_loop_of_them_is_broken(loop, output):
     loop.output = output

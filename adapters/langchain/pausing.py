@@ -18,18 +18,28 @@ class Ruling:
     edit: dict[str, Any] | None = None  # the call that the person wants run instead: {name, args}
 
 
-def decide_once(decide: Callable[[], Verdict]) -> Verdict:
-    """A resume runs the hook again. Were the verdict made afresh, and now an allow, a rejection would be lost."""
+class Checkpoints:
+    """A resume runs the hook again. Were a verdict made afresh, and now an allow, a rejection would be lost."""
 
-    @task
-    def guardrail_verdict() -> dict[str, Any]:
-        return decide().model_dump(mode="json")
+    def __init__(self) -> None:
+        self._is_in_step = True
 
-    return Verdict.model_validate(guardrail_verdict().result())
+    def decide_once(self, step: Step, decide: Callable[[], Verdict]) -> Verdict:
+        """Verdicts and answers come back by position, so once one is another step's, none can be trusted."""
+        name = [step.gate, step.call_id]
+
+        @task
+        def guardrail_verdict() -> dict[str, Any]:
+            return {"step": name, "verdict": decide().model_dump(mode="json")}
+
+        if self._is_in_step and (saved := guardrail_verdict().result())["step"] == name:
+            return Verdict.model_validate(saved["verdict"])
+        self._is_in_step = False
+        reason = "The policy's gates changed while the run was paused."
+        return Verdict(gate=step.gate, action="deny", decided_by="fallback", reason=reason)
 
 
-def decide_or_pause(guard: Guard, step: Step, decide: Callable[[], Verdict]) -> Ruling:
-    verdict = decide_once(decide)
+def pause_on_ask(guard: Guard, step: Step, verdict: Verdict) -> Ruling:
     if not (verdict.stops and verdict.action == "ask"):
         return Ruling(verdict)
     name, arguments = (

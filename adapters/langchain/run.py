@@ -9,7 +9,7 @@ from langchain_core.language_models import BaseChatModel
 from langgraph.config import get_config
 
 from guardrail.adapters.hosting import setting
-from guardrail.adapters.langchain.pausing import Ruling, decide_once, decide_or_pause
+from guardrail.adapters.langchain.pausing import Checkpoints, Ruling, pause_on_ask
 from guardrail.adapters.langchain.transcript import Transcript
 from guardrail.guard import Guard
 from guardrail.policy.schema import Moment
@@ -26,7 +26,7 @@ class Run(Session):
         thread = config.get("configurable", {}).get("thread_id")
         self.transcript = Transcript(state["messages"])
         self.conversation: str | None = state.get("guardrail_run") if thread is None else str(thread)
-        self.can_pause = True
+        self.can_pause, self._checkpoints = True, Checkpoints()
         self.caller = _caller.get()
         if self.caller:
             self.conversation = self.caller.conversation
@@ -37,11 +37,11 @@ class Run(Session):
     def decide_or_pause(self, step: Step) -> Ruling:
         if not self.can_pause or self.guard.approver != "interrupt":
             return Ruling(self.decide(step))
-        return decide_or_pause(self.guard, step, lambda: self.decide(step))
+        return pause_on_ask(self.guard, step, self._checkpoints.decide_once(step, lambda: self.decide(step)))
 
     def decide_edited(self, step: Step) -> Verdict:
         """A person wrote this call, which answers an ask but lifts no deny."""
-        return decide_once(lambda: self.guard.settle(step, self.decide(step), approved=True))
+        return self._checkpoints.decide_once(step, lambda: self.guard.settle(step, self.decide(step), approved=True))
 
     def own_gates_or_pause(self, when: Moment, state: Any, call_id: str | None = None) -> Verdict | None:
         return self.own_gates(when, state, call_id, lambda step: self.decide_or_pause(step).verdict)

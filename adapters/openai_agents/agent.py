@@ -89,11 +89,13 @@ class _Guarded(Agent[Any]):
         tools, run = await super().get_all_tools(run_context), self.run_of(run_context)
         self.spread()
         await off_loop(lambda: self.announce(tools))
-        hidden = await off_loop(lambda: self._hidden(run, run_context, tools))
+        # Where any tool's result can be the final output, that of `show_all_tools` could be.
+        routes = self.tool_use_behavior == "run_llm_again" or isinstance(self.tool_use_behavior, dict)
+        hidden = await off_loop(lambda: self._hidden(run, run_context, tools)) if routes else set()
         shown = [self._guarded(tool) or tool for tool in tools if tool.name not in hidden]
         policy = run.guard.policy  # once offered, the way out has to stay: the model may call it again
         may_hide = policy.mode == "enforce" and policy.route.enabled and len(tools) > policy.route.offer_all_up_to
-        return [*shown, _show_all_tools] if may_hide else shown
+        return [*shown, _show_all_tools] if routes and may_hide else shown
 
     def spread(self) -> None:
         """An agent that has a guard of its own keeps it."""

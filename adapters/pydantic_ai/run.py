@@ -79,7 +79,11 @@ class Run(Session):
     def admit(self, ctx: RunContext[Any], call_id: str, tool: ToolDefinition, arguments: dict[str, Any]) -> None:
         """Raises the exception with which the host refuses a call, or asks about it."""
         call = tool.name, plain(arguments), call_id
-        fields: dict[str, Any] = {"description": tool.description, "context": context_values(ctx.deps), "task": self.users_task}
+        fields: dict[str, Any] = {
+            "description": tool.description,
+            "context": context_values(ctx.deps),
+            "task": self.users_task,
+        }
         if ctx.tool_call_approved:
             admission = PausedCalls(self.guard, self.conversation).resume(self, *call, **fields)
             admission = admission.settle(approved=True) if admission.waits else admission

@@ -1,8 +1,21 @@
 """Drivers: each runs a scripted agent in one real host. The only tool, `bash`, records its command and runs nothing."""
 
+import queue
 import uuid
+from functools import cache
 
+from guardrail import Guard
+from guardrail.threads import start
 from hosts.scenes import FINISHED, OUTPUT
+
+
+@cache
+def _models():
+    return Guard("default", log=False).models
+
+
+def guard_for(policy, approver="interrupt"):
+    return Guard(policy, approver=approver, model=_models())
 
 
 class Driver:
@@ -40,3 +53,37 @@ class Driver:
         """A reply, or commands by call id."""
         move = self.script.pop(0) if self.script else FINISHED
         return move if isinstance(move, str) else {f"call_{uuid.uuid4().hex}": command for command in move}
+
+
+class Blocking(Driver):
+    """For a host that asks in the middle of a call. Its agent works on a thread, which waits for the answer."""
+
+    resumes = False
+
+    def work(self):
+        raise NotImplementedError
+
+    def ask(self, command):
+        self._events.put({command: (reply := queue.Queue())})
+        return reply.get(timeout=60)
+
+    def send(self):
+        self._events = events = queue.Queue()
+        self._work = start(self.work)
+        self._work.add_done_callback(lambda _: events.put({}))
+        self._wait()
+
+    def answer(self, answers):
+        answers = dict(answers)
+        while (command := next(iter(self.waiting), None)) in answers:
+            self.waiting[command].put(answers.pop(command))
+            self._wait()
+
+    def close(self):
+        while self.waiting:
+            self.answer(dict.fromkeys(self.waiting, False))
+
+    def _wait(self):
+        self.waiting = self._events.get(timeout=120)
+        if not self.waiting:
+            self._work.result()

@@ -10,7 +10,7 @@ from langgraph.types import Command
 
 from guardrail.adapters.langchain import GuardedToolNode, GuardrailMiddleware
 from guardrail.adapters.langchain.scripted import ScriptedModel
-from hosts import Driver
+from hosts import Driver, guard_for
 from hosts.scenes import TASK
 
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -29,7 +29,7 @@ class LangChain(Driver):
                 self.replies.append(driver.reply(messages))
                 return super()._generate(messages)
 
-        middleware = [GuardrailMiddleware(policy, approver="interrupt")]
+        middleware = [GuardrailMiddleware(guard_for(policy))]
         self.graph = create_agent(Model(replies=[]), self.tools, middleware=middleware, checkpointer=self.saver)
 
     def send(self):
@@ -58,7 +58,7 @@ class ToolNode(LangChain):
     def start(self, policy, **options):
         graph = StateGraph(MessagesState)
         graph.add_node("model", lambda state: {"messages": [self.reply(state["messages"])]})
-        graph.add_node("tools", GuardedToolNode(self.tools, policy, approver="interrupt", **options))
+        graph.add_node("tools", GuardedToolNode(self.tools, guard_for(policy), **options))
         graph.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
         self.graph = graph.compile(self.saver)
 

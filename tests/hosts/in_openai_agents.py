@@ -5,7 +5,7 @@ from agents import Agent, Runner, RunState, function_tool, set_tracing_disabled
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 
 from guardrail.adapters.openai_agents import guard_agent
-from hosts import Driver
+from hosts import Driver, guard_for
 from hosts.scenes import TASK
 
 set_tracing_disabled(True)
@@ -16,9 +16,7 @@ class OpenAIAgents(Driver):
 
     def start(self, policy):
         model = ScriptedModel([ModelStep.respond(self.reply)] * 20)
-        self.agent = guard_agent(
-            Agent("coder", model=model, tools=[function_tool(self.bash)]), policy, approver="interrupt"
-        )
+        self.agent = guard_agent(Agent("coder", model=model, tools=[function_tool(self.bash)]), guard_for(policy))
 
     def send(self):
         asyncio.run(self.go(TASK))

@@ -5,7 +5,7 @@ from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolRetu
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from guardrail.adapters.pydantic_ai import Guardrail
-from hosts import Driver
+from hosts import Driver, guard_for
 from hosts.scenes import TASK
 
 
@@ -32,7 +32,7 @@ class PydanticAI(Driver):
             function_model(self.reply),
             tools=[self.bash],
             output_type=[str, DeferredToolRequests],
-            capabilities=[Guardrail(policy, approver="interrupt")],
+            capabilities=[Guardrail(guard_for(policy))],
         )
 
     def send(self):
