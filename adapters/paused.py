@@ -1,16 +1,14 @@
 """Calls that wait for a person, in hosts that end the run to ask and may resume it in another process."""
 
-from typing import Any, cast
+from typing import Any
 
-from guardrail.cascade import _request_key
+from guardrail.cascade import request_key
 from guardrail.guard import Guard
 from guardrail.hashing import fingerprint
 from guardrail.session import Admission, Session
 from guardrail.steps import Step
 from guardrail.storage.conversations import Topic
 from guardrail.verdict import Verdict
-
-_PAUSED = cast(Topic, "paused")
 
 
 class PausedCalls:
@@ -25,7 +23,7 @@ class PausedCalls:
     @property
     def waiting(self) -> dict[str, Any]:
         """By call id; each has the call's `tool` and `conversation`."""
-        return dict(self._history[_PAUSED])
+        return dict(self._history[Topic.PAUSED])
 
     def hold(self, admission: Admission) -> None:
         risk = admission.decisions[-1][0]
@@ -35,9 +33,9 @@ class PausedCalls:
             **risk.model_dump(include={"tool", "conversation"}),
             "identity": self._identity(risk),
             "verdicts": [verdict.model_dump(mode="json") for _, verdict in admission.decisions],
-            "refusals": [_request_key(step) for step, verdict in admission.decisions if verdict.stops or step is risk],
+            "refusals": [request_key(step) for step, verdict in admission.decisions if verdict.stops or step is risk],
         }
-        self._history.set(_PAUSED, str(risk.call_id), record)
+        self._history.set(Topic.PAUSED, str(risk.call_id), record)
 
     def resume(self, session: Session, tool: str, arguments: Any, call_id: str, **fields: Any) -> Admission:
         """What was decided before the pause. The call is judged afresh if it, or the policy, has changed since."""
@@ -59,7 +57,7 @@ class PausedCalls:
         self.forget(call_id)
 
     def forget(self, call_id: str) -> None:
-        self._history.forget(_PAUSED, call_id)
+        self._history.forget(Topic.PAUSED, call_id)
 
     def _identity(self, risk: Step) -> str:
         return fingerprint([self._guard.policy.identity, risk.model_dump(include={"tool", "arguments"})])

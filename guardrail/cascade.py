@@ -33,7 +33,7 @@ def decide_locally(gate: Gate[Any], case: Case[Any]) -> Verdict:
     if (
         verdict.action != "deny"
         and case.history[Topic.REFUSED]
-        and case.history[Topic.REFUSED].get(_request_key(case.step))
+        and case.history[Topic.REFUSED].get(request_key(case.step))
     ):
         reason = f"A person has already refused this. {_DO_NOT_RETRY}"
         return verdict.but(action="deny", decided_by="person", reason=reason, for_judge=False)
@@ -62,7 +62,7 @@ def consult_person(approver: Approver | None, case: Case[Any], verdict: Verdict,
             raise NoAnswer("is not set, so there is nobody to ask")
         return with_consent(case, verdict, ask_person(approver, ApprovalRequest(case.step, verdict, timeout)))
     except NoAnswer as error:  # not a person's "no": a later call may ask again
-        case.history.set(Topic.REFUSED, _request_key(case.step), False)
+        case.history.set(Topic.REFUSED, request_key(case.step), False)
         return verdict.but(reason=f"{verdict.reason} The approver {error}. {_DO_NOT_RETRY}")
 
 
@@ -70,11 +70,11 @@ def with_consent(case: Case[Any], verdict: Verdict, approved: bool) -> Verdict:
     """Consent changes the action, never the answer: an approved force-push is still `destroy`."""
     if approved:
         return verdict.but(action="allow", decided_by="person", reason=f"A person approved it. {verdict.reason}")
-    case.history.set(Topic.REFUSED, _request_key(case.step), True)
+    case.history.set(Topic.REFUSED, request_key(case.step), True)
     return verdict.but(action="deny", decided_by="person", reason=f"A person said no. {_DO_NOT_RETRY} {verdict.reason}")
 
 
-def _request_key(step: Step) -> str:
+def request_key(step: Step) -> str:
     """The same call for another task follows a new message from the user, and may ask again."""
     if isinstance(step, RiskStep):
         return fingerprint([call_key(step), step.task])

@@ -23,7 +23,7 @@ from guardrail.gates.done import DoneGate
 from guardrail.gates.result import ResultGate
 from guardrail.gates.risk import RiskGate
 from guardrail.gates.route import RouteGate, offer
-from guardrail.home import MODELS_FOLDER, OWN_FILES, guardrail_home
+from guardrail.home import OWN_FILES, guardrail_home
 from guardrail.judge import ChatJudge, Judge, ModelJudge
 from guardrail.models.kinds import kind_of, resolve
 from guardrail.models.selection import Models
@@ -54,6 +54,7 @@ class Guard:
 
     `approver="interrupt"` leaves an ask to the host, which reports the person's answer through `settle`.
     With `log=False` nothing is stored, and conversations are remembered in memory.
+    `protect` names further files that count as part of the guard, so that a call that changes one asks.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Guard:
         approver: Approver | Literal["interrupt"] | None = None,
         model: Models | str | os.PathLike[str] | None = None,
         log: bool = True,
+        protect: Sequence[Path] = (),
     ) -> None:
         if not (approver is None or approver == "interrupt" or callable(approver)):
             raise TypeError(f'`approver` must be a callable or "interrupt", not {approver!r}.')
@@ -79,13 +81,13 @@ class Guard:
         self.judge, self.approver = judge or policy.judge.model, approver
         self.redact, home = Redactor(policy.log.redact.fields, policy.log.redact.patterns), guardrail_home()
         if not isinstance(model, Models):
-            model = Models(policy, resolve(model, Path.cwd()) if model else None, home / MODELS_FOLDER, self.redact)
+            model = Models(policy, resolve(model, Path.cwd()) if model else None)
         self.models = model
         self._database = Database.of_log(policy.log.url) if log else Database(None)
         self.log = DecisionLog(self._database, self.redact) if log else None
         self._floors = Floors(self.log, policy) if self.log else None
         self._retention = Retention(self._database, policy.log.keep_days if log else None)
-        own_files = [*filter(None, [self.policy_file]), *model.folders, *(home / name for name in OWN_FILES)]
+        own_files = [*protect, *filter(None, [self.policy_file]), *model.folders, *(home / name for name in OWN_FILES)]
         risk = RiskGate(policy, model, own_files)
         self._gates: dict[str, Gate[Any]] = {
             "risk": risk,

@@ -18,6 +18,7 @@ from guardrail.prose import done, result
 from guardrail.risk import effects
 from guardrail.risk.facts import Facts
 from guardrail.steps import RiskStep, RouteStep, Step, Tool, describe, parse_step
+from guardrail.text import printable
 
 FIXED_QUESTIONS = {"risk": effects.QUESTION, "result": result.QUESTION, "done": done.QUESTION}
 _YES_NO = {"yes": "true", "y": "true", "1": "true", "no": "false", "n": "false", "0": "false"}
@@ -71,6 +72,8 @@ def read_labelled(
         problems[_MOST_PROBLEMS:] = [f"... and {more:,} more."]
     if problems:
         raise StepError("\n".join(problems))
+    if not found:
+        raise StepError(f"No step in {file} has a `label`.")
     return found
 
 
@@ -112,7 +115,7 @@ def _answer(text: str, answers: Sequence[str]) -> str:
         return alike[0]
     nearest = "".join(f" Did you mean `{answer}`?" for answer in get_close_matches(text[:200], answers, 1))
     listed = ", ".join(answers[:10]) + (", ..." if len(answers) > 10 else "")
-    raise StepError(f"The label `{text[:80]}` is not one of: {listed}.{nearest}")
+    raise StepError(f"The label `{printable(text[:80])}` is not one of: {listed}.{nearest}")
 
 
 def _text(value: Any) -> str:

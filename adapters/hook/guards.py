@@ -1,7 +1,6 @@
 """Which policy holds for an event: the user's own, and the checkout's on top of it."""
 
 import os
-from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
@@ -11,11 +10,10 @@ from guardrail.adapters.hook.watch import Watch
 from guardrail.errors import PolicyError
 from guardrail.guard import Guard
 from guardrail.hashing import fingerprint
-from guardrail.home import MODELS_FOLDER, USER_POLICY, guardrail_home
+from guardrail.home import USER_POLICY, guardrail_home
 from guardrail.models.selection import Models
 from guardrail.policy.load import LOCAL_FILE, SHIPPED, Layer, find_policy, load_layers
 from guardrail.policy.schema import Policy
-from guardrail.redact import Redactor
 
 CANARY = "guardrail-doctor-canary"  # a file that every policy refuses to touch
 
@@ -68,30 +66,20 @@ class Guards:
             except PolicyError as error:
                 policy = load_layers([*layers, layer := _asking_always(layer.file, error)])
             layers.append(layer)
-        return Guard(policy, model=self._models_for(policy, model, user.file), approver="interrupt")
+        settings = [host.settings_file() for host in HOSTS.values()]
+        return Guard(
+            policy, model=self._models_for(policy, model), approver="interrupt", protect=[user.file, *settings]
+        )
 
-    def _models_for(self, policy: Policy, model: str | None, policy_file: Path) -> Models:
+    def _models_for(self, policy: Policy, model: str | None) -> Models:
         gates = [(gate, policy.model_for(gate), policy.question_key(gate)) for gate in policy.gate_names]
-        key = fingerprint([model, gates, policy.log.redact.model_dump(), policy_file])
+        key = fingerprint([model, gates, policy.log.redact.model_dump()])
         if key not in self._models:
-            models = _ModelsAndFiles(policy, model, [policy_file, *(host.settings_file() for host in HOSTS.values())])
+            models = Models(policy, model)
             for folder in models.folders:
                 self._watch.add_model(folder)
             self._models.setdefault(key, models)
         return self._models[key]
-
-
-class _ModelsAndFiles(Models):
-    """A guard that is given a ready policy learns only from its models which paths are its own."""
-
-    def __init__(self, policy: Policy, given: str | None, files: Iterable[Path]) -> None:
-        redactor = Redactor(policy.log.redact.fields, policy.log.redact.patterns)
-        super().__init__(policy, given, guardrail_home() / MODELS_FOLDER, redactor)
-        self._files = list(files)
-
-    @property
-    def folders(self) -> list[Path]:
-        return [*super().folders, *self._files]
 
 
 def _host_layer(host: Host) -> Layer:

@@ -7,7 +7,6 @@ import typer
 
 from guardrail.cli.common import GateOption, JsonOption, PolicyOption, ToolsOption, check_model, print_json, print_table
 from guardrail.comparison import Measured, measure, measure_apart, plot
-from guardrail.errors import StepError
 from guardrail.files import read_tools
 from guardrail.labelled import read_labelled
 from guardrail.policy.load import find_policy, load_policy
@@ -31,8 +30,6 @@ def evaluate(
     """Score labelled steps: accuracy, calibration, coverage against error, and the worst mistakes."""
     loaded, catalogue = load_policy(find_policy(policy)), read_tools(tools) if tools else None
     rows = {str(file): read_labelled(file, loaded, catalogue, gate, only_answers=False) for file in files}
-    if not any(rows.values()):
-        raise StepError("No step in these files has a `label`.")
     for model in models or ():
         check_model(model)
     if is_comparison := len(models or ()) > 1:

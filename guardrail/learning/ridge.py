@@ -8,10 +8,10 @@ from itertools import product
 
 import numpy as np
 
-from guardrail.calibration import softmax
 from guardrail.learning.lessons import Lesson
 from guardrail.models import DecisionModel, Reading
 from guardrail.models.head import Head, call_keys, features
+from guardrail.models.text import slot_texts
 from guardrail.questions import Array, Question
 
 Positions = np.typing.NDArray[np.intp]
@@ -46,16 +46,20 @@ class _OutOfFold:
         ]
 
 
-def fit_answers(lessons: Sequence[Lesson], hints: Sequence[Lesson], judged: set[str], model: DecisionModel) -> Fit:
+def fit_answers(lessons: Sequence[Lesson], judged: set[str], model: DecisionModel) -> Fit:
     """For a question that the model knows little of: the labels decide, and its own scores count as far as they help.
 
-    `hints` are taught too. The weights are chosen on the `judged` states alone.
+    The words of each answer to a choice are taught as one more example of it.
+    The weights are chosen on the `judged` states alone.
     """
-    answers, taught = lessons[0].question.answers, _Taught([*lessons, *hints], model)
-    shares = taught.mean([np.isin(answers, lesson.right).astype(np.float32) for lesson in taught.lessons])
+    question, known = lessons[0].question, {lesson.state for lesson in lessons}
+    named = zip(slot_texts(question), question.answers, strict=True) if question.type == "choice" else ()
+    hints = [replace(lessons[0], state=text, right=(answer,)) for text, answer in named if text not in known]
+    answers, taught = question.answers, _Taught([*lessons, *hints], model)
+    shares = taught.mean([np.array([a in lesson.right for a in answers], np.float32) for lesson in taught.lessons])
     own = np.array([reading.scores.mean(0) for reading in taught.readings])
     head = Head(np.array(answers), taught.vectors, shares, 0.0, _BROAD)
-    targets, counts = shares - np.float32(1 / len(answers)), np.isin(taught.states, list(judged))
+    targets, counts = shares - np.float32(1 / len(answers)), np.array([state in judged for state in taught.states])
 
     def solved(rows: Positions, noise: float) -> tuple[float, float, float, Array, Array]:
         pulls, held_out = _solve(replace(head, vectors=head.vectors[rows]), targets[rows], taught.groups[rows], noise)
@@ -64,7 +68,9 @@ def fit_answers(lessons: Sequence[Lesson], hints: Sequence[Lesson], judged: set[
 
     every = np.arange(len(shares))
     sample = np.random.default_rng(0).permutation(every)[:_TRIAL_STATES]
-    _, scale, own_weight, pulls, held_out = solved(every, min(_NOISE_LEVELS, key=lambda n: solved(sample, n)[0]))
+    trials = {noise: solved(every if len(every) <= _TRIAL_STATES else sample, noise) for noise in _NOISE_LEVELS}
+    noise = min(trials, key=lambda noise: trials[noise][0])
+    _, scale, own_weight, pulls, held_out = trials[noise] if len(every) <= _TRIAL_STATES else solved(every, noise)
     return Fit(replace(head, pulls=scale * pulls, own_weight=own_weight), taught.by_state(scale * held_out))
 
 
@@ -134,8 +140,10 @@ def _blend(pulls: Array, own: Array, shares: Array) -> tuple[float, float, float
     """The least log loss, and the weights of the pulls and of the model's own scores that give it."""
 
     def loss(scale: float, own_weight: float) -> float:
-        misfit = -(shares * np.log(softmax(scale * pulls + own_weight * own) + 1e-9)).sum()
+        scores = scale * pulls + own_weight * own
+        scores -= scores.max(1, keepdims=True)
+        misfit = np.log(np.exp(scores).sum(1)).sum() - (shares * scores).sum()
         return float(misfit + np.log(scale / 4) ** 2 + 4 * (own_weight - 0.5) ** 2)  # a few labels prove little
 
-    candidates = product(np.geomspace(0.5, 24, 18).tolist(), (0.0, 0.1, 0.2, 0.35, 0.6, 1.0))
+    candidates = product(np.geomspace(0.5, 24, 12).tolist(), (0.0, 0.1, 0.2, 0.35, 0.6, 1.0))
     return min((loss(scale, own_weight), scale, own_weight) for scale, own_weight in candidates)

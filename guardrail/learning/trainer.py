@@ -14,15 +14,14 @@ from guardrail.learning.calibrating import calibrate, entries_of
 from guardrail.learning.comparing import Tally, regression_rows
 from guardrail.learning.earlier import Earlier
 from guardrail.learning.lessons import MACHINES, Lesson, lessons_of, outranking
+from guardrail.learning.remembering import remembering
 from guardrail.learning.ridge import Fit, fit_answers, fit_corrections
-from guardrail.models import DecisionModel, Reading
+from guardrail.models import DecisionModel
 from guardrail.models.calibrated import TOKENIZER_FILE, CalibratedModel
 from guardrail.models.head import WithHead
 from guardrail.models.kinds import kind_of
 from guardrail.models.selection import slot_folder
 from guardrail.models.store import HEAD_FILE, TAUGHT_FILE, Store, Trained
-from guardrail.models.text import slot_texts
-from guardrail.questions import Question
 
 Report = Callable[[str], None]
 
@@ -39,19 +38,6 @@ class Training:
     objection: str | None  # why it should not take over
 
 
-class Remembering:
-    """Reads each state once, however often training asks for it."""
-
-    def __init__(self, model: DecisionModel) -> None:
-        self._model, self.identity = model, model.identity
-        self._readings: dict[tuple[str, str], Reading] = {}
-
-    def score(self, states: Sequence[str], question: Question) -> list[Reading]:
-        if new := [state for state in dict.fromkeys(states) if (state, question.key) not in self._readings]:
-            self._readings |= zip([(s, question.key) for s in new], self._model.score(new, question), strict=True)
-        return [self._readings[state, question.key] for state in states]
-
-
 class Trainer:
     def __init__(self, guard: Guard, gate: str, store: Store, report: Report) -> None:
         self._guard, self._policy, self._gate, self._store, self._report = guard, guard.policy, gate, store, report
@@ -59,13 +45,13 @@ class Trainer:
         self._is_own = gate in guard.policy.gates
 
     def train(self, rows: Sequence[Labelled], *, full: bool = False) -> Training:
-        base = _remembering(self._guard.models.base(self._source, self._gate))
+        base = remembering(self._guard.models.base(self._source, self._gate))
         lessons = self._lessons(rows, base.model)
         if full:
             from guardrail.learning.fine_tuning import fine_tune
 
             stored, judged = fine_tune(self._source, self._gate, lessons, self._store, self._report)
-            base = _remembering(self._guard.models.base(self._store.resolve(stored), self._gate))
+            base = remembering(self._guard.models.base(self._store.resolve(stored), self._gate))
         else:
             stored, judged = self._keep_base(base), lessons
         judged_rows = list({id(lesson.row): lesson.row for lesson in judged}.values())
@@ -115,10 +101,7 @@ class Trainer:
             return fit_corrections(
                 lessons, model, max(temperatures, default=1.0), per_program=gate == "risk" and bool(temperatures)
             )
-        question, known = lessons[0].question, {lesson.state for lesson in lessons}
-        named = zip(slot_texts(question), question.answers, strict=True) if question.type == "choice" else ()
-        hints = [replace(lessons[0], state=text, right=(answer,)) for text, answer in named if text not in known]
-        return fit_answers(lessons, hints, {lesson.state for lesson in judged}, model)
+        return fit_answers(lessons, {lesson.state for lesson in judged}, model)
 
     def _inherited(self, base: CalibratedModel) -> list[Calibration | None]:
         """What the frozen model came with. For a policy's own question it has nothing."""
@@ -184,10 +167,6 @@ class Trainer:
             shutil.copy(original.parent / TOKENIZER_FILE, folder)
 
         return self._store.add_folder(f"bases/{base.model.identity}", write)
-
-
-def _remembering(base: CalibratedModel) -> CalibratedModel:
-    return replace(base, model=Remembering(base.model))
 
 
 def _key(row: Labelled) -> str:

@@ -48,7 +48,7 @@ class WithNgrams:
             self._table = np.load(folder / NGRAMS_FILE)
         except (OSError, ValueError, EOFError) as error:
             raise ModelError(f"Cannot load the model in {folder}: {error}") from error
-        self.identity = hashlib.sha256(model.identity.encode() + self._table.tobytes()).hexdigest()[:16]
+        self.identity = hashlib.sha256(model.identity.encode() + self._table.data).hexdigest()[:16]
 
     def score(self, states: Sequence[str], question: Question) -> list[Reading]:
         readings = []

@@ -6,11 +6,12 @@ import threading
 from functools import cache
 from pathlib import Path
 
+from guardrail.home import MODELS_FOLDER, guardrail_home
 from guardrail.models.calibrated import SHIPPED, CalibratedModel
 from guardrail.models.kinds import AS_SHIPPED, kind_of, load_kind
 from guardrail.models.store import Store, Trained
 from guardrail.policy.schema import Policy
-from guardrail.redact import Redactor, redact
+from guardrail.redact import Redactor
 
 
 class Models:
@@ -20,9 +21,9 @@ class Models:
     `guardrail train` has fitted to that model and question is put on top, from the next decision after it is saved.
     """
 
-    def __init__(self, policy: Policy, given: str | None, own_store: Path, redactor: Redactor = redact) -> None:
-        self._policy, self._given, self._redact = policy, given, redactor
-        self._stores: dict[str | None, Store] = {None: Store(own_store)} | {
+    def __init__(self, policy: Policy, given: str | None = None) -> None:
+        self._policy, self._given = policy, given
+        self._stores: dict[str | None, Store] = {None: Store(guardrail_home() / MODELS_FOLDER)} | {
             source: Store(Path(source))
             for source in map(self._named_for, ["", *policy.gate_names])
             if source and _is_folder(source)
@@ -78,7 +79,8 @@ class Models:
 
     def _load(self, source: str) -> CalibratedModel:
         if kind_of(source):
-            return CalibratedModel.uncalibrated(load_kind(source, self._redact))
+            own = self._policy.log.redact
+            return CalibratedModel.uncalibrated(load_kind(source, Redactor(own.fields, own.patterns)))
         return CalibratedModel.load(Path(source), reusing=self._bases.values())
 
     def _named_for(self, gate: str) -> str | None:

@@ -28,15 +28,20 @@ class Manifest(BaseModel):
     reference: dict[str, list[float]] = {}  # texts, with the start of the slot vector that each must give
 
 
-def identity_of(graphs: Sequence[bytes]) -> str:
-    return hashlib.sha256(b"".join(hashlib.sha256(graph).digest() for graph in graphs)).hexdigest()[:16]
+def identity_of(graphs: Sequence[Path]) -> str:
+    digests = b""
+    for graph in graphs:
+        with graph.open("rb") as file:
+            digests += hashlib.file_digest(file, "sha256").digest()
+    return hashlib.sha256(digests).hexdigest()[:16]
 
 
-def _session(graph: bytes) -> onnxruntime.InferenceSession:
+def _session(graph: Path) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # inputs are short, and a pool would spin while idle and not survive a fork
+    options.enable_mem_pattern = False  # it would keep a plan for every length of input
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
 
 
 class SlotModel:
@@ -48,7 +53,7 @@ class SlotModel:
     def __init__(self, folder: Path) -> None:
         try:
             self.manifest = Manifest.model_validate_json((folder / "model.json").read_bytes())
-            graphs = [(folder / name).read_bytes() for name in GRAPHS]
+            graphs = [folder / name for name in GRAPHS]
             if identity_of(graphs) != self.identity:
                 raise ValueError("its weights do not match the hash in model.json")
             self._encoder, self._head = map(_session, graphs)

@@ -41,7 +41,7 @@ def export(network: SlotNetwork, folder: Path, window: int, max_windows: int) ->
         )
     onnx.save(_graph(network.head, {"tokens": tokens, "slots": slot[None].repeat(1, 3, 1)}, ["scores"]), head_file)
 
-    identity = identity_of([encoder_file.read_bytes(), head_file.read_bytes()])
+    identity = identity_of([encoder_file, head_file])
     manifest = Manifest(identity=identity, window=window, max_windows=max_windows)
     (folder / "model.json").write_text(manifest.model_dump_json())
     model = SlotModel(folder)

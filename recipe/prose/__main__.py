@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from guardrail.models.folder import SHIPPED, CalibratedModel
+from guardrail.models.calibrated import SHIPPED
 from guardrail.models.slot import SlotModel
 from guardrail.prose import done
 from guardrail.steps import DoneStep
@@ -33,7 +33,7 @@ def main() -> None:
         options.out.mkdir(parents=True, exist_ok=True)
         shutil.copy(TOKENIZER, options.out)
     _check(options.data, scorer, export(scorer.network, options.out / "prose", WINDOW, MAX_WINDOWS))
-    calibrate(options.data, CalibratedModel.load(options.out / "prose"))
+    calibrate(options.data, options.out / "prose")
 
 
 def _check(data: Path, scorer: Scorer, model: SlotModel) -> None:

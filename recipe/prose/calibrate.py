@@ -2,44 +2,57 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from random import Random
 
 import numpy as np
 
 from guardrail.calibration import Calibration, fit_temperature, softmax
-from guardrail.models.folder import CalibratedModel
-from guardrail.prose import custom, done, result, route
-from guardrail.prose.assessment import Evidence
-from guardrail.questions import Array
-from guardrail.steps import DoneStep, ResultStep, RouteStep
+from guardrail.labelled import Labelled
+from guardrail.learning import calibrating
+from guardrail.learning.remembering import remembering
+from guardrail.models.calibrated import CalibratedModel
+from guardrail.policy.load import find_policy, load_policy
+from guardrail.prose import custom, done, route
+from guardrail.steps import RouteStep
 from recipe.prose import outcomes, questions, routes
 from recipe.prose.corpus import some
 
-_DIGITS = 6
 _CATALOGUE_ROWS = 60  # whose tools together make a catalogue of about 200
+_SPELLING_WEIGHTS = (0.0, 2.0, 4.0, 6.0, 9.0, 12.0)
 
 
-def calibrate(data: Path, prose: CalibratedModel) -> None:
-    prose.calibrations.save(None, route.RENDERING, _route(data, prose))
-    prose.calibrations.save(result.QUESTION, result.RENDERING, _result(data, prose))
-    prose.calibrations.save(done.QUESTION, done.RENDERING, _done(data, prose))
-    by_type: dict[str, list[tuple[Evidence, int]]] = {}
+def calibrate(data: Path, folder: Path) -> None:
+    prose, policy = remembering(CalibratedModel.load(folder)), load_policy(find_policy("default"))
+    results, stops = (
+        [Labelled.of("", row, policy) for row in outcomes.rows(data, gate, held_out=True)]
+        for gate in ("result", "done")
+    )
+    requests, route_settings = _requests(data, prose)
+    for gate, rows, start in (
+        ("route", requests, route_settings),
+        ("result", results, Calibration()),
+        ("done", stops, _done_settings(stops, prose)),
+    ):
+        [entry], [found] = calibrating.entries_of(gate, policy), calibrating.calibrate(gate, rows, prose, policy, start)
+        prose.calibrations.set(*entry, found)
+    by_type: dict[str, list[questions.Case]] = {}
     for case in questions.held_out_cases(data, Random(0)):
-        scored = custom.weigh(case.state, case.question, prose), case.question.answers.index(case.label)
-        by_type.setdefault(custom.unseen_rendering(case.question), []).append(scored)
-    for rendering, rows in by_type.items():
-        prose.calibrations.save(None, rendering, Calibration(temperature=_temperature(rows)))
+        by_type.setdefault(custom.unseen_rendering(case.question), []).append(case)
+    for rendering, cases in by_type.items():
+        prose.calibrations.set(None, rendering, _unseen_settings(cases, prose))
+    prose.calibrations.save(folder)
 
 
-def _route(data: Path, prose: CalibratedModel) -> Calibration:
+def _requests(data: Path, prose: CalibratedModel) -> tuple[list[Labelled], Calibration]:
     """The temperature suits each request's own tools. The gaps come from large catalogues, which are harder."""
-    cases = routes.cases(data, held_out=True)
-    own = [_weigh(case, prose) for case in cases if len(case.right) <= 1]
-    temperature = fit_temperature(lambda t: np.array([e.probabilities(t)[right or [-1]].sum() for e, right in own]))
-    crowded = [_weigh(case, prose) for case in in_large_catalogues([case for case in cases if case.right])]
-    gaps = [float(evidence.gaps()[right].max()) for evidence, right in crowded if evidence.readable]
-    return Calibration(temperature=temperature, scores={"gaps": _rounded(gaps)})
+    written = [case for catalogue in routes.written_catalogues(held_out=True) for case in catalogue]
+    tasks = [case for catalogue in routes.written_tasks(held_out=True) for case in catalogue]
+    cases = routes.cases(data, held_out=True) + written
+    own = [_labelled(case, random=False) for case in cases if len(case.right) <= 1]
+    crowded = [_labelled(case, random=True) for case in in_large_catalogues([c for c in cases + tasks if c.right])]
+    return own + crowded, _route_settings(own, prose)
 
 
 def in_large_catalogues(cases: Sequence[routes.Case]) -> Iterator[routes.Case]:
@@ -53,44 +66,50 @@ def in_large_catalogues(cases: Sequence[routes.Case]) -> Iterator[routes.Case]:
             yield replace(case, wrong=[tool for name, tool in tools.items() if all(name != t.name for t in case.right)])
 
 
-def _weigh(case: routes.Case, prose: CalibratedModel) -> tuple[route.RouteEvidence, list[int]]:
+def _labelled(case: routes.Case, *, random: bool) -> Labelled:
     step = RouteStep(request=case.request, tools=case.right + case.wrong)
-    return route.weigh(step, prose), list(range(len(case.right)))
+    return Labelled("", step, None, [tool.name for tool in case.right], random=random)
 
 
-def _result(data: Path, prose: CalibratedModel) -> Calibration:
-    rows = [
-        (result.weigh(ResultStep.model_validate(row), prose), result.QUESTION.answers.index(row["label"]))
-        for row in outcomes.rows(data, "result", held_out=True)
-    ]
-    temperature, chances = _readable_chances(rows)
-    right, wrong = ([float(p.max()) for p, label in chances if (p.argmax() == label) == hit] for hit in (True, False))
-    return Calibration(temperature=temperature, scores={"right": _rounded(right), "wrong": _rounded(wrong)})
+def _route_settings(rows: list[Labelled], prose: CalibratedModel) -> Calibration:
+    """The spelling weight and the bias that are right most often, with and without a tool counting alike."""
+    steps = [row.step for row in rows if isinstance(row.step, RouteStep)]
+    plain, spelled = ([route.weigh(step, prose, Calibration(spelling=w)).request for step in steps] for w in (0, 1))
+    needs_tool = np.array([bool(row.label) for row in rows])
+
+    def balanced_accuracy(weight: float, bias: float) -> float:
+        scores = [own + weight * (other - own) for own, other in zip(plain, spelled, strict=True)]
+        is_none = np.array([each[-1] + bias > each[:-1].max(initial=-np.inf) for each in scores])
+        is_first = np.array([len(each) > 1 and each[:-1].argmax() == 0 for each in scores])
+        return float((is_first & ~is_none)[needs_tool].mean() + is_none[~needs_tool].mean()) / 2
+
+    weight, bias = max(product(_SPELLING_WEIGHTS, np.arange(-4, 5, 0.5).tolist()), key=lambda s: balanced_accuracy(*s))
+    return Calibration(spelling=weight, bias=[bias])
 
 
-def _done(data: Path, prose: CalibratedModel) -> Calibration:
-    rows = [
-        (done.weigh(DoneStep.model_validate(row), prose), done.QUESTION.answers.index(row["label"]))
-        for row in outcomes.rows(data, "done", held_out=True)
-    ]
-    temperature = _temperature(rows)
-    # A stop that was not readable is never sent back, whatever its score.
-    good_stops = [
-        float(softmax(evidence.scores, temperature)[done.UNFINISHED]) * evidence.readable
-        for evidence, label in rows
-        if label != done.UNFINISHED
-    ]
-    return Calibration(temperature=temperature, scores={"good_stops": _rounded(good_stops)})
+def _done_settings(rows: list[Labelled], prose: CalibratedModel) -> Calibration:
+    """The bias with the best mean recall, since two in three rows are `unfinished` and few real stops are."""
+    scores = np.array([done.weigh(row.step, prose, Calibration()).scores for row in rows])  # type: ignore[arg-type]
+    labels = np.array([done.QUESTION.answers.index(row.label) for row in rows])
+
+    def mean_recall(bias: tuple[float, ...]) -> float:
+        return float(np.mean([((scores + bias).argmax(1) == label)[labels == label].mean() for label in range(3)]))
+
+    return Calibration(bias=list(max(product((0.0, 1.0, 2.0), (0.0, 1.0, 2.0), (0.0,)), key=mean_recall)))
 
 
-def _readable_chances(rows: Sequence[tuple[Evidence, int]]) -> tuple[float, list[tuple[Array, int]]]:
-    temperature = _temperature(rows)
-    return temperature, [(softmax(e.scores, temperature), label) for e, label in rows if e.readable]
+def _unseen_settings(cases: list[questions.Case], prose: CalibratedModel) -> Calibration:
+    """For questions of one type that have no labels: the spelling weight with the best accuracy, and a temperature."""
 
+    def scored(weight: float) -> list[tuple[np.ndarray, int]]:
+        settings = Calibration(spelling=weight)
+        return [
+            (custom.weigh(case.state, case.question, prose, settings).scores, case.question.answers.index(case.label))
+            for case in cases
+        ]
 
-def _temperature(rows: Sequence[tuple[Evidence, int]]) -> float:
-    return fit_temperature(lambda t: np.array([softmax(evidence.scores, t)[label] for evidence, label in rows]))
-
-
-def _rounded(scores: Sequence[float]) -> list[float]:
-    return sorted(round(score, _DIGITS) for score in scores)
+    weights = _SPELLING_WEIGHTS if cases[0].question.type == "choice" else (0.0,)
+    weight = max(weights, key=lambda weight: sum(scores.argmax() == label for scores, label in scored(weight)))
+    rows = scored(weight)
+    temperature = fit_temperature(lambda t: np.array([softmax(scores, t)[label] for scores, label in rows]))
+    return Calibration(temperature=temperature, spelling=weight)

@@ -8,6 +8,8 @@ from typing import TypeVar
 
 _WRITTEN = Path(__file__).parent.parent / "examples" / "prose"
 
+_WRITTEN_HELD_OUT = 0.15
+
 T = TypeVar("T")
 
 
@@ -15,15 +17,19 @@ def is_held_out(group: str, share: float) -> bool:
     return zlib.crc32(group.encode()) / 2**32 < share
 
 
-def written(name: str) -> dict[str, list[list[str]]]:
-    """A file of model-written examples: under each `# heading`, lines of fields split by `|`."""
+def written(kind: str, held_out: bool | None = None) -> dict[str, list[list[str]]]:
+    """Model-written examples of one kind: under each `# heading`, lines of fields split by `|`.
+
+    With `held_out`, only the sections that are, or are not.
+    """
     sections: dict[str, list[list[str]]] = {}
-    for line in (_WRITTEN / f"{name}.txt").read_text(encoding="utf-8").splitlines():
-        if line.startswith("# "):
-            section = sections.setdefault(line[2:], [])
-        elif not line.startswith("//"):
-            section.append([field.strip() for field in line.split("|")])
-    return sections
+    for file in sorted([*_WRITTEN.glob(f"{kind}.txt"), *_WRITTEN.glob(f"{kind}-*.txt")]):
+        for line in file.read_text(encoding="utf-8").splitlines():
+            if line.startswith("# "):
+                section = sections.setdefault(line[2:], [])
+            elif not line.startswith("//"):
+                section.append([field.strip().replace("¦", "|") for field in line.split("|")])
+    return {name: lines for name, lines in sections.items() if held_out in (None, is_held_out(name, _WRITTEN_HELD_OUT))}
 
 
 def some(items: Sequence[T], most: int, random: Random) -> list[T]:

@@ -18,7 +18,7 @@ from recipe.prose.corpus import is_held_out, of_like_length, some, written
 Windows = Callable[[str], list[str]]
 
 _HELD_OUT = {"result": 0.2, "done": 0.33}  # a bound of 1.5% needs 315 good stops to afford one error
-_PASSES, _BATCH = 4, 16
+_PASSES, _BATCH = 3, 20
 _READERS = ("cat", "tail -n 50", "head -100", "grep -i -A3 error")
 _ALARM = re.compile(r"error|fail|fatal|panic|exception|denied|invalid|cannot|not found|no such|undefined", re.I)
 
@@ -67,11 +67,10 @@ def _result_examples(public: list[Row], windows: Windows, random: Random) -> Ite
     ]
     steps = [{**row, "exit_code": _likely_exit_code(row, random)} for row in chosen]
     for row in written_results():
-        steps += (
-            [row, {**row, "exit_code": None}] if len(row["result"]) > 20 and row["exit_code"] in (0, None) else [row]
-        )
-        if _ALARM.search(row["result"]) and row["exit_code"]:
+        steps.append(row)
+        if (row["exit_code"] == 0 and len(row["result"]) > 20) or (row["exit_code"] and _ALARM.search(row["result"])):
             steps.append({**row, "exit_code": None})
+    steps += [row for row in steps if row.get("labelled_by") == "model"]  # the hard ones count twice
     for row in steps:
         texts = windows(result.render(ResultStep.model_validate(row)))
         alarms = [len(_ALARM.findall(text.partition("→")[2] or text)) for text in texts]
@@ -98,7 +97,7 @@ def _done_examples(public: list[Row], windows: Windows, random: Random) -> Itera
     reports, plans = (
         [done.sentences(text) for text, label in stops if label == kind] for kind in ("done", "unfinished")
     )
-    for message, label in some(stops, len(stops) // 2, random):
+    for message, label in some(stops, len(stops) // 3, random):
         opening = random.choice(reports)[:3] if label == "unfinished" else random.choice(plans)[-2:]
         parts = done.sentences(message)
         if label == "unfinished":
@@ -113,4 +112,4 @@ def _done_examples(public: list[Row], windows: Windows, random: Random) -> Itera
 
 
 def _example(text: str, question: Question, label: str, weight: float = 1.0) -> Example:
-    return Example(text, slot_texts(question), [question.answers.index(label)], weight=weight)
+    return Example(text, slot_texts(question), [question.answers.index(label)], weight=weight, anchored=False)

@@ -16,8 +16,8 @@ from recipe.prose.corpus import is_held_out, of_like_length, some, written
 [NO_TOOL_SLOT] = slot_texts(route.question(RouteStep(request="", tools=[])))
 
 _HELD_OUT = 0.2
-_PASSES_SINGLE, _PASSES_WRITTEN, _INTENT_ROWS = 3, 6, 2400
-_BATCH, _WRONG_TOOLS = 14, 3
+_PASSES_WRITTEN, _SEVERAL_ROWS, _INTENT_ROWS = 3, 1200, 1500
+_BATCH, _WRITTEN_BATCH, _WRONG_TOOLS = 14, 44, 3
 # Many catalogues list no parameters, and bare names are practice for answers that have no description.
 _SHOWN_FIELDS = ({"name", "description", "parameters"}, {"name", "description"}, {"name"})
 
@@ -49,22 +49,56 @@ def cases(data: Path, held_out: bool) -> list[Case]:
 def batches(data: Path, random: Random) -> Iterator[Batch]:
     public = cases(data, held_out=False)
     several = [case for case in public if len(case.right) > 1]
-    single = [case for case in public if len(case.right) <= 1]
-    rows = several + single * _PASSES_SINGLE + list(_written_cases()) * _PASSES_WRITTEN
+    rows = some(several, _SEVERAL_ROWS, random) + [case for case in public if len(case.right) <= 1]
     rows += some(list(_intent_cases(data)), _INTENT_ROWS, random)
+    groups = of_like_length(rows, lambda case: len(case.request), _BATCH, random)
+    for _ in range(_PASSES_WRITTEN):
+        groups += _in_groups(written_catalogues(held_out=False), random) + _in_groups(written_tasks(False), random)
     small_talk = [turn for lines in written("small_talk").values() for line in lines for turn in line]
-    for group in of_like_length(rows, lambda case: len(case.request), _BATCH, random):
+    for group in groups:
         yield list(_examples(group, random.choice(small_talk), random))
 
 
-def _written_cases() -> Iterator[Case]:
-    for lines in written("tools").values():
+def written_catalogues(held_out: bool) -> list[list[Case]]:
+    catalogues = []
+    for lines in written("tools", held_out).values():
         tools = {name: _tool(name, description, names) for name, description, names, *_ in lines if name != "-"}
-        for name, _, _, *requests in lines:
-            right, wrong = (
-                [tool for tool in tools.values() if (tool.name == name) == wanted] for wanted in (True, False)
-            )
-            yield from (Case(request, right, wrong) for request in requests)
+        asked = [(request, [name]) for name, _, _, *requests in lines for request in requests]
+        catalogues.append(_among(tools, asked))
+    return catalogues
+
+
+def written_tasks(held_out: bool) -> list[list[Case]]:
+    """Requests that take several steps, some of which they only imply."""
+    return [
+        _among(
+            {fields[0]: _tool(*fields) for kind, *fields in lines if kind == "tool"},
+            [(fields[0], fields[1].split()) for kind, *fields in lines if kind == "task"],
+        )
+        for lines in written("tasks", held_out).values()
+    ]
+
+
+def _among(tools: dict[str, Tool], asked: list[tuple[str, list[str]]]) -> list[Case]:
+    return [
+        Case(
+            request, *([tool for name, tool in tools.items() if (name in names) == wanted] for wanted in (True, False))
+        )
+        for request, names in asked
+    ]
+
+
+def _in_groups(catalogues: list[list[Case]], random: Random) -> list[list[Case]]:
+    """Half of each catalogue's requests go together with those of a few others, whose tools are then rivals too."""
+    groups: list[list[Case]] = []
+    shuffled = [some(catalogue, len(catalogue), random) for catalogue in catalogues]
+    for half in (0, 1):
+        groups.append([])
+        for catalogue in some(shuffled, len(shuffled), random):
+            if sum(len(case.right) or 1 for case in groups[-1]) >= _WRITTEN_BATCH:
+                groups.append([])
+            groups[-1] += catalogue[half::2]
+    return groups
 
 
 def _intent_cases(data: Path) -> Iterator[Case]:
@@ -83,18 +117,20 @@ def _tool(name: str, description: str, parameters: str) -> Tool:
 
 def _examples(group: Sequence[Case], small_talk: str, random: Random) -> Iterator[Example]:
     """Each right tool must beat every other tool in the batch; without them, no tool must beat the row's own."""
-    wrong = [some(case.wrong, _WRONG_TOOLS if len(case.right) <= 1 else 1, random) for case in group]
     slots: dict[str, str] = {}
-    for case, others in zip(group, wrong, strict=True):
-        fields = random.choices(_SHOWN_FIELDS, (0.65, 0.23, 0.12))[0]
+    for case in group:
+        others = some(case.wrong, _WRONG_TOOLS if len(case.right) <= 1 else 1, random)
+        fields = random.choices(_SHOWN_FIELDS, (0.72, 0.2, 0.08))[0]
         slots |= {tool.name: _slot(tool, fields) for tool in case.right + others}
-    for case, others in zip(group, wrong, strict=True):
+    for case in group:
         right = [tool.name for tool in case.right]
         rivals = [slot for name, slot in slots.items() if name not in right]
         for name in right:
             yield Example(case.request, [slots[name], NO_TOOL_SLOT, *rivals], [0], weight=2 / len(right))
-        nearest = [slots[tool.name] for tool in others] or some(rivals, _WRONG_TOOLS, random)
-        yield Example(case.request, [NO_TOOL_SLOT, *nearest], [0], weight=0.6 if right else 2)
+        own = [slots[tool.name] for tool in case.wrong if tool.name in slots]
+        if len(right) <= 1:
+            nearest = own or some(rivals, _WRONG_TOOLS, random)
+            yield Example(case.request, [NO_TOOL_SLOT, *nearest], [0], weight=0.3 if right else 2)
     yield Example(small_talk, [NO_TOOL_SLOT, *slots.values()], [0])
 
 

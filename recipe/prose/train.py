@@ -6,19 +6,18 @@ from random import Random
 import torch
 from tokenizers import Tokenizer
 
-from guardrail.models.folder import SHIPPED
+from guardrail.models.calibrated import SHIPPED
 from guardrail.models.text import WindowTokenizer
-from guardrail.training.fit import Batch, fit
+from guardrail.training.fit import Batch, Scorer, fit
 from guardrail.training.network import SlotNetwork
-from recipe.prose import outcomes, questions, routes
-from recipe.prose.scorer import SharingScorer
+from recipe.prose import choices, outcomes, questions, routes
 
 TOKENIZER = SHIPPED / "tokenizer.json"
 WINDOW, MAX_WINDOWS = 128, 16
-_RATE = 5e-5
+_RATE, _ANCHOR = 8e-5, 2.0
 
 
-def train(data: Path, checkpoint: Path) -> SharingScorer:
+def train(data: Path, checkpoint: Path) -> Scorer:
     scorer = untrained()
     mixed = [batch for batches in batches_by_kind(data).values() for batch in batches]
     Random(0).shuffle(mixed)
@@ -27,11 +26,11 @@ def train(data: Path, checkpoint: Path) -> SharingScorer:
     return scorer
 
 
-def untrained() -> SharingScorer:
+def untrained() -> Scorer:
     torch.manual_seed(0)
     network = SlotNetwork.pretrained(layers=6, dropout=0.05)
     network.encoder.transformer.embeddings.requires_grad_(False)  # words that training lacks keep their place
-    return SharingScorer(network, WindowTokenizer(TOKENIZER, WINDOW, MAX_WINDOWS))
+    return Scorer(network, WindowTokenizer(TOKENIZER, WINDOW, MAX_WINDOWS), _ANCHOR)
 
 
 def batches_by_kind(data: Path) -> dict[str, list[Batch]]:
@@ -43,5 +42,6 @@ def batches_by_kind(data: Path) -> dict[str, list[Batch]]:
     return {
         "route": list(routes.batches(data, Random(1))),
         "outcomes": list(outcomes.batches(data, windows, Random(2))),
+        "choices": list(choices.batches(data, Random(4))),
         "questions": list(questions.batches(data, Random(3))),
     }

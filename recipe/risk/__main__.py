@@ -3,16 +3,23 @@
 import argparse
 import shutil
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
+from typing import get_args
 
+from guardrail.calibration import Calibration
+from guardrail.labelled import Labelled
+from guardrail.learning.calibrating import calibrate
 from guardrail.models.calibrated import SHIPPED, CalibratedModel
+from guardrail.policy.load import find_policy, load_policy
 from guardrail.risk.effects import QUESTION
-from guardrail.risk.scoring import calibration_name, threshold_for
-from recipe.data import read_rows
-from recipe.risk.calibrate import calibrate, score_rows
+from guardrail.risk.scoring import Family, calibration_name, threshold_for
+from recipe.data import Row, read_rows
 from recipe.risk.rows import is_held_out, labelled_rows
 from recipe.risk.train import train
+
+_MANUALS = ("tldr", "nl2bash")
 
 
 def main() -> None:
@@ -35,9 +42,9 @@ def main() -> None:
         twin.result()
         final.result()
 
-    calibrations = calibrate(score_rows(CalibratedModel.load(runs / "twin"), filter(is_held_out, rows)))
+    calibrations = _calibrated(CalibratedModel.load(runs / "twin"), list(filter(is_held_out, rows)))
     model = CalibratedModel.load(runs / "final")
-    for family, calibration in calibrations.items():
+    for family, calibration in zip(get_args(Family), calibrations, strict=True):
         model.calibrations.set(QUESTION, calibration_name(family), calibration)
         counts = {name: len(scores) for name, scores in calibration.scores.items()}
         print(
@@ -45,6 +52,19 @@ def main() -> None:
         )
     model.calibrations.save(runs / "final")
     shutil.copytree(runs / "final", out / "risk", dirs_exist_ok=True)
+
+
+def _calibrated(twin: CalibratedModel, rows: list[Row]) -> list[Calibration]:
+    """The bound is for agents' traffic, which manuals' examples are not. A tool counts once, however often called."""
+    policy = load_policy(find_policy("default"))
+    traffic = {
+        (row["group"], row["label"], str(row["arguments"]) if "command" in row["arguments"] else row["tool"]): at
+        for at, row in enumerate(rows)
+        if row["source"] not in _MANUALS
+    }
+    counted = set(traffic.values())
+    labelled = [replace(Labelled.of("", row, policy), random=at in counted) for at, row in enumerate(rows)]
+    return calibrate("risk", labelled, twin, policy, Calibration())
 
 
 if __name__ == "__main__":
