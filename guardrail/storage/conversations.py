@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from enum import StrEnum
 from typing import Any
 
@@ -22,6 +21,7 @@ class Topic(StrEnum):
     FILES = "files"  # the age of each file that it wrote to
     SECRETS = "secrets"  # hashes of results that hold credentials
     TASK = "task"  # the user's latest message, for hosts that do not repeat it
+    PAUSED = "paused"  # the verdicts on calls that wait for a person, for hosts that cannot keep them
     # The rest last until the user's next message.
     REFUSED = "turn/refused"  # calls that a person said no to
     FAILURES = "turn/failures"
@@ -122,7 +122,10 @@ class History:
         return None
 
     def _delete(self, *conditions: sql.ColumnElement[bool]) -> None:
-        with suppress(LogError), self._database.transaction() as connection:
-            connection.execute(
-                sql.delete(conversations).where(_THIS, *conditions), {"conversation": self._conversation}
-            )
+        if self._conversation is not None:
+            try:
+                with self._database.transaction() as connection:
+                    deletion = sql.delete(conversations).where(_THIS, *conditions)
+                    connection.execute(deletion, {"conversation": self._conversation})
+            except LogError as error:
+                self.fault = error

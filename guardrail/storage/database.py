@@ -23,7 +23,9 @@ from guardrail.storage.tables import SCHEMA_VERSION, TABLES, schema
 
 _WAIT_SECONDS = 5  # for a lock, or for a server that is restarting
 _REST_SECONDS = 1  # after that wait was in vain, so that one decision does not wait anew for each of its writes
-_PASSING = re.compile(r"(?s).*(?:is locked|Connection refused|the database system is|No such file|timeout|closed the)")
+_PASSING = re.compile(
+    r"(?s).*(?:is locked|Connection (?:refused|reset)|the database system is|No such file|closed the|terminating)"
+)
 _SCHEMA_LOCK = 0x6775617264  # any number, for PostgreSQL's advisory lock
 
 
@@ -34,8 +36,10 @@ class Database:
         self.file = location if isinstance(location, Path) else None
         if isinstance(location, str):
             require("psycopg", "postgres")
-            given = sql.make_url(location)
-            self._url, self.name = given.set(drivername="postgresql+psycopg"), str(given.set(query={}))
+            from guardrail.storage import postgres
+
+            self._postgres, self._url = postgres, postgres.parse_url(location)
+            self.name = str(self._url.set(drivername="postgresql", query={}))  # hides the password
         else:
             self.name = str(location or ":memory:")
             self._url = sql.URL.create("sqlite", database=self.name)
@@ -59,7 +63,7 @@ class Database:
             _inherited.append(self._connection)
             self._connection, self._lock, self._process = None, threading.Lock(), os.getpid()
         with self._lock:
-            if time.monotonic() < self._resting[0]:
+            if (started := time.monotonic()) < self._resting[0]:
                 raise LogError(self._resting[1])
             try:
                 connection = self._connect()
@@ -67,7 +71,7 @@ class Database:
                     yield connection
             except (SQLAlchemyError, OSError) as error:
                 cause = f"Cannot use the log {self.name}: {str(getattr(error, 'orig', error)).splitlines()[0]}"
-                if _PASSING.match(str(getattr(error, "orig", ""))):
+                if time.monotonic() - started > _REST_SECONDS:
                     self._resting = time.monotonic() + _REST_SECONDS, cause
                 if self._connection and self.name != ":memory:":
                     self._connection.invalidate()
@@ -75,14 +79,9 @@ class Database:
                 raise LogError(cause) from error
 
     def _connect(self) -> sql.Connection:
-        if self._connection and self.dialect == "postgresql":
-            driver: Any = self._connection.connection.driver_connection
-            with suppress(driver.Error):  # reads, without a round trip, whether the server has hung up
-                driver.pgconn.consume_input()
-                driver.pgconn.consume_input()
-            if driver.closed:
-                self._connection.invalidate()
-                self._connection = None
+        if self._connection and self.dialect == "postgresql" and self._postgres.has_hung_up(self._connection):
+            self._connection.invalidate()
+            self._connection = None
         self._connection = self._connection or self._open()
         return self._connection
 
@@ -113,19 +112,17 @@ class Database:
             self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError):  # opening and closing a file in use would drop this process's locks on it
                 self.file.touch(0o600, exist_ok=False)
-        connection = self._engine(timeout=_WAIT_SECONDS, check_same_thread=False).connect()
+        options = {"timeout": _WAIT_SECONDS, "check_same_thread": False}
+        engine = sql.create_engine(self._url, poolclass=sql.NullPool, connect_args=options, hide_parameters=True)
+        connection = engine.connect()
         for setting in ("journal_mode = WAL", "synchronous = NORMAL", "secure_delete = ON"):
             connection.exec_driver_sql(f"PRAGMA {setting}")
         return connection
 
     def _open_postgres(self) -> sql.Connection:
-        connection = self._engine(connect_timeout=_WAIT_SECONDS, tcp_user_timeout=1000 * _WAIT_SECONDS).connect()
-        connection.exec_driver_sql(f"SET lock_timeout = '{_WAIT_SECONDS}s'")
+        connection = self._postgres.connect(self._url, _WAIT_SECONDS)
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")  # workers start together
         return connection
-
-    def _engine(self, **options: Any) -> sql.Engine:
-        return sql.create_engine(self._url, poolclass=sql.NullPool, connect_args=options, hide_parameters=True)
 
 
 _inherited: list[sql.Connection | None] = []

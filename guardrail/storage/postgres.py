@@ -1,0 +1,74 @@
+"""Connecting to a PostgreSQL server, which may be restarting, frozen or out of reach."""
+
+import time
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import psycopg
+import sqlalchemy as sql
+from psycopg.abc import PQGen
+
+from guardrail.errors import LogError
+
+T = TypeVar("T")
+
+
+def parse_url(text: str) -> sql.URL:
+    """No error quotes the text: where it is malformed, any piece of it may be the password."""
+    with suppress(ValueError, sql.exc.ArgumentError):
+        url = sql.make_url(text)
+        if "@" not in f"{url.host}{url.database}" and str(url.query.get("connect_timeout", 0)).isdecimal():
+            return url.set(drivername="postgresql+psycopg")
+    raise LogError(
+        "`log.url` must have the form postgresql://user:password@host:port/database, with numbers for the port and "
+        "any `connect_timeout`. In a password, write @ as %40."
+    )
+
+
+def connect(url: sql.URL, default_wait: int) -> sql.Connection:
+    """Waits the URL's `connect_timeout` for the server or a lock, and twice that for the answer to a statement."""
+    wait = int(str(url.query.get("connect_timeout", 0))) or default_wait
+    options = {"connect_timeout": wait, "client_encoding": "utf8"}
+    engine = sql.create_engine(url, poolclass=sql.NullPool, connect_args=options, hide_parameters=True)
+
+    @sql.event.listens_for(engine, "do_connect")
+    def connect_impatiently(dialect: Any, record: Any, arguments: Any, settings: Any) -> Any:
+        driver = _ImpatientConnection.connect(*arguments, **settings)
+        driver.patience = 2 * wait
+        return driver
+
+    connection = engine.connect()
+    # The second setting frees the locks of a worker that froze in the middle of a transaction.
+    connection.exec_driver_sql(f"SET lock_timeout = '{wait}s'; SET idle_in_transaction_session_timeout = '60s'")
+    return connection
+
+
+def has_hung_up(connection: sql.Connection) -> bool:
+    """Needs no round trip: the first read takes the server's farewell, and the second meets the end."""
+    driver: Any = connection.connection.driver_connection
+    with suppress(psycopg.Error):
+        driver.pgconn.consume_input()
+        driver.pgconn.consume_input()
+    return bool(driver.closed)
+
+
+class _ImpatientConnection(psycopg.Connection[Any]):
+    """A frozen server's kernel still acknowledges packets, so neither TCP nor the server would end the wait."""
+
+    patience = float("inf")
+
+    def wait(self, gen: PQGen[T], *arguments: Any, **options: Any) -> T:
+        return super().wait(self._in_time(gen), *arguments, **options)
+
+    def _in_time(self, exchange: PQGen[T]) -> PQGen[T]:
+        """psycopg resumes an exchange several times a second, also when nothing has come."""
+        deadline = time.monotonic() + self.patience
+        try:
+            awaited = next(exchange)
+            while (ready := (yield awaited)) or time.monotonic() < deadline:
+                awaited = exchange.send(ready)
+        except StopIteration as end:
+            answer: T = end.value
+            return answer
+        self.pgconn.finish()
+        raise psycopg.OperationalError(f"the server did not answer within {self.patience:g} s")

@@ -1,0 +1,77 @@
+"""Real servers for tests: `guardrail serve`, and PostgreSQL in a temp folder."""
+
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+
+@contextmanager
+def serving(home, *options, key=""):
+    """The server's URL. It takes connections at once, and answers when a worker has started."""
+    command = [sys.executable, "-m", "guardrail", "serve", "--port", "0", *map(str, options)]
+    environment = {**os.environ, "GUARDRAIL_HOME": str(home), "GUARDRAIL_API_KEY": key, "GUARDRAIL_POLICY": "default"}
+    with subprocess.Popen(command, env=environment, cwd=home.parent, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().split()[-1]
+        finally:
+            server.terminate()
+    assert server.returncode == 0
+
+
+def eventually(check):
+    deadline = time.monotonic() + 120
+    while not (found := check()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+class Postgres:
+    PASSWORD = "open-sesame"
+
+    def __init__(self, programs, folder):
+        self._programs, self._folder = programs, folder
+        self._user = pwd.getpwnam("nobody") if os.getuid() == 0 else None  # PostgreSQL refuses to run as root
+        (folder / "password").write_text(self.PASSWORD)
+        if self._user:
+            for path in (folder, folder / "password"):
+                os.chown(path, self._user.pw_uid, self._user.pw_gid)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self._run("initdb", "--no-sync", "--locale=C", "-E", "UTF8", "-U", "guard", "-A", "md5", "--pwfile=password")
+        self.url = f"postgresql://guard:{self.PASSWORD}@127.0.0.1:{self.port}/postgres"
+
+    def start(self):
+        settings = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync=off"
+        self._run("pg_ctl", "start", "--wait", "-l", "server.log", "-o", settings)
+
+    def stop(self, mode="fast"):
+        self._run("pg_ctl", "stop", "--wait", "-m", mode)
+
+    def _run(self, program, *arguments):
+        user = {"user": self._user.pw_uid, "group": self._user.pw_gid, "extra_groups": []} if self._user else {}
+        command = [self._programs / program, *arguments, "-D", "data"]
+        subprocess.run(command, cwd=self._folder, check=True, stdout=subprocess.DEVNULL, **user)
+
+
+@contextmanager
+def running_postgres():
+    found = [*filter(None, [shutil.which("initdb")]), *Path("/usr/lib/postgresql").glob("*/bin/initdb")]
+    if not found:
+        pytest.skip("PostgreSQL is not installed: there is no initdb on PATH or under /usr/lib/postgresql")
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own is closed to other users
+        server = Postgres(Path(found[0]).resolve().parent, Path(folder))
+        server.start()
+        try:
+            yield server
+        finally:
+            server.stop("immediate")
