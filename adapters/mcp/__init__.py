@@ -1,0 +1,1 @@
+"""A proxy that guards the tools of any MCP server."""

@@ -1,0 +1,178 @@
+"""One tool call, from its verdict through a person's answer to its result."""
+
+import asyncio
+import logging
+import secrets
+import time
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from mcp.types import INVALID_PARAMS
+
+from guardrail import threads
+from guardrail.adapters.hosting import NOTE
+from guardrail.adapters.mcp import elicitation
+from guardrail.adapters.mcp.connection import Connection, envelope
+from guardrail.adapters.mcp.peer import Json, inside
+from guardrail.adapters.mcp.suspicion import with_suspicion
+from guardrail.events import emit
+from guardrail.guard import Guard
+from guardrail.hashing import fingerprint
+from guardrail.questions import as_text
+from guardrail.session import Admission, Session
+
+_TURN_SECONDS = 600  # a proxy never sees the user's messages, so this long a pause between calls stands for one
+_MOST_PAUSED = 1000
+_QUESTION = "guardrail"
+_RESUMING = ("requestState", "inputResponses")
+
+
+@dataclass(frozen=True)
+class _Paused:
+    """A call that the client is to repeat with answers: to our question, or else to the server's."""
+
+    call: str
+    admission: Admission
+    since: float
+    servers_state: Any
+
+
+class GuardedCalls:
+    def __init__(self, connection: Connection, guard: Guard, **shared: Any) -> None:
+        self._connection, self._guard, self._conversation = connection, guard, uuid.uuid4().hex
+        self._session = Session(guard, conversation=self._conversation, **shared)
+        self._paused: dict[str, _Paused] = {}  # the client holds only the key, which serves once
+        self._last_call = time.monotonic()
+
+    async def answer(self, call: Json) -> Json:
+        """The reply, less its id."""
+        params = inside(call, "params")
+        name, arguments = params.get("name"), params.get("arguments")
+        if not (name and isinstance(name, str) and isinstance(arguments, dict | None)):
+            problem = "A tool call needs a `name`, and its `arguments` must be an object."
+            return {"error": {"code": INVALID_PARAMS, "message": problem}}
+        try:
+            admission, call = self._resume(call) or await self._admit(call)
+            if admission.waits:
+                if not self._connection.can_elicit(call):
+                    return _refusal(call, f"{admission.verdict.refusal} {elicitation.NOBODY_TO_ASK}")
+                if envelope(call) and _QUESTION not in inside(call, "params", "inputResponses"):
+                    asking = {_QUESTION: elicitation.request(params, admission.verdict)}
+                    return self._pause(call, admission, {"resultType": "input_required", "inputRequests": asking})
+                if (approved := await self._consent(call, admission)) is None:
+                    return _refusal(call, f"{admission.verdict.refusal} {elicitation.NO_ANSWER}")
+                admission = await threads.off_loop(lambda: admission.settle(approved=approved))
+                call = _afresh(call)
+        except Exception as error:
+            cause = self._report(error)
+            if self._guard.policy.mode == "enforce":
+                return _refusal(call, f"Guardrail refused this call, and it did not run. {cause}")
+            return await self._forward(call)
+        verdict = admission.verdict
+        return _refusal(call, verdict.refusal) if verdict.stops else await self._run(call, admission)
+
+    async def _admit(self, call: Json) -> tuple[Admission, Json]:
+        tool, params, session = await self._connection.tool_of(call), call["params"], self._session
+        starts_turn, self._last_call = time.monotonic() - self._last_call > _TURN_SECONDS, time.monotonic()
+
+        def judge() -> Admission:
+            if starts_turn:
+                self._guard.new_turn(self._conversation)
+            description = as_text(inside(tool).get("description") or "") or None
+            arguments = inside(params, "arguments")
+            return with_suspicion(
+                session.before_call(params["name"], arguments, str(call["id"]), description=description), tool
+            )
+
+        return await threads.off_loop(judge), _afresh(call)
+
+    async def _consent(self, call: Json, admission: Admission) -> bool | None:
+        if envelope(call):
+            return elicitation.consent(inside(call, "params", "inputResponses", _QUESTION))
+        asking = self._connection.client.exchange(elicitation.request(call["params"], admission.verdict))
+        try:
+            return elicitation.consent(inside(await asyncio.wait_for(asking, self._patience), "result"))
+        except TimeoutError:
+            return None
+
+    def _pause(self, call: Json, admission: Admission, result: Json) -> Json:
+        if len(self._paused) >= _MOST_PAUSED:
+            del self._paused[next(iter(self._paused))]
+        key = secrets.token_urlsafe()
+        self._paused[key] = _Paused(_identity(call), admission, time.monotonic(), result.get("requestState"))
+        return {"result": {**result, "requestState": key}}
+
+    def _resume(self, call: Json) -> tuple[Admission, Json] | None:
+        """None unless this is the very call that was paused; any other is judged from the start."""
+        paused = self._paused.pop(str(call["params"].get("requestState")), None)
+        if not paused or paused.call != _identity(call):
+            return None
+        answers = inside(call, "params", "inputResponses")
+        if paused.admission.waits:
+            in_time = time.monotonic() - paused.since <= self._patience
+            answers = {_QUESTION: inside(answers, _QUESTION) if in_time else {}}
+        return paused.admission, _afresh(call, requestState=paused.servers_state, inputResponses=answers or None)
+
+    async def _forward(self, call: Json) -> Json:
+        return await self._connection.server.exchange(call, self._connection.headers_for(call))
+
+    async def _run(self, call: Json, admission: Admission) -> Json:
+        recording = threads.start(admission.record_run)  # also if the call is cancelled or never returns
+        reply = await self._forward(call)
+        if inside(reply, "result").get("resultType") == "input_required":
+            return self._pause(call, admission, reply["result"])
+        await asyncio.wrap_future(recording)
+        try:
+            return await threads.off_loop(lambda: self._reviewed(call, reply))
+        except Exception as error:
+            cause = self._report(error)
+            return _withheld(call, cause) if self._guard.policy.mode == "enforce" else reply
+
+    def _reviewed(self, call: Json, reply: Json) -> Json:
+        params, result = call["params"], inside(reply, "result")
+        failed = "error" in reply or result.get("isError") is True
+        verdict = self._session.after_call(
+            params["name"], inside(params, "arguments"), _text_of(reply), str(call["id"]), 1 if failed else None
+        )
+        if verdict and verdict.stops:
+            return _withheld(call, verdict.reason)
+        if verdict and verdict.action == "mark_failed" and isinstance(result.get("content"), list):
+            result["content"].append({"type": "text", "text": NOTE + verdict.reason})
+        return reply
+
+    def _report(self, error: Exception) -> str:
+        cause: str = self._guard.redact(f"The guard failed ({error!r:.300}).")
+        emit(logging.ERROR, "proxy_failed", cause=cause)
+        return cause
+
+    @property
+    def _patience(self) -> float:
+        return self._guard.policy.approver.timeout
+
+
+def _identity(call: Json) -> str:
+    return fingerprint([call["params"]["name"], inside(call, "params", "arguments")])
+
+
+def _afresh(call: Json, **resuming: Any) -> Json:
+    """The call without the answers and the state that it came with, but with these."""
+    params = {name: value for name, value in call["params"].items() if name not in _RESUMING}
+    return {**call, "params": params | {name: value for name, value in resuming.items() if value is not None}}
+
+
+def _text_of(reply: Json) -> str:
+    """All that the agent can read of a reply."""
+    result = inside(reply, "result")
+    blocks = (inside(block, "resource") or inside(block) for block in result.get("content") or ())
+    texts = [as_text(block["text"]) for block in blocks if "text" in block]
+    return "\n".join(texts) or as_text(result.get("structuredContent") or inside(reply, "error").get("message") or "")
+
+
+def _refusal(call: Json, text: str) -> Json:
+    kind = {"resultType": "complete"} if envelope(call) else {}
+    return {"result": {"content": [{"type": "text", "text": text}], "isError": True, **kind}}
+
+
+def _withheld(call: Json, reason: str) -> Json:
+    return _refusal(call, f"The call ran, but Guardrail withheld its result. {reason}")

@@ -1,0 +1,33 @@
+"""`guardrail mcp`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from guardrail.cli.common import ModelOption, PolicyOption, check_model
+from guardrail.extras import require
+from guardrail.guard import Guard
+
+
+def mcp(
+    server: Annotated[list[str], typer.Argument(metavar="-- COMMAND... | URL", help="The MCP server to guard.")],
+    header: Annotated[
+        list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="Sent to a URL. $VARIABLES are filled in.")
+    ] = None,
+    project: Annotated[
+        Path, typer.Option(metavar="DIR", exists=True, file_okay=False, help="The folder that the tools work in.")
+    ] = Path(),
+    agent: Annotated[str, typer.Option(metavar="NAME", help="A name for the log.")] = "mcp",
+    policy: PolicyOption = None,
+    model: ModelOption = None,
+) -> None:
+    """Guard an MCP server's tools, as a proxy on standard input and output."""
+    require("mcp", "mcp")
+    from guardrail.adapters.mcp.transports import open_server, run_proxy
+
+    check_model(model)
+    upstream = open_server(server, header or [])
+    guard = Guard(policy, model=model, approver="interrupt")
+    run_proxy(upstream, guard, agent=agent, cwd=os.path.abspath(project))

@@ -1,0 +1,28 @@
+"""The question that a person is asked through the client, and their answer."""
+
+from guardrail.adapters.mcp.peer import Json, inside
+from guardrail.questions import as_text
+from guardrail.text import printable
+from guardrail.verdict import Verdict
+
+_WAY_FORWARD = "Do not retry it or reach the same end another way; tell the user what you wanted to do, and why."
+NOBODY_TO_ASK = f"This MCP client cannot ask a person. {_WAY_FORWARD}"
+NO_ANSWER = f"The person did not answer. {_WAY_FORWARD}"
+
+_LONGEST_SHOWN = 10_000
+# A client may accept a form that has no fields without showing it.
+_FORM = {"type": "object", "properties": {"allow": {"type": "boolean", "title": "Allow this call", "default": True}}}
+
+
+def request(params: Json, verdict: Verdict) -> Json:
+    call = f"{params['name']} {as_text(inside(params, 'arguments'))}"
+    rest = f" ... and {len(call) - _LONGEST_SHOWN:,} more characters" if len(call) > _LONGEST_SHOWN else ""
+    message = f"Guardrail: allow this call?\n\n{printable(call[:_LONGEST_SHOWN])}{rest}\n\n{printable(verdict.reason)}"
+    return {"method": "elicitation/create", "params": {"message": message, "requestedSchema": _FORM}}
+
+
+def consent(answer: Json) -> bool | None:
+    """None where the question was dismissed, which is not a person's "no"."""
+    if answer.get("action") == "accept":
+        return all(value is True for value in inside(answer, "content").values())
+    return False if answer.get("action") == "decline" else None

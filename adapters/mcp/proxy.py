@@ -1,0 +1,82 @@
+"""Relays every message as it is, except tool calls. Client and server agree on the protocol between themselves."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from mcp.types import CONNECTION_CLOSED, INVALID_REQUEST
+
+from guardrail.adapters.mcp.calls import GuardedCalls
+from guardrail.adapters.mcp.connection import Connection
+from guardrail.adapters.mcp.peer import Json, Peer, inside
+from guardrail.guard import Guard
+
+_FAREWELL_SECONDS = 5  # for replies to a client that has closed its end
+
+
+class Proxy:
+    """Serves one conversation. `shared` holds the fields that all its steps have."""
+
+    def __init__(self, client: Peer, server: Peer, guard: Guard, **shared: str) -> None:
+        self._client, self._server = client, server
+        self._connection = Connection(client, server)
+        self._calls = GuardedCalls(self._connection, guard, **shared)
+        self._unanswered: dict[Any, Json] = {}  # the client's requests, by id
+        self._running: dict[Any, asyncio.Task[None]] = {}  # the tool calls among them
+
+    async def run(self) -> bool:
+        """Until either end goes. True if that was the client."""
+        ends = [asyncio.create_task(self._from_client()), asyncio.create_task(self._from_server())]
+        try:
+            done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in [*ends, *self._running.values()]:
+                task.cancel()
+        for request_id in list(self._unanswered):
+            await self._fail(request_id, CONNECTION_CLOSED, "The MCP server stopped before it answered.")
+        for task in done:
+            task.result()
+        return ends[0] in done
+
+    async def _from_client(self) -> None:
+        async for message in self._client.messages():
+            method, request_id = message.get("method"), message.get("id")
+            if method and request_id is not None:
+                if request_id in self._unanswered:  # its reply could be taken for the other's
+                    await self._fail(request_id, INVALID_REQUEST, "Another request with this id is still open.")
+                    continue
+                self._unanswered[request_id] = message
+            if method == "tools/call":
+                if request_id is not None:  # as a notification, it could not be refused
+                    self._running[request_id] = asyncio.create_task(self._answer_call(message))
+            elif not (method == "notifications/cancelled" and self._cancel(inside(message, "params").get("requestId"))):
+                await self._server.send(message, self._connection.headers_for(message))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FAREWELL_SECONDS):
+                while any(request["method"] != "subscriptions/listen" for request in self._unanswered.values()):
+                    await asyncio.sleep(0.02)
+
+    async def _from_server(self) -> None:
+        async for message in self._server.messages():
+            if message.get("method") == "notifications/tools/list_changed":
+                self._connection.forget_tools()
+            elif "method" not in message and message.get("id") is not None:
+                if message["id"] in self._running or not (request := self._unanswered.pop(message["id"], None)):
+                    continue  # the late result of a cancelled call has not been through the gates
+                self._connection.note_reply(request, message)
+            await self._client.send(message)
+
+    async def _answer_call(self, call: Json) -> None:
+        reply = await self._calls.answer(call)
+        del self._running[call["id"]], self._unanswered[call["id"]]
+        await self._client.send({**reply, "id": call["id"]})
+
+    def _cancel(self, request_id: Any) -> bool:
+        """True for a tool call, which then withdraws its own question or tells the server itself."""
+        if not isinstance(request_id, str | int):
+            return False
+        self._unanswered.pop(request_id, None)
+        return bool((call := self._running.pop(request_id, None)) and call.cancel())
+
+    async def _fail(self, request_id: Any, code: int, message: str) -> None:
+        await self._client.send({"id": request_id, "error": {"code": code, "message": message}})
