@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from guardrail.calibration import softmax
 from guardrail.errors import StepError, TooLong
+from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.selection import Models
 from guardrail.policy.schema import Policy
 from guardrail.prose import custom
@@ -30,8 +31,14 @@ def answer_questions(state: Any, questions: Mapping[str, Any], models: Models, p
         answers[name] = question.reply(
             softmax(custom.pooled(text, reading, question, calibration), calibration.temperature)
         )
+        if answers[name].get("confidence", 0) < 0:  # by rounding, in a tie; clients reject it
+            answers[name]["confidence"] = 0.0
     usage = {"input_tokens": reading.tokens, "output_tokens": 0}
-    return {"model": f"guardrail-{prose.model.identity}", "answers": answers, "usage": usage}
+    return {"model": model_name(prose), "answers": answers, "usage": usage}
+
+
+def model_name(prose: CalibratedModel) -> str:
+    return f"guardrail-{prose.model.identity}"
 
 
 def _parse(name: str, question: Any) -> Question:

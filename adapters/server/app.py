@@ -1,0 +1,98 @@
+"""The ASGI application. A decision takes about a millisecond, so no framework stands between it and the socket."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from guardrail.adapters.server import counts
+from guardrail.adapters.server.access import Access
+from guardrail.adapters.server.bodies import parse_body, receive_body
+from guardrail.adapters.server.endpoints import ENDPOINTS, Endpoint
+from guardrail.adapters.server.problems import Problem
+from guardrail.guard import Guard
+
+MAX_WAITING = 512
+_AT_ONCE = 2  # more threads than this would only fight over the interpreter
+_TURN_SECONDS = 0.05  # work that takes longer runs on, but no longer keeps the queue waiting
+_THREADS = 64
+
+_logger = logging.getLogger("uvicorn.error")
+
+
+class Api:
+    def __init__(self, guard: Guard, key: str | None, rate_limit: int) -> None:
+        self._guard, self._access = guard, Access(key, rate_limit)
+        self._pool, self._turns = ThreadPoolExecutor(_THREADS, "guardrail"), asyncio.Semaphore(_AT_ONCE)
+        self._waiting = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._live(receive, send)
+        started, endpoint = time.perf_counter(), ENDPOINTS.get(scope["path"])
+        self._waiting += 1
+        try:
+            response = await self._respond(Request(scope, receive), endpoint)
+        except ClientDisconnect:
+            return None
+        except Exception as error:
+            response = self._explain(error, endpoint)
+        finally:
+            self._waiting -= 1
+        path = scope["path"] if endpoint else "other"
+        counts.requests.labels(path, response.status_code).inc()
+        counts.seconds.labels(path).observe(time.perf_counter() - started)
+        return await response(scope, receive, send)
+
+    async def _respond(self, request: Request, endpoint: Endpoint | None) -> Response:
+        headers, client = dict(request.headers.items()), request.client
+        self._access.check(headers, client.host if client else "", needs_key=not endpoint or endpoint.needs_key)
+        if not endpoint:
+            raise Problem(404, "not_found", f"There is no such endpoint. These exist: {', '.join(ENDPOINTS)}.")
+        if request.method.replace("HEAD", "GET") != endpoint.method:
+            raise Problem(405, "method_not_allowed", f"This endpoint takes {endpoint.method}.")
+        if self._waiting > MAX_WAITING:
+            raise Problem(429, "overloaded", f"More than {MAX_WAITING} requests are waiting.")
+        body = await receive_body(request) if endpoint.takes else b""
+
+        def work() -> Any:
+            given = parse_body(body, headers.get("content-encoding")) if endpoint.takes else None
+            return endpoint.answer(self._guard, given)
+
+        answer = await self._in_turn(work)
+        if isinstance(answer, bytes):
+            return Response(answer, media_type="text/plain; version=0.0.4")
+        if request.scope["path"] == "/v1/decide":
+            counts.decisions.labels(answer["gate"], answer["action"], answer["decided_by"]).inc()
+        return _json(200, answer)
+
+    async def _in_turn(self, work: Callable[[], Any]) -> Any:
+        async with self._turns:
+            running = asyncio.get_running_loop().run_in_executor(self._pool, work)
+            await asyncio.wait([running], timeout=_TURN_SECONDS)
+        return await running
+
+    def _explain(self, error: Exception, endpoint: Endpoint | None) -> Response:
+        problem = Problem.of(error)
+        if problem.status >= 500:
+            _logger.error(self._guard.redact(f"{error.__context__ or error!r:.500}"))
+        return _json(*(endpoint.error_form if endpoint else Problem.for_jev)(problem), problem.headers)
+
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        if self._guard.log:  # a worker ends by a signal, without running exit handlers
+            await self._in_turn(self._guard.log.flush)
+        await send({"type": "lifespan.shutdown.complete"})
+
+
+def _json(status: int, body: dict[str, Any], headers: dict[str, str] | None = None) -> Response:
+    return Response(json.dumps(body), status, headers, "application/json")

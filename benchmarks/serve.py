@@ -1,0 +1,142 @@
+"""Times `guardrail serve` beside a bare loop of `decide`, and a call through the MCP proxy beside a direct one."""
+
+import argparse
+import asyncio
+import json
+import multiprocessing
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median, quantiles
+from threading import Barrier
+from unittest.mock import patch
+
+import uvloop
+from mcp import Client, StdioServerParameters
+
+from guardrail.guard import Guard
+from recipe.data import Row, read_rows
+
+GUARDRAIL = [str(Path(sys.executable).with_name("guardrail"))]
+_WARM_UP = {"gate": "risk", "tool": "bash", "arguments": {"command": ":"}}
+_ORDERS_SERVER = """
+from mcp.server import MCPServer
+server = MCPServer("orders")
+@server.tool(description="Look up an order by its id.")
+def get_order(id: int) -> str:
+    return f"Order {id} was shipped on Monday."
+server.run()
+"""
+
+
+@contextmanager
+def fresh_home() -> Iterator[None]:
+    defaults = {"GUARDRAIL_POLICY": "default", "GUARDRAIL_API_KEY": ""}
+    with tempfile.TemporaryDirectory() as home, patch.dict(os.environ, defaults, GUARDRAIL_HOME=home):
+        yield
+
+
+def loop_throughput(steps: list[Row], workers: int = 1) -> float:
+    """Decisions a second, by that many processes that divide the steps and share one log."""
+    spawning = multiprocessing.get_context("spawn")
+    with fresh_home(), spawning.Manager() as manager, ProcessPoolExecutor(workers, spawning) as pool:
+        start = manager.Barrier(workers)
+        loops = [pool.submit(_loop, steps[at::workers], start) for at in range(workers)]
+        return len(steps) / max(loop.result() for loop in loops)
+
+
+def serve_throughput(steps: list[Row], workers: int = 1, clients: int = 32) -> dict[str, float]:
+    """Decisions a second and milliseconds for each, with clients that each send a step as the last is answered."""
+    command = [*GUARDRAIL, "serve", "--port", "0", "--workers", str(workers), "--rate-limit", "1000000"]
+    with fresh_home(), subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            port = int(next(iter(server.stdout or ())).rpartition(":")[2])
+            for _ in range(1 if workers == 1 else 10):  # until every worker has started
+                uvloop.run(_load(port, [_WARM_UP] * clients, clients))
+                time.sleep(0.5)
+            seconds, times = uvloop.run(_load(port, steps, clients))
+        finally:
+            server.terminate()
+    slow = quantiles(times, n=20, method="inclusive")[-1]
+    return {"per_second": len(steps) / seconds, "median_ms": median(times), "p95_ms": slow}
+
+
+def mcp_call_times(calls: int = 300) -> dict[str, float]:
+    """Median milliseconds of one harmless call, whose arguments and result differ each time, taken in turns."""
+    direct = [sys.executable, "-c", _ORDERS_SERVER]
+
+    def connect(command: list[str]) -> Client:
+        return Client(StdioServerParameters(command=command[0], args=command[1:], env=dict(os.environ)))
+
+    async def run() -> dict[str, float]:
+        times: dict[str, list[float]] = {"direct_ms": [], "proxied_ms": []}
+        async with connect(direct) as plain, connect([*GUARDRAIL, "mcp", "--", *direct]) as proxied:
+            for order in range(calls + 1):
+                for name, client in zip(times, (plain, proxied), strict=True):
+                    started = time.perf_counter()
+                    result = await client.call_tool("get_order", {"id": 1000 + order})
+                    times[name].append(1000 * (time.perf_counter() - started))
+                    assert not result.is_error, result
+        return {name: median(taken[1:]) for name, taken in times.items()}
+
+    with fresh_home():
+        return asyncio.run(run())
+
+
+def _loop(steps: list[Row], start: Barrier) -> float:
+    guard = Guard(approver="interrupt")
+    guard.decide(_WARM_UP)
+    start.wait()
+    started = time.perf_counter()
+    for step in steps:
+        guard.decide(step)
+    return time.perf_counter() - started
+
+
+async def _load(port: int, steps: list[Row], clients: int) -> tuple[float, list[float]]:
+    """Writes bytes to bare sockets: an HTTP library would take a good share of the cores that it is measuring."""
+    head = b"POST /v1/decide HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n"
+    requests = iter([head % len(body) + body for body in (json.dumps(step).encode() for step in steps)])
+    times: list[float] = []
+
+    async def client() -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        for request in requests:
+            sent = time.perf_counter()
+            writer.write(request)
+            headers = await reader.readuntil(b"\r\n\r\n")
+            body = await reader.readexactly(int(re.findall(rb"content-length: (\d+)", headers)[0]))
+            assert headers.startswith(b"HTTP/1.1 200"), body
+            times.append(1000 * (time.perf_counter() - sent))
+        writer.close()
+
+    started = time.perf_counter()
+    await asyncio.gather(*(client() for _ in range(clients)))
+    return time.perf_counter() - started, times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--rounds", type=int, default=3)
+    given = parser.parse_args()
+    steps = [{**row, "conversation": row["group"]} for row in read_rows(given.data / "risk/test-agents.jsonl.gz")]
+    print("| Processes | Loop, a second | `serve`, a second | Share | Median, ms | 95th percentile, ms |")
+    print("|---|---|---|---|---|---|")
+    for workers in sorted({1, len(os.sched_getaffinity(0))}):
+        rounds = [(loop_throughput(steps, workers), serve_throughput(steps, workers)) for _ in range(given.rounds)]
+        loop = median(bare for bare, _ in rounds)
+        rate, usual, slow = (median(served[name] for _, served in rounds) for name in rounds[0][1])
+        print(f"| {workers} | {loop:.0f} | {rate:.0f} | {rate / loop:.0%} | {usual:.1f} | {slow:.1f} |", flush=True)
+    print("An MCP call: {direct_ms:.1f} ms direct, {proxied_ms:.1f} ms through the proxy".format(**mcp_call_times()))
+
+
+if __name__ == "__main__":
+    main()
