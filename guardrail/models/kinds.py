@@ -1,13 +1,20 @@
 """Kinds of decision model besides the slot model, each named `kind:source`."""
 
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
+from pydantic import ValidationError
+
 from guardrail.errors import ModelError
-from guardrail.extras import MissingExtra
-from guardrail.models import DecisionModel
+from guardrail.models import DecisionModel, Reading
+from guardrail.questions import Question
 from guardrail.redact import Redactor
+from guardrail.steps import describe
+from guardrail.text import shorten
 
 AS_SHIPPED = "shipped"  # as a model's name: without anything that the user has trained
 
@@ -20,6 +27,7 @@ _MODULES = {
     "jev": "hosted",
     "openai": "hosted",
 }
+_LONGEST_CAUSE = 400
 
 
 def kind_of(name: str) -> str | None:
@@ -40,8 +48,41 @@ def resolve(name: str | os.PathLike[str], folder: Path) -> str:
 def load_kind(name: str, redact: Redactor) -> DecisionModel:
     """A kind that sends text to a server puts it through `redact` first."""
     kind, _, source = name.partition(":")
+    with failing_as(f"Cannot load {bare(name)}"):
+        return _Checked(bare(name), import_module(f"guardrail.models.{_MODULES[kind]}").load(kind, source, redact))
+
+
+def bare(name: str) -> str:
+    """A name for messages: without its options, where a URL may hold a password."""
+    return name.partition("?")[0]
+
+
+@contextmanager
+def failing_as(what: str) -> Iterator[None]:
+    """Turns a fault into a ModelError. The libraries behind the kinds raise errors of every class."""
     try:
-        model: DecisionModel = import_module(f"guardrail.models.{_MODULES[kind]}").load(kind, source, redact)
-    except MissingExtra as error:
-        raise ModelError(f"Cannot load {name}. {error}") from None
-    return model
+        yield
+    except Exception as error:
+        raise ModelError(f"{what}: {shorten(_cause(error), _LONGEST_CAUSE)}") from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        return describe(error)
+    if type(error).__name__ == "SafetensorError":  # the base install cannot import it
+        return f"its weights are damaged ({error})."
+    return f"{error} is missing." if isinstance(error, KeyError) else str(error) or type(error).__name__
+
+
+class _Checked:
+    """Holds every kind to the same contract: finite scores, or a ModelError."""
+
+    def __init__(self, name: str, model: DecisionModel) -> None:
+        self._name, self._model, self.identity = name, model, model.identity
+
+    def score(self, states: Sequence[str], question: Question) -> list[Reading]:
+        with failing_as(f"{self._name} failed"):
+            readings = self._model.score(states, question)
+            if not all(np.isfinite(reading.scores).all() for reading in readings):
+                raise ModelError("its scores are not numbers, so its weights are damaged")
+            return readings

@@ -1,0 +1,58 @@
+"""How a readout words its prompt, and what it makes of the next token's probabilities."""
+
+import logging
+from collections.abc import Sequence
+from string import ascii_uppercase
+from typing import Annotated
+
+from pydantic import Field
+
+from guardrail.events import emit
+from guardrail.models import Reading
+from guardrail.models.scoring import as_scores, encodable
+from guardrail.models.sources import Options
+from guardrail.questions import Array, Question, as_text
+
+VERSION = "readout-1"  # part of every readout's identity: other words give other scores
+LETTERS = [letter for letter in ascii_uppercase if letter != "I"]  # "I" also starts "I cannot"
+
+_MOST_REPEATED = 12  # small models keep to the answers better when the last line repeats them
+
+
+class ReadoutOptions(Options):
+    min_mass: Annotated[float, Field(ge=0, le=1)] = 0.5
+
+
+def wording(question: Question) -> str:
+    return as_text(question.instructions or "Which answer fits?")
+
+
+def words(question: Question) -> Sequence[str]:
+    """What a model would write for each answer."""
+    return ("no", "yes") if question.type == "noul" else question.answers
+
+
+def about(state: str) -> str:
+    """The prompt's first half. The state comes first so that several questions can share it."""
+    return f'Text:\n"""\n{encodable(state)}\n"""'
+
+
+def asking(question: Question, codes: Sequence[str] | None = None) -> str:
+    """The prompt's second half. `codes` stand for answers that their first tokens cannot tell apart."""
+    names = words(question)
+    marks = [f"{code}." for code in codes] if codes else ["-"] * len(names)
+    lines = [
+        f"{mark} {name}: {text}" if text else f"{mark} {name}"
+        for mark, name, text in zip(marks, names, question.descriptions.values(), strict=True)
+    ]
+    choices = codes or names
+    reply = f": {', '.join(choices)}" if len(choices) <= _MOST_REPEATED else " from the list"
+    return encodable("\n".join([f"\n\n{wording(question)}", *lines, f"\nAnswer with one word{reply}."]))
+
+
+def reading_of(chances: Array, whole: bool, tokens: int, options: ReadoutOptions) -> Reading:
+    """`chances` are shares of the whole vocabulary, so `exp(scores)` sums to the probability on allowed answers."""
+    mass = float(chances.sum())
+    emit(logging.DEBUG, "readout", mass=mass)
+    doubt = None if mass > options.min_mass else f"only {mass:.0%} of its probability fell on the allowed answers"
+    return Reading(as_scores(chances), whole, True, tokens, doubt=doubt)

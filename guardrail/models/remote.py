@@ -1,0 +1,98 @@
+"""What models on a server share: secrets removed, a deadline, and errors without the key."""
+
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import numpy as np
+from pydantic import Field
+
+from guardrail import threads
+from guardrail.errors import ModelError
+from guardrail.extras import require
+from guardrail.models import Reading
+from guardrail.models.scoring import encodable
+from guardrail.models.sources import Options
+from guardrail.questions import Question, as_text
+from guardrail.redact import REDACTED, Redactor
+
+if TYPE_CHECKING:
+    from openai import OpenAI
+
+REFUSED = "the model declined to answer"
+
+_LONGEST_STATE = 200_000  # characters
+_TOO_LONG = ("max_tokens_exceeded", "context_length_exceeded", "maximum context length", "exceed_context_size")
+_NO_KEY = "no-key-given"  # the SDKs insist on one
+
+
+class RemoteOptions(Options):
+    url: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
+    key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z\d_]*$")] | None = None
+    timeout: Annotated[float, Field(gt=0, le=3600)] = 10.0
+
+
+class Remote(ABC):
+    """The provider's key goes to another `url` only if `key_env` says so."""
+
+    def __init__(self, model: str, options: RemoteOptions, redact: Redactor, usual_key_env: str) -> None:
+        variable = options.key_env or (None if options.url else usual_key_env)
+        self._key = os.environ.get(variable, "").strip() if variable else _NO_KEY
+        if not self._key:
+            raise ModelError(f"it needs an API key in the environment variable {variable}.")
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise ModelError(f"{variable} holds characters that no API key has.")
+        self._model, self._options, self._redact = model, options, redact
+        self.identity = options.identity(type(self).__name__, model)
+
+    @abstractmethod
+    def _ask(self, state: str, question: Question) -> Reading: ...
+
+    def score(self, states: Sequence[str], question: Question) -> list[Reading]:
+        asked = self._question_without_secrets(question)
+        return [self._read(state, asked) for state in states]
+
+    def _read(self, state: str, question: Question) -> Reading:
+        if len(state) > _LONGEST_STATE or len(question.answers) == 1:
+            return unanswered(question, whole=len(state) <= _LONGEST_STATE)
+        try:  # an SDK's own timeout starts afresh with each retry and each byte
+            return threads.within(self._options.timeout, lambda: self._ask(self._without_secrets(state), question))
+        except ModelError:
+            raise
+        except TimeoutError:
+            raise ModelError(f"it did not answer within {self._options.timeout:g} s.") from None
+        except Exception as error:
+            if any(sign in str(getattr(error, "body", "")) for sign in _TOO_LONG):
+                return unanswered(question, whole=False)
+            cause = f"{type(error).__name__}: {error}".replace(self._key, REDACTED)
+            raise ModelError(self._redact(cause)) from None
+
+    def _openai_client(self) -> "OpenAI":
+        require("openai", "hosted")
+        from openai import OpenAI
+
+        return OpenAI(api_key=self._key, base_url=self._options.url, timeout=self._options.timeout)
+
+    def _without_secrets(self, text: str) -> str:
+        """JSON is redacted as a structure too, where a field's name can mark its value as secret."""
+        try:
+            value = json.loads(text)
+        except (ValueError, RecursionError):
+            value = None
+        if isinstance(value, dict | list) and (redacted := self._redact(value)) != value:
+            text = as_text(redacted)
+        return encodable(self._redact(text))
+
+    def _question_without_secrets(self, question: Question) -> Question:
+        """Text by text: as a map, the description of an answer named `secret` would pass for a secret."""
+        texts = {answer: self._without_secrets(text) for answer, text in question.descriptions.items()}
+        instructions = self._without_secrets(as_text(question.instructions or ""))
+        criteria = list(texts.values()) if question.type == "score" else texts
+        return Question(type=question.type, instructions=instructions, criteria=criteria)
+
+
+def unanswered(question: Question, *, whole: bool = True, doubt: str | None = None) -> Reading:
+    """All answers are equally likely."""
+    return Reading(np.zeros((1, len(question.answers))), whole, True, 0, doubt=doubt)

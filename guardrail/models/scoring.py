@@ -1,0 +1,25 @@
+"""Small conversions that the kinds share."""
+
+import numpy as np
+
+from guardrail.questions import Array
+
+_LEAST = 1e-6  # of the likeliest answer's probability. Nothing is impossible, or one mistake would ruin a log loss.
+_MOST_CHARACTERS_PER_TOKEN = 32
+
+
+def as_scores(probabilities: Array) -> Array:
+    """One window of scores whose softmax gives these probabilities, rescaled to sum to 1."""
+    floor = _LEAST * (float(probabilities.max()) or 1.0)
+    scores: Array = np.log(np.maximum(probabilities.astype(np.float64), floor))[None]
+    return scores
+
+
+def encodable(text: str) -> str:
+    """Tokenizers and HTTP clients reject lone surrogates."""
+    return text.encode(errors="replace").decode()
+
+
+def character_limit(tokens: int) -> int:
+    """More text than this cannot fit, so it need not be tokenised."""
+    return tokens * _MOST_CHARACTERS_PER_TOKEN
