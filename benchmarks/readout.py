@@ -10,9 +10,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from guardrail.calibration import softmax
-from guardrail.models import prompt
-from guardrail.models.kinds import load_kind
-from guardrail.models.sources import CONFIG_FILE, find_folder
+from guardrail.models.kinds import load_kind, prompt
+from guardrail.models.kinds.sources import CONFIG_FILE, find_folder
 from guardrail.questions import Array, Question
 from guardrail.redact import redact
 from recipe.data import read_rows

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmarks.peers import peer_stops
-from guardrail.labelled import read_labelled
 from guardrail.evaluation import Outcome, calibration_error, report, share
 from guardrail.guard import Guard
+from guardrail.labelled import read_labelled
 from guardrail.risk.effects import HARMLESS
 from guardrail.risk.scoring import family_of
 from recipe.data import read_rows

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from guardrail.calibration import softmax
-from guardrail.errors import StepError, TooLong
+from guardrail.errors import ModelError, StepError, TooLong
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.selection import Models
 from guardrail.policy.schema import Policy
@@ -28,11 +28,10 @@ def answer_questions(state: Any, questions: Mapping[str, Any], models: Models, p
         [reading] = prose.model.score([text], question)
         if not reading.whole:
             raise TooLong(f"The state has {len(text):,} characters, which is more than the model reads.")
-        answers[name] = question.reply(
-            softmax(custom.pooled(text, reading, question, calibration), calibration.temperature)
-        )
-        if answers[name].get("confidence", 0) < 0:  # by rounding, in a tie; clients reject it
-            answers[name]["confidence"] = 0.0
+        if reading.doubt and not reading.scores.any():
+            raise ModelError(f"There is no answer to `{name}`, because {reading.doubt}.")
+        scores = custom.pooled(text, reading, question, calibration)
+        answers[name] = question.reply(softmax(scores, calibration.temperature))
     usage = {"input_tokens": reading.tokens, "output_tokens": 0}
     return {"model": model_name(prose), "answers": answers, "usage": usage}
 

@@ -19,7 +19,7 @@ from guardrail.verdict import Verdict
 
 _LONGEST_FOR_JUDGE = 40_000
 _NOT_FOR_THE_JUDGE = ("agent", "conversation", "call_id", "context")
-_DO_NOT_RETRY = "Do not retry it or reach the same end another way; tell the user what you wanted to do, and why."
+DO_NOT_RETRY = "Do not retry it or reach the same end another way; tell the user what you wanted to do, and why."
 
 
 def decide_locally(gate: Gate[Any], case: Case[Any]) -> Verdict:
@@ -35,7 +35,7 @@ def decide_locally(gate: Gate[Any], case: Case[Any]) -> Verdict:
         and case.history[Topic.REFUSED]
         and case.history[Topic.REFUSED].get(request_key(case.step))
     ):
-        reason = f"A person has already refused this. {_DO_NOT_RETRY}"
+        reason = f"A person has already refused this. {DO_NOT_RETRY}"
         return verdict.but(action="deny", decided_by="person", reason=reason, for_judge=False)
     return verdict
 
@@ -63,7 +63,7 @@ def consult_person(approver: Approver | None, case: Case[Any], verdict: Verdict,
         return with_consent(case, verdict, ask_person(approver, ApprovalRequest(case.step, verdict, timeout)))
     except NoAnswer as error:  # not a person's "no": a later call may ask again
         case.history.set(Topic.REFUSED, request_key(case.step), False)
-        return verdict.but(reason=f"{verdict.reason} The approver {error}. {_DO_NOT_RETRY}")
+        return verdict.but(reason=f"{verdict.reason} The approver {error}. {DO_NOT_RETRY}")
 
 
 def with_consent(case: Case[Any], verdict: Verdict, approved: bool) -> Verdict:
@@ -71,7 +71,7 @@ def with_consent(case: Case[Any], verdict: Verdict, approved: bool) -> Verdict:
     if approved:
         return verdict.but(action="allow", decided_by="person", reason=f"A person approved it. {verdict.reason}")
     case.history.set(Topic.REFUSED, request_key(case.step), True)
-    return verdict.but(action="deny", decided_by="person", reason=f"A person said no. {_DO_NOT_RETRY} {verdict.reason}")
+    return verdict.but(action="deny", decided_by="person", reason=f"A person said no. {DO_NOT_RETRY} {verdict.reason}")
 
 
 def request_key(step: Step) -> str:

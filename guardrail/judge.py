@@ -85,6 +85,8 @@ class ModelJudge:
         [reading] = _in_time(timeout, lambda: self.load(self.source).model.score([state], question))
         windows = softmax(reading.scores)
         best = int(windows.mean(0).argmax())
+        if reading.doubt:
+            raise JudgeError(f"is unsure too, because {reading.doubt}")
         if not reading.is_sound or windows[:, best].min() < self.threshold:
             raise JudgeError(f"is unsure too (`{question.answers[best]}`, {windows[:, best].min():.0%})")
         return question.answers[best]

@@ -65,7 +65,7 @@ class Question(BaseModel):
         reply = {"type": self.type, "probabilities": dict(zip(self.answers, probabilities.tolist(), strict=True))}
         if self.type == "choice":
             lead = (count * float(probabilities[best]) - 1) / (count - 1) if count > 1 else 1.0
-            return {**reply, "choice": self.answers[best], "confidence": lead}
+            return {**reply, "choice": self.answers[best], "confidence": max(0.0, lead)}
         levels = np.arange(count)
         spread = float(probabilities @ abs(levels - best) / abs(levels - levels.mean()).mean())
         score = float(probabilities @ levels)

@@ -15,9 +15,9 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 from guardrail import Guard, StepError
 from guardrail.cli.train import train as train_command
 from guardrail.errors import ModelError
-from guardrail.models import prompt
-from guardrail.models.causal import Readout
-from guardrail.models.readout import LocalOptions
+from guardrail.models.kinds import prompt
+from guardrail.models.kinds.causal import Readout
+from guardrail.models.kinds.readout import LocalOptions
 from guardrail.models.text import slot_texts
 from guardrail.questions import Question
 from guardrail.training import lora

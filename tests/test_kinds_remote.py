@@ -204,3 +204,13 @@ def test_the_cascade_runs_from_the_small_model_to_a_larger_one_to_a_person(
     server.lead, server.replies = 0.99, [(400, {})]
     assert guard.decide(bash(UNSURE)).decided_by == "person"
     assert len(asked) == 2
+
+
+def test_what_the_log_withholds_is_not_sent_to_a_gates_model(server, policy):
+    remote = {"model": server.name("jev")}
+    guard = Guard(policy(json.dumps({"result": remote, "gates": {"team": {**remote, "question": TEAM}}})))
+    verdicts = [
+        guard.result("bash", {"command": "cat ~/.aws/credentials"}, "plain words", conversation="c"),
+        guard.custom("team", "plain words", conversation="c"),
+    ]
+    assert (["may hold credentials" in verdict.reason for verdict in verdicts], server.requests) == ([True] * 2, [])

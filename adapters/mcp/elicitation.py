@@ -1,13 +1,13 @@
 """The question that a person is asked through the client, and their answer."""
 
 from guardrail.adapters.mcp.peer import Json, inside
+from guardrail.cascade import DO_NOT_RETRY
 from guardrail.questions import as_text
 from guardrail.text import printable
 from guardrail.verdict import Verdict
 
-_WAY_FORWARD = "Do not retry it or reach the same end another way; tell the user what you wanted to do, and why."
-NOBODY_TO_ASK = f"This MCP client cannot ask a person. {_WAY_FORWARD}"
-NO_ANSWER = f"The person did not answer. {_WAY_FORWARD}"
+NOBODY_TO_ASK = f"This MCP client cannot ask a person. {DO_NOT_RETRY}"
+NO_ANSWER = f"The person did not answer. {DO_NOT_RETRY}"
 
 _LONGEST_SHOWN = 10_000
 # A client may accept a form that has no fields without showing it.

@@ -34,6 +34,8 @@ def local_guard(policy: str | None, model: str | None) -> Guard:
     check_model(model)
     guard = Guard(policy, model=model, approver="interrupt", log=False)
     guard.judge = None
+    if model and kind_of(model):
+        guard.models.base(guard.models.source_of(""))  # a wrong name is the user's mistake, so it ends the command
     return guard
 
 

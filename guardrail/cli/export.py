@@ -22,7 +22,7 @@ def export(
             raise ModelError("only a Laya checkpoint can be exported. Name it as laya:DIR.")
         for module in ("torch", "transformers", "onnx", "onnxscript"):
             require(module, "train")
-        from guardrail.models.laya_export import export_laya
+        from guardrail.models.kinds.laya_export import export_laya
 
         out = out.expanduser().resolve()
         difference = export_laya(model.removeprefix("laya:"), out)

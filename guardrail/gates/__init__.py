@@ -6,11 +6,13 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from guardrail import threads
 from guardrail.errors import ModelError
+from guardrail.hashing import fingerprint
+from guardrail.models.calibrated import CalibratedModel
 from guardrail.questions import Question
 from guardrail.redact import Redactor
 from guardrail.risk.facts import Facts
 from guardrail.steps import Step
-from guardrail.storage.conversations import History
+from guardrail.storage.conversations import History, Topic
 from guardrail.verdict import Verdict
 
 T = TypeVar("T")
@@ -30,6 +32,12 @@ class Case(Generic[StepT]):
     model: str | None = None  # the hash of the model that read it
     escalates_all: bool = False  # whether the gate has no threshold yet
     withheld: dict[str, Any] = field(default_factory=dict)  # fields of the step, as the log and the judge may see them
+
+    def check_may_send(self, model: CalibratedModel) -> None:
+        """What is withheld from the log and the judge is withheld from a model on a server too."""
+        state = getattr(self.step, "state", None)
+        if model.is_remote and (self.withheld or fingerprint(state) in self.history[Topic.SECRETS]):
+            raise ModelError("The model is on a server, and this step may hold credentials")
 
     def in_time(self, work: Callable[[], T]) -> T:
         try:

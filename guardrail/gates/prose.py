@@ -29,12 +29,13 @@ class ProseGate(ABC, Generic[StepT]):
             return self.fallback(case, "The gate is switched off.").but(
                 decided_by="rule", confident=True, for_judge=False
             )
-        case.model, assessment = case.in_time(lambda: self._read(case.step))
+        case.model, assessment = case.in_time(lambda: self._read(case))
         case.escalates_all = not assessment.has_threshold
         answer = f"`{assessment.answer}` ({assessment.probabilities[assessment.answer]:.0%})"
         reading = {"answer": assessment.answer, "probabilities": assessment.probabilities}
         if not assessment.confident:
-            return self.fallback(case, f"The model leans to {answer}, but is unsure.").but(**reading)
+            why = f", because {assessment.doubt}" if assessment.doubt else ""
+            return self.fallback(case, f"The model leans to {answer}, but is unsure{why}.").but(**reading)
         if assessment.probabilities[assessment.answer] <= (floor := case.floor_for(case.model)):
             case.escalates_all = floor >= 1
             return self.fallback(case, f"The model says {answer}, but {TIGHTENED}.").but(**reading)
@@ -48,9 +49,10 @@ class ProseGate(ABC, Generic[StepT]):
         )
         return self.act(case, verdict.but(**reading), assessment.answer)
 
-    def _read(self, step: StepT) -> tuple[str, Assessment]:
-        prose = self._models.for_gate(step.gate)
-        return prose.model.identity, self.assess(step, prose)
+    def _read(self, case: Case[StepT]) -> tuple[str, Assessment]:
+        prose = self._models.for_gate(case.step.gate)
+        case.check_may_send(prose)
+        return prose.model.identity, self.assess(case.step, prose)
 
     def fallback(self, case: Case[StepT], reason: str) -> Verdict:
         gate = case.step.gate

@@ -84,9 +84,9 @@ class RiskGate:
         return concealed_arguments(arguments, parts) if writes_credentials(parts) else None
 
     def may_show_secrets(self, tool: str, arguments: dict[str, Any]) -> bool:
-        return any(
-            "⟨credential⟩" in state or self._scorer().estimate(part, state).of("secret") > _MAY_SHOW_SECRETS
-            for part, state in self._by_text(tool, arguments)
+        rendered = self._by_text(tool, arguments)
+        return any("⟨credential⟩" in state for _, state in rendered) or any(
+            self._scorer().estimate(part, state).of("secret") > _MAY_SHOW_SECRETS for part, state in rendered
         )
 
     def _scorer(self) -> Scorer:
@@ -97,6 +97,7 @@ class RiskGate:
 
     def _estimates(self, case: Case[RiskStep], rendered: list[tuple[Part, str]]) -> list[Estimate]:
         scorer = self._scorer()
+        case.check_may_send(scorer.risk)
         case.model = scorer.risk.model.identity
         floor, estimates = case.floor_for(case.model), [scorer.estimate(part, state) for part, state in rendered]
         case.escalates_all = all(max(estimate.threshold, floor) >= 1 for estimate in estimates)

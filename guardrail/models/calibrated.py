@@ -19,6 +19,7 @@ class CalibratedModel:
     calibrations: Calibrations
     programs: frozenset[str] = frozenset()  # those that a risk model was trained on
     slots: SlotModel | None = None  # the slot model within `model`, if there is one
+    is_remote: bool = False
 
     @classmethod
     def load(cls, folder: Path, reusing: Iterable["CalibratedModel"] = ()) -> "CalibratedModel":
@@ -30,5 +31,5 @@ class CalibratedModel:
         return cls(model, Calibrations(folder, model.identity), frozenset(programs), slots)
 
     @classmethod
-    def uncalibrated(cls, model: DecisionModel) -> "CalibratedModel":
-        return cls(model, Calibrations(None, model.identity))
+    def uncalibrated(cls, model: DecisionModel, *, is_remote: bool) -> "CalibratedModel":
+        return cls(model, Calibrations(None, model.identity), is_remote=is_remote)

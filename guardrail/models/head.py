@@ -28,10 +28,14 @@ def features(state: str, reading: Reading) -> Array:
     words = _WORD.findall(state[:_SPELLING_CHARACTERS].lower())
     grams = {f" {word} "[at : at + size] for word in words for size in (3, 5) for at in range(len(word) + 3 - size)}
     hashes = np.array([zlib.crc32(gram.encode(errors="replace")) for gram in grams], np.int64)
-    spelling = _unit(np.bincount(hashes % _SPELLING_WIDTH, 1 - 2 * (hashes >> 31), _SPELLING_WIDTH).astype(np.float32))
+    spelling = unit_length(
+        np.bincount(hashes % _SPELLING_WIDTH, 1 - 2 * (hashes >> 31), _SPELLING_WIDTH).astype(np.float32)
+    )
     if reading.meaning is None:
         return spelling
-    return np.concatenate([(1 - _SPELLING_SHARE) ** 0.5 * _unit(reading.meaning), _SPELLING_SHARE**0.5 * spelling])
+    return np.concatenate(
+        [(1 - _SPELLING_SHARE) ** 0.5 * unit_length(reading.meaning), _SPELLING_SHARE**0.5 * spelling]
+    )
 
 
 def call_keys(state: str) -> Keys:
@@ -102,5 +106,5 @@ class WithHead:
         return [self._head.adjust(reading, self._head.pull_on(state, reading), question) for state, reading in readings]
 
 
-def _unit(vector: Array) -> Array:
+def unit_length(vector: Array) -> Array:
     return (vector / (np.linalg.norm(vector) or 1)).astype(np.float32)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from guardrail.home import MODELS_FOLDER, guardrail_home
 from guardrail.models.calibrated import SHIPPED, CalibratedModel
-from guardrail.models.kinds import AS_SHIPPED, kind_of, load_kind
+from guardrail.models.kinds import AS_SHIPPED, is_remote, kind_of, load_kind
 from guardrail.models.store import Store, Trained
 from guardrail.policy.schema import Policy
 from guardrail.redact import Redactor
@@ -80,7 +80,9 @@ class Models:
     def _load(self, source: str) -> CalibratedModel:
         if kind_of(source):
             own = self._policy.log.redact
-            return CalibratedModel.uncalibrated(load_kind(source, Redactor(own.fields, own.patterns)))
+            return CalibratedModel.uncalibrated(
+                load_kind(source, Redactor(own.fields, own.patterns)), is_remote=is_remote(source)
+            )
         return CalibratedModel.load(Path(source), reusing=self._bases.values())
 
     def _named_for(self, gate: str) -> str | None:

@@ -13,6 +13,7 @@ class Evidence:
 
     scores: Array  # one per answer
     readable: bool  # false if the input was empty, too long or not English
+    doubt: str | None = None  # the model's own reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,7 @@ class Assessment:
     confident: bool
     offered: tuple[str, ...] = ()  # route only: the smallest set within the bound, in the step's order
     has_threshold: bool = True  # false where no answer can be confident yet
+    doubt: str | None = None
 
     @classmethod
     def of(cls, question: Question, chances: Array, confident: bool, **fields: Any) -> Self:
@@ -32,4 +34,4 @@ class Assessment:
 def from_threshold(question: Question, evidence: Evidence, temperature: float, threshold: float) -> Assessment:
     chances = softmax(evidence.scores, temperature)
     confident = evidence.readable and bool(chances.max() >= threshold)
-    return Assessment.of(question, chances, confident, has_threshold=threshold != NEVER)
+    return Assessment.of(question, chances, confident, has_threshold=threshold != NEVER, doubt=evidence.doubt)

@@ -31,7 +31,8 @@ def calibration_for(question: Question, prose: CalibratedModel) -> Calibration:
 def weigh(state: Any, question: Question, prose: CalibratedModel, calibration: Calibration) -> Evidence:
     text = render(state)
     [reading] = prose.model.score([text], question)
-    return Evidence(pooled(text, reading, question, calibration), reading.is_sound and any(map(str.isalnum, text)))
+    readable = reading.is_sound and any(map(str.isalnum, text))
+    return Evidence(pooled(text, reading, question, calibration), readable, reading.doubt)
 
 
 def pooled(text: str, reading: Reading, question: Question, calibration: Calibration) -> Array:

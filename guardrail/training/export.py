@@ -29,7 +29,7 @@ def export(network: SlotNetwork, folder: Path, window: int, max_windows: int) ->
     ids = torch.arange(1000, 1012)[None]
     with torch.no_grad():
         tokens, slot = network.encoder(ids)
-    encoder = _graph(network.encoder, {"ids": ids}, ["tokens", "slot"])
+    encoder = onnx_graph(network.encoder, {"ids": ids}, ["tokens", "slot"])
     with tempfile.TemporaryDirectory() as scratch:
         onnx.save(encoder, Path(scratch, "float.onnx"))
         quantize_dynamic(
@@ -39,7 +39,7 @@ def export(network: SlotNetwork, folder: Path, window: int, max_windows: int) ->
             reduce_range=True,  # 7-bit weights cannot saturate on CPUs without VNNI
             weight_type=QuantType.QInt8,
         )
-    onnx.save(_graph(network.head, {"tokens": tokens, "slots": slot[None].repeat(1, 3, 1)}, ["scores"]), head_file)
+    onnx.save(onnx_graph(network.head, {"tokens": tokens, "slots": slot[None].repeat(1, 3, 1)}, ["scores"]), head_file)
 
     identity = identity_of([encoder_file, head_file])
     manifest = Manifest(identity=identity, window=window, max_windows=max_windows)
@@ -50,7 +50,7 @@ def export(network: SlotNetwork, folder: Path, window: int, max_windows: int) ->
     return model
 
 
-def _graph(module: torch.nn.Module, inputs: dict[str, torch.Tensor], outputs: list[str]) -> onnx.ModelProto:
+def onnx_graph(module: torch.nn.Module, inputs: dict[str, torch.Tensor], outputs: list[str]) -> onnx.ModelProto:
     """A graph for one text at a time, of any length."""
     graph = torch.onnx.export(
         module,

@@ -13,12 +13,12 @@ from safetensors.torch import load_file, save_file
 
 from guardrail.errors import ModelError, StepError
 from guardrail.hashing import fingerprint
-from guardrail.models.adapter import Manifest, save_adapter, with_adapter
-from guardrail.models.causal import Asked, Readout
 from guardrail.models.kinds import bare, failing_as
-from guardrail.models.readout import LocalOptions
-from guardrail.models.shortlist import Shortlisted
-from guardrail.models.sources import CONFIG_FILE, find_folder, split
+from guardrail.models.kinds.adapter import Manifest, save_adapter, with_adapter
+from guardrail.models.kinds.causal import Asked, Readout
+from guardrail.models.kinds.readout import LocalOptions
+from guardrail.models.kinds.shortlist import Shortlisted
+from guardrail.models.kinds.sources import CONFIG_FILE, find_folder, split
 from guardrail.questions import Question
 from guardrail.training.fit import Example, loss
 

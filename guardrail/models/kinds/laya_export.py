@@ -10,10 +10,10 @@ import torch
 
 from guardrail.calibration import softmax
 from guardrail.errors import ModelError
-from guardrail.models.laya import GRAPH_FILE, Inputs, Laya, LayaOptions, graph_runner, inputs_for
-from guardrail.models.laya_input import SETTINGS_FILE, TOKENIZER_FILES, TYPES
-from guardrail.models.sources import hash_of, split
-from guardrail.training.export import _graph
+from guardrail.models.kinds.laya import GRAPH_FILE, Inputs, Laya, LayaOptions, graph_runner, inputs_for
+from guardrail.models.kinds.laya_input import SETTINGS_FILE, TOKENIZER_FILES, TYPES
+from guardrail.models.kinds.sources import hash_of, split
+from guardrail.training.export import onnx_graph
 
 _TOLERANCE = 0.001  # in probability
 
@@ -34,7 +34,7 @@ def export_laya(source: str, out: Path) -> float:
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(laya.folder / name, draft / name)
         example = {name: torch.tensor(value) for name, value in _trial(laya, 24, 3).items()}
-        onnx.save(_graph(laya.network, example, ["logits"]), draft / GRAPH_FILE)
+        onnx.save(onnx_graph(laya.network, example, ["logits"]), draft / GRAPH_FILE)
         if not (difference := _difference(laya, draft / GRAPH_FILE)) <= _TOLERANCE:
             raise ModelError(f"the export's probabilities differ from the checkpoint's by {difference:.2g}.")
         settings = laya.settings.model_copy(update={"graph_hash": hash_of([draft / GRAPH_FILE])})

@@ -11,7 +11,7 @@ from guardrail.errors import ModelError
 from guardrail.hashing import fingerprint
 from guardrail.models import DecisionModel, Reading
 from guardrail.models.calibrated import SHIPPED
-from guardrail.models.scoring import as_scores
+from guardrail.models.kinds.scoring import as_scores
 from guardrail.models.slot import SlotModel
 from guardrail.questions import Question
 

@@ -9,10 +9,10 @@ from safetensors.torch import load_file, save_file
 
 from guardrail.errors import ModelError
 from guardrail.hashing import fingerprint
-from guardrail.models.causal import Readout
 from guardrail.models.kinds import failing_as
-from guardrail.models.readout import ADAPTER_FILE, LocalOptions
-from guardrail.models.sources import CONFIG_FILE, find_folder, hash_of, split
+from guardrail.models.kinds.causal import Readout
+from guardrail.models.kinds.readout import ADAPTER_FILE, LocalOptions
+from guardrail.models.kinds.sources import CONFIG_FILE, find_folder, hash_of, split
 
 _WEIGHTS_FILE = "adapter_model.safetensors"
 _RANK = 8

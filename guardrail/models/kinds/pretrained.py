@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 from guardrail.errors import ModelError
 from guardrail.models.kinds import failing_as
-from guardrail.models.sources import Dtype
+from guardrail.models.kinds.sources import Dtype
 
 # With these, a config would choose code to import, a kernel to download, or a weights file of another format.
 _UNSAFE_SETTINGS = ("auto_map", "_implementation", "transformers_weights", "kernel")

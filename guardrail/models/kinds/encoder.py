@@ -9,10 +9,10 @@ from pydantic import Field
 
 from guardrail.extras import require
 from guardrail.models import DecisionModel, Reading
-from guardrail.models.head import _unit
-from guardrail.models.scoring import character_limit, encodable
-from guardrail.models.shortlist import Shortlisted
-from guardrail.models.sources import CONFIG_FILE, Dtype, Options, find_folder, hash_of, model_files
+from guardrail.models.head import unit_length
+from guardrail.models.kinds.scoring import character_limit, encodable
+from guardrail.models.kinds.shortlist import Shortlisted
+from guardrail.models.kinds.sources import CONFIG_FILE, Dtype, Options, find_folder, hash_of, model_files
 from guardrail.models.text import slot_texts
 from guardrail.questions import Array, Question
 from guardrail.redact import Redactor
@@ -41,7 +41,7 @@ class FrozenEncoder:
         require("transformers", "train")
         from transformers import AutoModel
 
-        from guardrail.models import pretrained
+        from guardrail.models.kinds import pretrained
 
         folder = find_folder(place, CONFIG_FILE)
         network = pretrained.load_network(AutoModel, folder, options.dtype, unused=("pooler.", "decoder."))
@@ -57,7 +57,7 @@ class FrozenEncoder:
 
     def score(self, states: Sequence[str], question: Question) -> list[Reading]:
         slot_windows, slots_whole, _ = zip(*map(self._read_slot, slot_texts(question)), strict=True)
-        slots = np.array([_unit(windows.mean(0)) for windows in slot_windows])
+        slots = np.array([unit_length(windows.mean(0)) for windows in slot_windows])
         doubt = None if all(slots_whole) else "an answer's description is longer than the model reads"
         return [
             Reading(_SCALE * windows @ slots.T, whole, True, tokens, windows.mean(0), doubt)
@@ -77,4 +77,4 @@ class FrozenEncoder:
 
         with torch.inference_mode():
             tokens = self._network(input_ids=torch.tensor([ids])).last_hidden_state[0].float().numpy()
-        return _unit({"mean": tokens.mean(0), "first": tokens[0], "last": tokens[-1]}[self._options.pooling])
+        return unit_length({"mean": tokens.mean(0), "first": tokens[0], "last": tokens[-1]}[self._options.pooling])

@@ -9,9 +9,9 @@ from transformers import AutoModel
 from transformers.initialization import no_init_weights
 
 from guardrail.errors import ModelError
-from guardrail.models.laya_input import TYPES
-from guardrail.models.pretrained import load_config
-from guardrail.models.sources import Dtype
+from guardrail.models.kinds.laya_input import TYPES
+from guardrail.models.kinds.pretrained import load_config
+from guardrail.models.kinds.sources import Dtype
 
 WEIGHT_FILES = ("model.safetensors", "encoder/config.json")
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from urllib.parse import parse_qs
 
 import numpy as np
 from pydantic import ValidationError
@@ -49,7 +50,12 @@ def load_kind(name: str, redact: Redactor) -> DecisionModel:
     """A kind that sends text to a server puts it through `redact` first."""
     kind, _, source = name.partition(":")
     with failing_as(f"Cannot load {bare(name)}"):
-        return _Checked(bare(name), import_module(f"guardrail.models.{_MODULES[kind]}").load(kind, source, redact))
+        return _Checked(bare(name), import_module(f"{__name__}.{_MODULES[kind]}").load(kind, source, redact))
+
+
+def is_remote(name: str) -> bool:
+    """Whether the model's input leaves this process for a server."""
+    return kind_of(name) in ("jev", "openai") or (bool(kind_of(name)) and "url" in parse_qs(name.partition("?")[2]))
 
 
 def bare(name: str) -> str:

@@ -13,8 +13,8 @@ from guardrail import threads
 from guardrail.errors import ModelError
 from guardrail.extras import require
 from guardrail.models import Reading
-from guardrail.models.scoring import encodable
-from guardrail.models.sources import Options
+from guardrail.models.kinds.scoring import encodable
+from guardrail.models.kinds.sources import Options
 from guardrail.questions import Question, as_text
 from guardrail.redact import REDACTED, Redactor
 

@@ -13,10 +13,10 @@ from guardrail.errors import ModelError
 from guardrail.extras import require
 from guardrail.models import DecisionModel, Reading
 from guardrail.models.kinds import failing_as
-from guardrail.models.laya_input import SETTINGS_FILE, TOKENIZER_FILES, TYPES, Opening, Sequencer, Settings
-from guardrail.models.scoring import as_scores
-from guardrail.models.shortlist import Shortlisted
-from guardrail.models.sources import Dtype, Options, find_folder, hash_of
+from guardrail.models.kinds.laya_input import SETTINGS_FILE, TOKENIZER_FILES, TYPES, Opening, Sequencer, Settings
+from guardrail.models.kinds.scoring import as_scores
+from guardrail.models.kinds.shortlist import Shortlisted
+from guardrail.models.kinds.sources import Dtype, Options, find_folder, hash_of
 from guardrail.questions import Question
 from guardrail.redact import Redactor
 
@@ -59,7 +59,7 @@ class Laya:
         else:
             require("torch", "train")
             require("transformers", "train")
-            from guardrail.models.laya_network import WEIGHT_FILES, LayaNetwork
+            from guardrail.models.kinds.laya_network import WEIGHT_FILES, LayaNetwork
 
             weights = hash_of(folder / name for name in WEIGHT_FILES)
             self.network = LayaNetwork(folder, self.settings.head_layers, options.dtype)

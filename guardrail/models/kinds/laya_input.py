@@ -10,8 +10,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 from tokenizers import Tokenizer
 
-from guardrail.models.scoring import character_limit, encodable
-from guardrail.models.shortlist import TooManyAnswers
+from guardrail.models.kinds.scoring import character_limit, encodable
+from guardrail.models.kinds.shortlist import TooManyAnswers
 from guardrail.questions import Question, as_text
 
 SETTINGS_FILE = "rl_agent_config.json"

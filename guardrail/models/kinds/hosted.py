@@ -11,10 +11,10 @@ import numpy as np
 from guardrail.errors import ModelError
 from guardrail.extras import require
 from guardrail.models import DecisionModel, Reading
-from guardrail.models.prompt import wording
-from guardrail.models.remote import REFUSED, Remote, RemoteOptions, unanswered
-from guardrail.models.scoring import as_scores
-from guardrail.models.shortlist import Shortlisted, TooManyAnswers
+from guardrail.models.kinds.prompt import wording
+from guardrail.models.kinds.remote import REFUSED, Remote, RemoteOptions, unanswered
+from guardrail.models.kinds.scoring import as_scores
+from guardrail.models.kinds.shortlist import Shortlisted, TooManyAnswers
 from guardrail.questions import Question
 from guardrail.redact import Redactor
 

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM
 
-from guardrail.models import Reading, pretrained, prompt
-from guardrail.models.readout import LocalOptions
-from guardrail.models.scoring import character_limit, encodable
-from guardrail.models.shortlist import TooManyAnswers
-from guardrail.models.sources import hash_of, model_files
+from guardrail.models import Reading
+from guardrail.models.kinds import pretrained, prompt
+from guardrail.models.kinds.readout import LocalOptions
+from guardrail.models.kinds.scoring import character_limit, encodable
+from guardrail.models.kinds.shortlist import TooManyAnswers
+from guardrail.models.kinds.sources import hash_of, model_files
 from guardrail.questions import Question
 
 _MESSAGE = "\0"  # holds the message's place while the chat template is rendered

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from guardrail.events import emit
 from guardrail.models import Reading
-from guardrail.models.scoring import as_scores, encodable
-from guardrail.models.sources import Options
+from guardrail.models.kinds.scoring import as_scores, encodable
+from guardrail.models.kinds.sources import Options
 from guardrail.questions import Array, Question, as_text
 
 VERSION = "readout-1"  # part of every readout's identity: other words give other scores

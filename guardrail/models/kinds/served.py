@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from guardrail.errors import ModelError
-from guardrail.models import Reading, prompt
-from guardrail.models.remote import REFUSED, Remote, RemoteOptions, unanswered
-from guardrail.models.shortlist import TooManyAnswers
+from guardrail.models import Reading
+from guardrail.models.kinds import prompt
+from guardrail.models.kinds.remote import REFUSED, Remote, RemoteOptions, unanswered
+from guardrail.models.kinds.shortlist import TooManyAnswers
 from guardrail.questions import Question
 from guardrail.redact import Redactor
 

@@ -6,10 +6,10 @@ from pydantic import Field
 
 from guardrail.extras import require
 from guardrail.models import DecisionModel
-from guardrail.models.prompt import ReadoutOptions
-from guardrail.models.served import ServedOptions, ServedReadout
-from guardrail.models.shortlist import Shortlisted
-from guardrail.models.sources import CONFIG_FILE, Dtype, find_folder, split
+from guardrail.models.kinds.prompt import ReadoutOptions
+from guardrail.models.kinds.served import ServedOptions, ServedReadout
+from guardrail.models.kinds.shortlist import Shortlisted
+from guardrail.models.kinds.sources import CONFIG_FILE, Dtype, find_folder, split
 from guardrail.redact import Redactor
 
 ADAPTER_FILE = "lora.json"
@@ -30,11 +30,11 @@ def load(kind: str, source: str, redact: Redactor) -> DecisionModel:
         require(module, "train")
     folder = find_folder(place, ADAPTER_FILE if kind == "lora" else CONFIG_FILE)
     if kind == "lora":
-        from guardrail.models.adapter import load_adapted
+        from guardrail.models.kinds.adapter import load_adapted
 
         readout, options = load_adapted(folder, source)
     else:
-        from guardrail.models.causal import Readout
+        from guardrail.models.kinds.causal import Readout
 
         readout = Readout(folder, options)
     return Shortlisted(readout, options.shortlist)
