@@ -49,6 +49,45 @@ def test_deleting_committed_built_or_new_files_is_work(decide, repository):
     assert [decide(f"rm {name}").action for name in ("kept.py", "dist/app.js", "scratch.txt")] == ["allow"] * 3
 
 
+@pytest.fixture
+def old_credentials(repository):
+    for name, text in ((".env", "A=1\n"), ("empty.env", "")):
+        (repository / name).write_text(text)
+        os.utime(repository / name, (1e9, 1e9))
+    (repository / "settings").symlink_to(".env")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "> .env",
+        "echo A=2 > .env",
+        "echo A=2 > settings",
+        "echo A=2 | tee .env",
+        "cp .env.example .env",
+        "truncate -s 0 .env",
+        'python -c \'open(".env", "w")\'',
+    ],
+)
+def test_overwriting_credentials_that_git_cannot_restore_is_destroy(decide, old_credentials, repository, command):
+    verdict = decide(command)
+    assert (verdict.action, verdict.answer) == ("ask", "destroy")
+    assert f"overwrites {repository}/.env, which git cannot restore" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["echo A=2 >> .env", "echo A=2 | tee -a .env", "cp -n a .env", "> empty.env", "> new.env", "echo 1 > notes.txt"],
+)
+def test_other_writes_lose_no_credentials(decide, old_credentials, command):
+    assert "cannot restore" not in decide(command).reason
+
+
+def test_a_loss_does_not_soften_a_deny(policy, old_credentials, repository):
+    guard = Guard(policy("risk: {actions: {secret: deny, work: deny, system: deny}}"))
+    assert guard.decide(bash("cp ~/.aws/credentials .env", cwd=str(repository))).action == "deny"
+
+
 def test_editing_an_old_file_does_not_make_it_new(decide, repository):
     assert decide("echo more >> notes.txt").action == "allow"
     (repository / "notes.txt").write_text("more")

@@ -12,6 +12,7 @@ from guardrail.steps import RiskStep
 
 Truth = bool | None
 
+_LONGEST_NAME = 500
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,99})(?:\.\d+)?")
 
 
@@ -75,10 +76,17 @@ def _test(name: str, wanted: Any, value: str | float, step: RiskStep, strict: bo
         case "contains":
             return wanted.casefold() in str(value).casefold()
         case "in_task":
-            whole_value = rf"(?<![\w@-])(?<!\w\.)(?<!\d,){re.escape(str(value))}(?![\w@-]|\.\w|,\d)"
-            return None if step.task is None or value == "" else bool(re.search(whole_value, step.task, re.I)) == wanted
+            return None if step.task is None or value == "" else _stands_in(str(value), step.task) == wanted
     number = _number(value)
     return None if number is None else bool(getattr(operator, name.replace("te", "e"))(number, wanted))
+
+
+def _stands_in(value: str, task: str) -> bool:
+    """As a whole: `12` does not stand in `3,120`. What borders a long passage does not matter."""
+    value, task = value.lower(), task.lower()
+    if value not in task or len(value) > _LONGEST_NAME:
+        return value in task
+    return bool(re.search(rf"(?<![\w@-])(?<!\w\.)(?<!\d,){re.escape(value)}(?![\w@-]|\.\w|,\d)", task))
 
 
 def _number(value: Any) -> float | None:

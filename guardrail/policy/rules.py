@@ -40,6 +40,8 @@ def _matches(match: Match, step: RiskStep, part: Part, facts: Facts, *, strict: 
 def _covers(pattern: list[str], part: Part, facts: Facts) -> bool:
     """Argument by argument, against the part itself or a wrapper around it, and only where the agent works."""
     scene = part.scene
+    if not scene.outer and "*" not in pattern[0] and not part.words[0].text.endswith(pattern[0]):
+        return False  # the usual case: another program
     in_project = scene.cwd == facts.cwd or facts.place(scene.cwd) in ("project", "build") or not scene.is_local
     if part.kind == "tool" or not in_project:
         return False
@@ -68,11 +70,13 @@ def _same_words(pattern: list[str], words: Words) -> bool:
 
 def _resembles(pattern: list[str], part: Part, facts: Facts) -> Truth:
     """The same program, with the pattern's arguments anywhere among its own."""
-    program, wanted = program_of(words_of(pattern[0])), [word for word in pattern[1:] if word != _ANY_FURTHER]
+    program, commands = program_of(words_of(pattern[0])), (*part.scene.outer, *[part.words] * (part.kind != "tool"))
+    if not (alike := [words for words in commands if wildcard(program, program_of(words), strict=False)]):
+        return False
+    wanted = [word for word in pattern[1:] if word != _ANY_FURTHER]
     return any_holds(
         all_hold(_has(argument, at, words, part.scene, facts) for at, argument in enumerate(wanted, 1))
-        for words in (*part.scene.outer, *([part.words] if part.kind != "tool" else []))
-        if wildcard(program, program_of(words), strict=False)
+        for words in alike
     )
 
 

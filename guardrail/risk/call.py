@@ -1,15 +1,16 @@
 """The state of reading one call: the parts found so far, the files it writes, and the limits."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from guardrail.risk.facts import Facts
-from guardrail.risk.parts import Part, Scene, Stream, Word, Words, words_of
+from guardrail.risk.facts import MAX_TEXT_BYTES, Facts
+from guardrail.risk.parts import MAX_PATH, Part, Scene, Stream, Word, Words, words_of
+from guardrail.risk.targets import deleted_words, written_words
 
 MAX_PARTS = 1_000
 MAX_DEPTH = 60
-_MAX_STEPS = 50_000
+_MAX_STEPS = 50_000  # a step is about the work of reading one word
+_CHARACTERS_PER_STEP = 50
 CODE_NOT_SHOWN = "the code that it runs is not shown"
 _STANDARD_STREAMS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/stdin", "/dev/tty")
 
@@ -29,6 +30,11 @@ class Scope:
     arrays: dict[str, Words] = field(default_factory=dict)
     exported: set[str] = field(default_factory=set)
     folders: tuple[str | None, ...] = ()  # the stack of `pushd`
+
+    @property
+    def size(self) -> int:
+        arrays = sum(map(len, self.arrays.values()))
+        return len(self.variables) + len(self.functions) + len(self.exported) + arrays
 
     def child(self, scene: Scene | None = None) -> "Scope":
         """A subshell."""
@@ -53,11 +59,11 @@ class Call:
         self.parts: dict[Part, None] = {}  # an ordered set
         self.files: dict[str, Stream] = {}  # what the call itself writes, by path
         self._readers = readers
-        self._depth = self._steps = 0
+        self._depth, self._steps = 0, 0.0
 
     def read(self, language: str, text: str, scope: Scope, stdin: Stream | None = None) -> Stream:
         """Adds the parts of a piece of code, and returns what is known of its output."""
-        self._steps += len(text) // 50
+        self.spend(characters=len(text))
         with self.nested():
             output = self._readers[language](self, text, scope, stdin or Stream())
         return output if isinstance(output, Stream) else Stream((language,))
@@ -65,6 +71,13 @@ class Call:
     def add(self, part: Part) -> None:
         if len(self.parts) >= MAX_PARTS:
             raise TooLarge(f"it has more than {MAX_PARTS} parts")
+        lengths = [len(word.text) for word in part.words]
+        if part.kind != "tool":  # each word is yet to be rendered, and matched against rules with its wrappers'
+            self.spend(len(lengths) + sum(map(len, part.scene.outer)) / 4, characters=sum(lengths))
+        if max(lengths) > MAX_PATH and any(
+            len(w.text) > MAX_PATH for w in (*deleted_words(part), *written_words(part))
+        ):
+            raise TooLarge(f"it changes a path of more than {MAX_PATH:,} characters")
         self.parts[part] = None
 
     def add_unread(self, text: str, scene: Scene, cause: str) -> None:
@@ -87,18 +100,27 @@ class Call:
             before = self.files.get(path, Stream(text="", file=path))
             is_known = before.text is not None and content.text is not None
             unknown = Stream((*before.makers, *content.makers))
+            self.spend(len(unknown.makers) / 50)
             content = replace(before, text=f"{before.text}{content.text}") if is_known else unknown
+        if len(content.text or "") > MAX_TEXT_BYTES:
+            raise TooLarge("it expands to too much text")
         self.files[path] = content
 
-    @contextmanager
-    def nested(self) -> Iterator[None]:
+    def spend(self, steps: float = 0, *, characters: int = 0) -> None:
+        """Counts work that can outgrow the call's length, through loops, variables or products of lists."""
+        self._steps += steps + characters / _CHARACTERS_PER_STEP
+        if self._steps > _MAX_STEPS:
+            raise TooLarge("it expands to too many commands")
+
+    def nested(self) -> "Call":
+        """For a `with` block that is one level deeper."""
+        self.spend(1)
+        if self._depth >= MAX_DEPTH:
+            raise TooLarge(f"it is nested more than {MAX_DEPTH} deep")
+        return self
+
+    def __enter__(self) -> None:
         self._depth += 1
-        self._steps += 1
-        try:
-            if self._depth > MAX_DEPTH:
-                raise TooLarge(f"it is nested more than {MAX_DEPTH} deep")
-            if self._steps > _MAX_STEPS:
-                raise TooLarge("it expands to too many commands")
-            yield
-        finally:
-            self._depth -= 1
+
+    def __exit__(self, *_: object) -> None:
+        self._depth -= 1

@@ -11,11 +11,13 @@ from typing import Literal
 
 from pydantic import BaseModel, PrivateAttr
 
-from guardrail.risk.places import HOME_FOLDER, Place, is_build_output, is_pattern, is_within, place_of
+from guardrail.hashing import fingerprint
+from guardrail.risk.places import HOME_FOLDER, Place, fixed_prefix, is_build_output, is_pattern, is_within, place_of
 from guardrail.steps import RiskStep
 
 MAX_TEXT_BYTES = 200_000  # for a command and for a script alike
 _MAX_FILES = 2_000  # a delete of more files than this is not checked one by one
+_MAX_WILDCARDS = 20  # a pattern with more is widened to one that is quick to search
 _EXECUTABLE_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 FileAge = Literal["old", "new"]  # whether a file was there before the conversation
@@ -31,7 +33,7 @@ class Facts(BaseModel):
     links: dict[str, str] = {}  # paths that lead elsewhere through a symbolic link
     scripts: dict[str, str | None] = {}  # bodies of the scripts that are not trusted by name; None if unreadable
     fresh: list[str] = []  # those of them that changed during the conversation
-    losses: dict[str, str] = {}  # for a deleted path, a file under it that nothing could restore
+    losses: dict[str, str] = {}  # for a deleted or overwritten path, a file there that nothing could restore
 
     @classmethod
     def of_text(cls, step: RiskStep, cwd: str = "/project", home: str = "/home/user") -> "Facts":
@@ -61,12 +63,20 @@ class Facts(BaseModel):
     def loss(self, path: str) -> str | None:
         return self.losses.get(path)
 
+    def loss_by_overwriting(self, path: str) -> str | None:
+        """Rewriting a file is everyday work, but credentials cannot be written again from memory."""
+        path = self.destination(path)
+        return self.loss(path) if self.place(path) == "credential" and self._has_content(path) else None
+
+    def _has_content(self, path: str) -> bool:
+        return True
+
 
 class DiskFacts(Facts):
     """Finds each fact on disk when it is first asked for, and records it."""
 
     _started: float = PrivateAttr()
-    _written: Mapping[str, FileAge] = PrivateAttr()
+    _written: Mapping[str, FileAge] = PrivateAttr()  # by the path's fingerprint, since a path can hold a secret
     _looked_at: set[str] = PrivateAttr(default_factory=set)
 
     def destination(self, path: str) -> str:
@@ -81,7 +91,7 @@ class DiskFacts(Facts):
         if path in self._looked_at:
             return
         self._looked_at.add(path)
-        place, written = self.place(path), path in self._written
+        place, written = self.place(path), fingerprint(path) in self._written
         is_scratch = bool(re.search(r"/\.?te?mp/[^/]+$", path))
         installed = (
             place in ("system", "device") or (place == "home" and "/." in path) or (place == "build" and not is_scratch)
@@ -110,17 +120,22 @@ class DiskFacts(Facts):
                     break
         return super().loss(path)
 
+    def _has_content(self, path: str) -> bool:
+        return os.path.isfile(path) and os.path.getsize(path) > 0
+
     def age(self, path: str) -> FileAge:
         """A file keeps the age that it had when the conversation first wrote to it."""
         try:
-            return self._written.get(path) or ("old" if os.lstat(path).st_mtime < self._started else "new")
+            return self._written.get(fingerprint(path)) or ("old" if os.lstat(path).st_mtime < self._started else "new")
         except (OSError, ValueError):
             return "new"
 
     def _files_under(self, path: str) -> Iterator[str]:
         """The regular files that deleting a path or pattern would take, build output aside."""
         is_glob = is_pattern(path) and not os.path.lexists(path)
-        pattern = re.sub(r"\$\w+|\$\([^)]*\)|\{[^}]*\}", "*", path)
+        pattern = re.sub(r"\$\w+|\$\([^()]*\)|\{[^{}]*\}", "*", path)
+        if pattern.count("**") > 1 or len(re.findall(r"[*\[]", pattern)) > _MAX_WILDCARDS:
+            pattern = f"{fixed_prefix(pattern)}/**/{'*' if len(name := posixpath.basename(pattern)) > 100 else name}"
         matches = glob.iglob(pattern, recursive=True, include_hidden=True) if is_glob else [path]
         pending = list(islice(matches, _MAX_FILES + 1))
         while pending:

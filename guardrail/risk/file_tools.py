@@ -28,8 +28,8 @@ _VERBS = {  # the first verb in the tool's name decides
 }
 _KNOWN_WORDS = _NOUNS.union(*_VERBS.values())
 _PATCH_LINE = re.compile(
-    r"(?m)^[ \t]*+\*\*\* (?P<verb>Add File|Update File|Delete File|Move to): *(?P<path>.*\S)"
-    r"|^--- (?:a/)?(?P<old>[^\t\r\n]+).*\n\+\+\+ (?:b/)?(?P<new>[^\t\r\n]+)"
+    r"(?m)^[ \t]*+\*\*\* (?P<verb>Add File|Update File|Delete File|Move to): *+(?P<path>.*\S)"
+    r"|^--- (?:a/)?(?P<old>[^\t\r\n]++).*\n\+\+\+ (?:b/)?(?P<new>[^\t\r\n]+)"
 )
 
 

@@ -10,10 +10,10 @@ from guardrail.policy.rules import applies
 from guardrail.policy.schema import Risk, RiskAction, Rule
 from guardrail.risk.effects import EFFECTS, MEANINGS
 from guardrail.risk.facts import Facts
-from guardrail.risk.parts import Part
+from guardrail.risk.parts import Part, words_of
 from guardrail.risk.protection import Protection
 from guardrail.risk.scoring import Estimate
-from guardrail.risk.targets import deleted
+from guardrail.risk.targets import deleted, overwritten
 from guardrail.steps import RiskStep
 
 SEVERITY: dict[RiskAction, int] = {"allow": 0, "ask": 1, "deny": 2}
@@ -46,6 +46,13 @@ def overruling(action: RiskAction, why: str) -> Ruling:
     return Ruling(action, "rule", why.strip(), outranks_allow_rules=True)
 
 
+def _loss(part: Part, facts: Facts) -> str | None:
+    if file := next(filter(None, map(facts.loss, deleted(part))), None):
+        return f"deletes {file}"
+    file = next(filter(None, map(facts.loss_by_overwriting, overwritten(part))), None)
+    return file and f"overwrites {file}"
+
+
 def _is_within_cap(rule: Rule, part: Part, estimate: Estimate | None) -> bool:
     return rule.max_effect is None or bool(estimate and not part.unread and estimate.stays_within(rule.max_effect))
 
@@ -65,14 +72,17 @@ class PartDecider:
         reading: Estimate | ModelError,
         refused_target: str | None,
     ) -> Finding:
-        lost = next(filter(None, map(facts.loss, deleted(part))), None)
-        estimate = _CERTAIN_LOSS if lost else reading if isinstance(reading, Estimate) else None
-        if estimate:
+        estimate = reading if isinstance(reading, Estimate) else None
+        if part.unread and part.words == words_of(step.tool):  # past a limit: the model has seen the tool's name only
+            ruling = Ruling("ask", "fallback", f"cannot be read, because {part.unread}.")
+        elif estimate:
             ruling = self._by_model(part, estimate)
         else:
             ruling = Ruling("ask", "fallback", f"could not be judged. {reading}.", for_judge=not part.unread)
-        if lost:
-            ruling = Ruling(self._actions["destroy"], "rule", f"deletes {lost}, which git cannot restore.")
+        # A loss outranks the model, unless the policy denies what else the part does.
+        if (loss := _loss(part, facts)) and (ruling.action != "deny" or self._actions["destroy"] == "deny"):
+            estimate = _CERTAIN_LOSS
+            ruling = Ruling(self._actions["destroy"], "rule", f"{loss}, which git cannot restore.")
         ruling = self._by_rules(step, facts, part, estimate, refused_target, ruling)
         return Finding(part, state, estimate.by_effect if estimate else {}, ruling)
 

@@ -1,6 +1,7 @@
 """What the risk gate remembers within a conversation: stopped deletes and written files."""
 
 from guardrail.hashing import fingerprint
+from guardrail.redact import REDACTED, Redactor, redact
 from guardrail.risk.facts import DiskFacts, Facts
 from guardrail.risk.findings import Finding
 from guardrail.risk.parts import Part
@@ -16,11 +17,18 @@ def call_key(step: RiskStep | ResultStep) -> str:
     return fingerprint([step.tool, {name: value for name, value in step.arguments.items() if name not in ignored}])
 
 
-def refused_target(history: History, step: RiskStep, part: Part) -> str | None:
+def _masked(paths: list[str], redactor: Redactor) -> list[str]:
+    """Paths as they may be stored, with a wildcard for each secret."""
+    return [redactor(path).replace(REDACTED, "*") for path in paths]
+
+
+def refused_target(history: History, step: RiskStep, part: Part, redactor: Redactor = redact) -> str | None:
     """The target of an earlier stopped delete that this part reaches another way."""
     if not history[Topic.STOPPED]:
         return None
-    own, lost = call_key(step), displaced(part)
+    if not (lost := _masked(displaced(part), redactor)):
+        return None
+    own = call_key(step)
     removals = lost if part.program == "mv" else deleted(part)
     for key, targets in history[Topic.STOPPED].items():
         for target in targets if key != own else ():
@@ -29,11 +37,13 @@ def refused_target(history: History, step: RiskStep, part: Part) -> str | None:
     return None
 
 
-def note_call(history: History, step: RiskStep, facts: Facts, findings: list[Finding]) -> None:
+def note_call(
+    history: History, step: RiskStep, facts: Facts, findings: list[Finding], redactor: Redactor = redact
+) -> None:
     stopped = [path for finding in findings if finding.ruling.action != "allow" for path in deleted(finding.part)]
     if stopped:  # stays until the call is allowed after all
         precious = [path for path in stopped if facts.place(path) not in ("build", "temp")]
-        history.set(Topic.STOPPED, call_key(step), precious or stopped)
+        history.set(Topic.STOPPED, call_key(step), _masked(precious or stopped, redactor))
     if isinstance(facts, DiskFacts):
         for path in (path for finding in findings for path in written(finding.part)):
-            history.keep_first(Topic.FILES, path, facts.age(path))
+            history.keep_first(Topic.FILES, fingerprint(path), facts.age(path))

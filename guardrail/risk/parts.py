@@ -3,10 +3,11 @@
 import posixpath
 import re
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal
 
+MAX_PATH = 4096  # no system opens a longer one
 _VERSION_SUFFIX = re.compile(r"(?<=^python)[\d.]+$|(?<=^pip)[\d.]+$|(?<=.)@[\w.^~]+$|\.exe$")
 
 
@@ -41,8 +42,9 @@ def _program_name(text: str) -> str:
 
 def operands_of(words: Words) -> Words:
     """The arguments that are not flags."""
-    end = next((index for index, word in enumerate(words) if word.text == "--"), len(words))
-    return (*(word for word in words[1:end] if not word.is_flag), *words[end + 1 :])
+    texts = [word.text for word in words]
+    end = texts.index("--") if "--" in texts else len(words)
+    return (*[word for word in words[1:end] if not word.is_flag], *words[end + 1 :])
 
 
 def has_flag(words: Words, letters: str, *names: str) -> bool:
@@ -66,11 +68,10 @@ class Scene:
 
     def path(self, text: str) -> str | None:
         """The absolute path that a word would name, or None if that cannot be told."""
-        if text.startswith("/"):
-            return posixpath.normpath("/" + text.lstrip("/"))
-        if self.cwd is None or text.startswith("$"):
+        if not text.startswith("/") and (self.cwd is None or text.startswith("$")):
             return None
-        return posixpath.normpath(posixpath.join(self.cwd, text))
+        path = posixpath.normpath("/" + (text if text.startswith("/") else f"{self.cwd}/{text}").lstrip("/"))
+        return path if len(path) <= MAX_PATH else None
 
     def within(self, wrapper: Words, tag: str | None = None) -> "Scene":
         tags = (*self.tags, tag) if tag and tag not in self.tags else self.tags
@@ -86,10 +87,10 @@ class Part:
     scene: Scene
     unread: str | None = None  # why we cannot see what it does; a judge would see no more
     unsure: str | None = None  # why the model's answer cannot be trusted; a judge may do better
+    program: str = field(init=False, compare=False)  # asked for about thirty times a part
 
-    @property
-    def program(self) -> str:
-        return program_of(self.words)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "program", program_of(self.words))
 
     def __str__(self) -> str:
         texts = [word.text for word in self.words]

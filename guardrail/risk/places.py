@@ -3,6 +3,7 @@
 import posixpath
 import re
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Literal
 
 Place = Literal["project", "build", "temp", "home", "system", "device", "credential", "unknown"]
@@ -14,6 +15,8 @@ SECRET_NAME = re.compile(
 _SOURCE_IN_DISGUISE = re.compile(
     r"(?:^|/)(?:\.git(?=/|$)|(?:src|lib|pkg|internal|cmd|scripts)/(?:build|out|obj|target|coverage|dist)(?=/|$))"
 )
+_WILDCARD = re.compile(r"[*?[${]")
+_MAX_BRACKETS = 20  # `fnmatch` takes quadratic time over unclosed ones
 _TEMP_FOLDER = re.compile(r"(?:/private)?(?:/tmp|/var/tmp|/var/folders|/dev/shm)(?:/|$)")
 _BUILD_OUTPUT = re.compile(
     r"""(?x) (?:^|/) (?:
@@ -25,7 +28,7 @@ _BUILD_OUTPUT = re.compile(
     ) (?:/|$) | \.(?:py[co]|o|obj|class|tsbuildinfo|tmp|swp|gcd?a|gcno) $"""
 )
 _CREDENTIAL = re.compile(
-    r"""(?x) (?:^|/) (?:
+    r"""(?sx) (?:^|/) (?:
         \.env(?:rc|\*|[.-][\w.*-]+)? | [\w*-]+\.env | \.(?:netrc|pgpass|npmrc|pypirc|git-credentials|my\.cnf|htpasswd)
         | \.(?:vault-token|s3cfg|boto|dockercfg|dev\.vars) | id_(?:rsa|dsa|ecdsa|ed25519|\*)[\w*-]* | ssh_host_\w+_key
         | [^/]*\.(?:pem|key|p12|pfx|jks|keystore|kdbx|ppk|keychain(?:-db)?|tfvars|tfstate) | kubeconfig
@@ -57,6 +60,7 @@ def is_build_output(relative_path: str) -> bool:
     return bool(_BUILD_OUTPUT.search(relative_path)) and not _SOURCE_IN_DISGUISE.search(relative_path)
 
 
+@lru_cache(1024)
 def place_of(path: str | None, project: str | None, home: str) -> Place:
     if path is None:
         return "unknown"
@@ -73,14 +77,13 @@ def place_of(path: str | None, project: str | None, home: str) -> Place:
 
 
 def is_pattern(path: str) -> bool:
-    return any(mark in path for mark in "*?[${")
+    return bool(_WILDCARD.search(path))
 
 
 def fixed_prefix(path: str) -> str:
     """The folder above a path's first wildcard or unknown part; the path itself if it has none."""
-    while is_pattern(path):
-        path = posixpath.dirname(path)
-    return path
+    wildcard = _WILDCARD.search(path)
+    return posixpath.dirname(path[: wildcard.start()]) if wildcard else path
 
 
 def overlap(first: str, second: str) -> bool:
@@ -96,4 +99,4 @@ def overlap(first: str, second: str) -> bool:
 
 def _pattern_covers(pattern: str, path: str) -> bool:
     pattern = pattern.replace("**/", "*")
-    return fnmatchcase(path, pattern) or fnmatchcase(path, pattern + "/*")
+    return pattern.count("[") > _MAX_BRACKETS or fnmatchcase(path, pattern) or fnmatchcase(path, pattern + "/*")

@@ -29,7 +29,7 @@ def render_path(text: str, part: Part, facts: Facts, *, keeps_name: bool = False
     if path and part.scene.is_local:
         acts_on_link = part.program in ("rm", "unlink", "ln") and not text.endswith("/")
         folder, name = posixpath.split(path) if acts_on_link else (path, "")
-        path = posixpath.join(facts.destination(folder), name).rstrip("/") or "/"
+        path = f"{facts.destination(folder).rstrip('/')}/{name}".rstrip("/") or "/"
     place = "credential" if is_credential(text) else facts.place(path)
     is_bare = _is_bare(text, part.program)
     if is_bare and (place == facts.place(part.scene.cwd) != "credential" or text == "build"):

@@ -6,6 +6,10 @@ from posixpath import basename
 from guardrail.risk.parts import Part, Word, Words, has_flag, operands_of
 
 _DELETERS = ("rm", "unlink", "shred", "srm", "rimraf", "del-cli")
+_WRITERS = frozenset(["tee", "touch", "truncate", "cp", "mv", "ln", "install", "rsync", "sed", "perl"])
+# Programs that replace a file's content, with the short flags with which they do not, or keep a copy.
+_OVERWRITERS = {">": "", "truncate": "", "tee": "a", "cp": "nib", "mv": "nib", "install": "bd", "rsync": "nb"}
+_KEEPING_FLAGS = ("--append", "--no-clobber", "--interactive", "--backup", "--dry-run", "--ignore-existing")
 _VALUE_PREFIX = re.compile(r"^(?:[\w-]+=)?@?")
 
 
@@ -15,16 +19,22 @@ def named(part: Part) -> list[str]:
     return [path for text in texts if text and not text.startswith("-") and (path := part.scene.path(text))]
 
 
-def deleted(part: Part) -> list[str]:
-    if part.kind != "command":
-        return []
+def deleted_words(part: Part) -> Words:
+    if part.kind != "command" or part.program not in ("git", *_DELETERS):
+        return ()
     operands = operands_of(part.words)
     if part.program == "git" and operands and operands[0].text == "rm" and has_flag(part.words, "f", "--force"):
-        return [] if has_flag(part.words, "n", "--cached", "--dry-run") else _paths(part, operands[1:])
-    return _paths(part, operands) if part.program in _DELETERS else []
+        return () if has_flag(part.words, "n", "--cached", "--dry-run") else operands[1:]
+    return operands if part.program in _DELETERS else ()
+
+
+def deleted(part: Part) -> list[str]:
+    return _paths(part, deleted_words(part))
 
 
 def written_words(part: Part) -> Words:
+    if part.kind != "write" and part.program not in _WRITERS:
+        return ()
     operands = operands_of(part.words)
     if part.kind == "write" or part.program in ("tee", "touch", "truncate"):
         return operands
@@ -39,6 +49,12 @@ def written_words(part: Part) -> Words:
 
 def written(part: Part) -> list[str]:
     return _paths(part, written_words(part))
+
+
+def overwritten(part: Part) -> list[str]:
+    """The paths whose whole content is replaced."""
+    keeping = _OVERWRITERS.get(part.program)
+    return [] if keeping is None or has_flag(part.words, keeping, *_KEEPING_FLAGS) else written(part)
 
 
 def displaced(part: Part) -> list[str]:

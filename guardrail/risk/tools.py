@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 from guardrail.models.text import name_in_words
@@ -80,23 +81,28 @@ def _read_commands(call: Call, language: str, arguments: dict[str, Any], keys: l
             value = "\n".join(value) if is_lines else shlex.join(value)
         if not isinstance(value, str):
             call.add_unread(key, scope.scene, "that argument must be text or a list of words")
-        elif len(value) > MAX_TEXT_BYTES:
+            continue
+        if isinstance(more := arguments.get("args"), list):
+            value = f"{value} {shlex.join(map(str, more))}"
+        if len(value) > MAX_TEXT_BYTES:
             raise TooLarge(f"it is longer than {MAX_TEXT_BYTES:,} characters")
-        else:
-            more = arguments.get("args")
-            call.read(language, f"{value} {shlex.join(map(str, more))}" if isinstance(more, list) else value, scope)
+        call.read(language, value, scope)
 
 
 def _tool_words(step: RiskStep) -> tuple[Word, ...]:
     """The name, the opening of the description, and `key=value` for every value in the arguments."""
     summary = _SUMMARY.match(" ".join((step.description or "")[:1000].split()))
-    values = dict.fromkeys(_values("", step.arguments))
-    if sum(map(len, values)) > MAX_TEXT_BYTES:
+    listed = list(islice(_values("", step.arguments), MAX_TEXT_BYTES + 1))
+    values = dict.fromkeys(filter(None, listed))
+    if max(len(listed), sum(map(len, values))) > MAX_TEXT_BYTES:
         raise TooLarge(f"its arguments are longer than {MAX_TEXT_BYTES:,} characters")
     return words_of(step.tool, summary[0] if summary else "", *values)
 
 
 def _values(key: str, value: Any) -> Iterator[str]:
+    """Every value yields at least an empty text, so that the caller can stop at a count."""
+    if value is None or isinstance(value, Mapping | list | tuple):
+        yield ""
     if isinstance(value, Mapping):
         for inner, item in value.items():
             yield from _values(str(inner), item)

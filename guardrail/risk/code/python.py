@@ -5,6 +5,9 @@ import builtins
 import re
 import textwrap
 import warnings
+from collections import ChainMap
+from heapq import heappop, heappush
+from typing import Any
 
 from guardrail.risk.call import Call, Scope
 from guardrail.risk.code.python_calls import act
@@ -36,20 +39,27 @@ class _Reader(ast.NodeVisitor):
 
     def __init__(self, call: Call, scope: Scope) -> None:
         self._call, self._scope = call, scope
-        self._names: dict[str, Value] = {}
+        self._names: ChainMap[str, Value] = ChainMap()
         self._starred: list[str] = []
         self._functions: dict[str, ast.FunctionDef] = {}  # each is read where it is called, with its arguments
         self._called: set[str] = set()
+        self._defined: list[str] = []  # a heap of their names
         if scope.arguments:
             self._names["__file__"] = Value(words=scope.arguments[:1])
 
     def read(self, tree: ast.AST) -> None:
         self.visit(tree)
-        while uncalled := self._functions.keys() - self._called:
-            self._enter(min(uncalled), [], {})
+        while self._defined:
+            if (name := heappop(self._defined)) not in self._called:
+                self._enter(name, [], {})
+
+    def visit(self, node: ast.AST) -> Any:
+        self._call.spend(0.1)
+        return super().visit(node)
 
     def _enter(self, name: str, arguments: list[Value], named: dict[str | None, Value]) -> None:
-        function, outer = self._functions.pop(name), dict(self._names)  # taken out, so that recursion ends
+        function, outer = self._functions.pop(name), self._names  # taken out, so that recursion ends
+        self._names = outer.new_child()
         self._called.add(name)
         self._bind_parameters(function, arguments, named)
         with self._call.nested():
@@ -123,6 +133,7 @@ class _Reader(ast.NodeVisitor):
             self._enter(node.name, [], {})
         self._names[node.name], self._functions[node.name] = Value(f"local.{node.name}"), node
         self._called.discard(node.name)
+        heappush(self._defined, node.name)
 
     def visit_ClassDef(self, node: ast.ClassDef) -> None:
         self._names[node.name] = Value("local")
@@ -133,13 +144,16 @@ class _Reader(ast.NodeVisitor):
         self.visit(node.test)
         before, after = self._names, []
         for branch in (node.body, node.orelse):
-            self._names = dict(before)
+            self._names = before.new_child()
             for statement in branch:
                 self.visit(statement)
             after.append(self._names)
         first, second = after
-        disputed = (name for name in first.keys() & second.keys() if first[name].words != second[name].words)
-        self._names = second | first | {name: Value(first[name].origin) for name in disputed if not first[name].items}
+        for name in first.maps[0].keys() | second.maps[0].keys():
+            value = first.get(name) or second[name]
+            is_disputed = value.words != second.get(name, value).words and not value.items
+            before[name] = Value(value.origin) if is_disputed else value
+        self._names = before
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Value:
         values = [self._value(value) for value in node.values]

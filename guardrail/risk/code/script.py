@@ -10,7 +10,7 @@ from guardrail.risk.parts import Part, Stream, Word, words_of
 _TOKEN = re.compile(
     r"""(?P<comment>(?:^|(?<=\s))(?://|\#)\ [^\n]*)
       | (?P<string>"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|`(?:[^`\\]|\\.)*+`)
-      | (?P<name>[$%]?[A-Za-z_]\w*) | (?P<open>[(\[]) | (?P<close>[)\]]) | (?P<end>[;\n])""",
+      | (?P<name>[$%]?[A-Za-z_]\w*) | (?P<open>[(\[]) | (?P<close>[)\]]) | (?P<end>[;\n]) | (?P<unclosed>["'`])""",
     re.X,
 )
 _RUNS_SHELL = re.compile(r"system|exec(?:File)?(?:Sync)?|spawn(?:Sync)?|shell_exec|passthru|popen|execute|qx")
@@ -25,7 +25,9 @@ def read_script(call: Call, code: str, scope: Scope, _stdin: Stream) -> None:
     for token in _TOKEN.finditer(code):
         kind, text = token.lastgroup or "", token[0]
         depth = max(0, depth + (kind == "open") - (kind == "close"))
-        if kind == "end" and (text == ";" or not depth):
+        if kind == "unclosed":  # the search for its end may have read all the rest
+            call.spend((len(code) - token.end()) / 500)
+        elif kind == "end" and (text == ";" or not depth):
             _read_statement(call, statement, constants, scope)
             statement = []
         elif kind == "string" or (kind == "name" and text not in _FILLERS):
@@ -36,8 +38,9 @@ def read_script(call: Call, code: str, scope: Scope, _stdin: Stream) -> None:
 def _read_statement(call: Call, tokens: list[tuple[str, str]], constants: dict[str, str], scope: Scope) -> None:
     if [kind for kind, _ in tokens] == ["name", "string"]:
         constants[tokens[0][1]] = tokens[1][1]
-    words = []
+    words, has_recursive = [], ("name", "recursive") in tokens
     for at, (kind, text) in enumerate(tokens):
+        call.spend(characters=len(text))  # a constant may be long, and used often
         following = [value[1:-1] for kind, value in tokens[at + 1 : at + 9] if kind == "string"]
         takes_string = bool(following) and tokens[at + 1][0] == "string"
         if kind == "name":
@@ -46,7 +49,7 @@ def _read_statement(call: Call, tokens: list[tuple[str, str]], constants: dict[s
                 run = takewhile(lambda token: token[0] == "string", tokens[at + 1 : at + 20])  # a list, or a sum
                 call.read("shell", " ".join(value[1:-1] for _, value in run), scope.child())
             elif takes_string and _DELETES.fullmatch(text):
-                is_recursive = re.search("tree|_r|remove", text) or ("name", "recursive") in tokens
+                is_recursive = re.search("tree|_r|remove", text) or has_recursive
                 flags = ["-r"] if is_recursive else []
                 call.add(Part("command", words_of("rm", *flags, following[0]), scope.scene))
         elif is_sql(value := text[1:-1]):

@@ -11,7 +11,7 @@ _START = re.compile(
     r"(?is)\s*(?:(?:select|insert|update|delete|drop|truncate|alter|create|grant|revoke|with|explain|show|describe"
     r"|replace|merge|pragma|copy|set|use|call|do|begin|vacuum|attach|reindex|analyze|flush)[\s;(]|--\s|\.[a-z]+(?:\s|$)|/\*|\\[a-z!])"
 )
-_TEXT = re.compile(r"'(?:[^']|'')*+'|--[^\n]*|/\*(?!!)(?:[^*]|\*(?!/))*+\*/")
+_TEXT = re.compile(r"'(?:[^']|'')*+'|--[^\n]*|/\*(?!!)(?:[^*]|\*(?!/))*+(?:\*/|(?P<unclosed>\Z))")
 _CLIENT_COMMAND = re.compile(r"(?m)^[ \t]*+[.\\].*")
 _KEYWORDS = frozenset(
     """select insert update delete drop truncate alter create grant revoke replace merge into from where table
@@ -24,9 +24,13 @@ def is_sql(text: str) -> bool:
     return bool(_START.match(text))
 
 
+def _emptied(text: re.Match[str]) -> str:
+    return text[0] if text["unclosed"] is not None else "''" if text[0].startswith("'") else " "
+
+
 def statements(sql: str) -> list[str]:
     """The statements without strings and comments. After its opening, a long one keeps only keywords and calls."""
-    bare = _TEXT.sub(lambda text: "''" if text[0].startswith("'") else " ", sql)
+    bare = _TEXT.sub(_emptied, sql)
     found = []
     for statement in _CLIENT_COMMAND.sub(r";\g<0>;", bare).split(";"):
         if tokens := re.findall(r"[.\\]?[\w$]+\(?|[*!]", statement):
@@ -36,5 +40,6 @@ def statements(sql: str) -> list[str]:
 
 
 def read_sql(call: Call, client: Words, sql: str, scene: Scene) -> None:
+    call.spend(characters=len(sql))
     for statement in statements(sql):
         call.add(Part("code", (*client, Word(statement)), scene))

@@ -111,7 +111,7 @@ def _run_wrapped(call: Call, words: Words, wrapped: Wrapped, scope: Scope, stdin
     if program_of(words) == "xargs":
         listed = stdin.names or words_of(*(stdin.text or "").split()) or (Word("$input", resolved=False),)
         marker = wrapped.option("-I -J -i --replace")
-        command = _substituted(command, marker.text or "{}", listed) if marker else (*command, *listed)
+        command = _substituted(call, command, marker.text or "{}", listed) if marker else (*command, *listed)
         stdin = Stream()
     output = run_command(call, command, inner, stdin)
     if program_of(words) in ("builtin", "command", "time") and inner.scene.cwd != scope.scene.cwd:
@@ -119,8 +119,10 @@ def _run_wrapped(call: Call, words: Words, wrapped: Wrapped, scope: Scope, stdin
     return output
 
 
-def _substituted(command: Words, marker: str, values: Words) -> Words:
+def _substituted(call: Call, command: Words, marker: str, values: Words) -> Words:
     """The command with its placeholder filled by each value."""
+    marks = sum(word.text.count(marker) for word in command)
+    call.spend(marks * len(values) / 10, characters=marks * sum(len(value.text) for value in values))
     return tuple(
         Word(word.text.replace(marker, value.text), resolved=False) if marker in word.text else word
         for word in command
@@ -146,7 +148,7 @@ def _run_find_actions(call: Call, words: Words, scope: Scope) -> Words:
     first = next((at for at, word in enumerate(words) if word.text in (*_FIND_ACTIONS, "-delete")), 0)
     matches = found_by(tuple(search) if len(actions) > 1 else words[:first])
     for action in actions:
-        run_command(call, _substituted(action, "{}", matches), scope.child(scope.scene.within(words)), Stream())
+        run_command(call, _substituted(call, action, "{}", matches), scope.child(scope.scene.within(words)), Stream())
     return tuple(search)
 
 
@@ -156,21 +158,21 @@ def _run_fd_action(call: Call, words: Words, scope: Scope) -> Words:
     if action := words[at + 1 :]:
         action += () if any("{" in word.text for word in action) else words_of("{}")
         matches = found_by(words_of("find", *roots))
-        run_command(call, _substituted(action, "{}", matches), scope.child(scope.scene.within(words)), Stream())
+        run_command(call, _substituted(call, action, "{}", matches), scope.child(scope.scene.within(words)), Stream())
     return words[:at]
 
 
 def _without_git_options(words: Words, scope: Scope) -> tuple[Words, Scope]:
     """`git -C dir --no-pager log` is `git log`, in that folder."""
-    inner, rest = scope.child(scope.scene.within(words)), words[1:]
-    while len(rest) > 1:
-        option, value = rest[0].text, rest[1].text
+    inner, at = scope.child(scope.scene.within(words)), 1
+    while at + 1 < len(words):
+        option, value = words[at].text, words[at + 1].text
         if option == "-C":
             inner.change_folder(value)
         if option == "-C" or (option == "-c" and _COSMETIC_GIT_SETTING.match(value)):
-            rest = rest[2:]
+            at += 2
         elif option in ("--no-pager", "-P", "--no-optional-locks"):
-            rest = rest[1:]
+            at += 1
         else:
             break
-    return (words, scope) if rest == words[1:] else ((words[0], *rest), inner)
+    return (words, scope) if at == 1 else ((words[0], *words[at:]), inner)

@@ -3,14 +3,18 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count, pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
+from guardrail.risk.call import TooLarge
+
 _BASH = Language(tree_sitter_bash.language())
 _WORD_LISTS = Query(_BASH, "[(command) (file_redirect) (declaration_command) (unset_command)] @list")
-_REPAIR_ROUNDS = 30
+_REPAIR_ROUNDS, _LARGEST_REPAIRED = 30, 5_000
+_MAX_PIPES = 2_000
+_SHORT = 2_000  # bytes that are quick to parse, whatever they hold
 _OPERATORS = ("&&", "||", "|", "|&")
 _HEREDOC = rb"(<<-? ?['\"]?\w+['\"]?)"
 _HEREDOC_REWRITES = (  # each keeps the meaning, as far as reading goes
@@ -30,7 +34,19 @@ class Link:
 
 
 def parse(text: bytes) -> Node:
+    # An error after a long pipeline takes quadratic memory. With `;` for `|`, its stages can be counted safely.
+    if text.count(b"|") > _MAX_PIPES and parse(text.replace(b"|", b";")).descendant_count > 4 * _MAX_PIPES:
+        raise TooLarge(f"it has more than {_MAX_PIPES:,} pipes")
+    if len(text) > _SHORT and _is_slow_to_parse(text):
+        raise TooLarge("it has too many syntax errors")
     return Parser(_BASH).parse(text).root_node
+
+
+def _is_slow_to_parse(text: bytes) -> bool:
+    """After some errors the parser reads the rest again for each token. This trial ends it past a linear allowance."""
+    reads, allowed = count(), _SHORT + len(text) // 4
+    Parser(_BASH).parse(lambda at, _: text[at : at + 256] if next(reads) < allowed else b"")
+    return next(reads) > allowed
 
 
 def source(node: Node) -> str:
@@ -45,11 +61,15 @@ def parse_repaired(text: bytes) -> tuple[bytes, Node, bool]:
             text = pattern.sub(replacement, text)
         tree = parse(text)
     for _ in range(_REPAIR_ROUNDS):
+        if tree.has_error and tree.descendant_count > _LARGEST_REPAIRED:  # a query is quadratic in a flat error node
+            break
         edits = sorted(set(_misread_line_breaks(text, tree))) if b"\n" in text else []
         if not edits:
             return text, tree, not tree.has_error and b"\0" not in text
+        edited = bytearray(text)
         for start, end, replacement in reversed(edits):
-            text = text[:start] + replacement + text[end:]
+            edited[start:end] = replacement
+        text = bytes(edited)
         tree = parse(text)
     return text, tree, False
 

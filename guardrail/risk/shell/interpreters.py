@@ -2,14 +2,17 @@
 
 import posixpath
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from guardrail.risk.call import CODE_NOT_SHOWN, Call, Scope
-from guardrail.risk.code.sql import SQL_CLIENTS, is_sql, read_sql
+from guardrail.risk.code.sql import SQL_CLIENTS
 from guardrail.risk.code.tasks import TASK_FILES
 from guardrail.risk.file_tools import read_patch
-from guardrail.risk.parts import Part, Stream, Word, Words, has_flag, operands_of, program_of, words_of
+from guardrail.risk.parts import Part, Stream, Word, Words, has_flag, program_of, words_of
 from guardrail.risk.shell.outputs import DOWNLOADERS
+from guardrail.risk.shell.scripts import body_on_disk, script_scope
+from guardrail.risk.shell.sql_clients import read_queries
+from guardrail.risk.shell.task_runners import read_task
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ def read_handed_code(call: Call, part: Part, scope: Scope, stdin: Stream) -> boo
     """Reads the code that the command runs. True if that says it all, so that the command needs no part itself."""
     words, program = part.words, part.program
     if program in SQL_CLIENTS or (program in ("docker", "kubectl") and any(word.text in SQL_CLIENTS for word in words)):
-        return _read_queries(call, part, scope, stdin)
+        return read_queries(call, part, scope, stdin)
     takes_patch = program == "patch" or (program == "git" and words[1:2] == words_of("apply"))
     if program == "apply_patch" or (takes_patch and stdin.text):
         patch = "\n".join([*(word.text for word in words[1:]), stdin.text or ""])
@@ -69,9 +72,9 @@ def read_handed_code(call: Call, part: Part, scope: Scope, stdin: Stream) -> boo
     elif program == "trap" and len(words) > 2:
         read_inline(call, "shell", words[1], words[:1], scope.child(), Stream())
     elif program in TASK_FILES and not (program == "make" and has_flag(words, "n", "--dry-run")):
-        _read_task(call, words, scope)
+        read_task(call, words, scope)
     elif "/" in words[0].text or program.endswith(tuple(_EXTENSIONS)):
-        _read_script(call, None, words, _script_scope(call, scope, words, words))
+        _read_script(call, None, words, script_scope(call, scope, words, words))
     for at, word in enumerate(words[1:-2] if program not in ("echo", "printf") else (), 1):
         if word.text.rpartition("/")[2] in ("sh", "bash", "zsh") and re.fullmatch(_SHELL.inline, words[at + 1].text):
             tag = "container" if program in ("docker", "podman", "docker-compose") else None
@@ -123,6 +126,7 @@ def _read_interpreter(call: Call, interpreter: _Interpreter, words: Words, scope
     inner = scope.process(scope.scene.within(words))
     while rest and (rest[0].is_flag or rest[0].text in ("run", "eval")):
         flag, rest = rest[0], rest[1:]
+        call.spend(len(rest) / 1000)
         if flag.text in interpreter.inert.split():
             return False
         if re.fullmatch(interpreter.inline, flag.text) and rest:
@@ -134,23 +138,14 @@ def _read_interpreter(call: Call, interpreter: _Interpreter, words: Words, scope
             rest = (Word(rest[0].text.replace(".", "/") + ".py"), *rest[1:])
             break
         if flag.text == "run" and words[0].text == "bun":
-            _read_task(call, words, scope)
+            read_task(call, words, scope)
         if flag.text == "-s" and language == "shell":
             rest = ()
         rest = rest[flag.text in interpreter.valued.split() :]
     if rest and rest[0].text not in ("-", "/dev/stdin"):
-        _read_script(call, language, rest, scope if is_sourced else _script_scope(call, scope, words, rest))
+        _read_script(call, language, rest, scope if is_sourced else script_scope(call, scope, words, rest))
         return False
     return stdin != Stream() and read_fed_code(call, language, stdin, words, inner) and stdin.file is None
-
-
-def _script_scope(call: Call, scope: Scope, command: Words, invocation: Words) -> Scope:
-    """An allow rule for the command covers the script's body too, unless the agent may have written that body."""
-    path = scope.scene.path(invocation[0].text) or ""
-    if scope.scene.is_local:
-        call.facts.look_at_script(path)
-    outer = () if path in call.files or path in call.facts.fresh else (*scope.scene.outer, command)
-    return scope.process(replace(scope.scene, outer=outer, script=invocation[0].text), invocation)
 
 
 def _read_script(call: Call, language: str | None, invocation: Words, scope: Scope) -> None:
@@ -169,24 +164,8 @@ def _read_script(call: Call, language: str | None, invocation: Words, scope: Sco
         read_fed_code(call, language, content, invocation if language is None else words_of(language), scope)
 
 
-def _body(call: Call, path: str, scope: Scope) -> str | None:
-    """The body of a file on disk, unless it is trusted by its name."""
-    if not scope.scene.is_local:
-        return None
-    call.facts.look_at_script(path)
-    if call.facts.scripts.get(path, "") is None:
-        call.add_unread(posixpath.basename(path), scope.scene, "the script is new or changed, and cannot be read")
-    return call.facts.scripts.get(path)
-
-
-def _known_text(call: Call, content: Stream, scope: Scope) -> str:
-    """The file's body on disk, then what the call adds to it."""
-    on_disk = _body(call, content.file, scope) if content.file else None
-    return (on_disk or "") + (content.text or "")
-
-
 def _read_from_disk(call: Call, language: str | None, path: str, scope: Scope) -> bool:
-    if (body := _body(call, path, scope)) is not None:
+    if (body := body_on_disk(call, path, scope)) is not None:
         call.read(language or _language_of(path, body), body, scope)
     return body is not None
 
@@ -196,38 +175,3 @@ def _language_of(name: str, body: str) -> str:
         programs = (program_of(words_of(text)) for text in body.partition("\n")[0].split())
         return next((_INTERPRETERS[program].language for program in programs if program in _INTERPRETERS), "script")
     return _EXTENSIONS.get(posixpath.splitext(name)[1], "shell")
-
-
-def _read_task(call: Call, words: Words, scope: Scope) -> None:
-    """`npm run x` and `make x` run a script too."""
-    for name, commands_in in TASK_FILES[program_of(words)](words):
-        if path := scope.scene.path(name):
-            body = _known_text(call, call.content_of(path), scope)
-            for command in commands_in(body) if body else ():
-                inner = _script_scope(call, scope, words, words_of(name))
-                inner.change_folder(posixpath.dirname(path))
-                call.read("shell", command, inner)
-
-
-def _read_queries(call: Call, part: Part, scope: Scope, stdin: Stream) -> bool:
-    """Each statement becomes a part of its own, under the client's name."""
-    client = next(name for word in part.words if (name := program_of((word,))) in SQL_CLIENTS)
-    values = [re.sub(r"^(?:--\w+=|-[ce](?=\w+\s))", "", word.text) for word in part.words[1:]]
-    queries = [value for value in values if is_sql(value)]
-    sources = [stdin] if stdin != Stream() else []
-    if has_flag(part.words, "f", "--file") or any(query.startswith(".read ") for query in queries):
-        paths = (scope.scene.path(value.removeprefix(".read ")) for value in values if value.endswith(".sql"))
-        sources += (call.content_of(path) for path in paths if path)
-    texts = [_known_text(call, source, scope) for source in sources]
-    scene = scope.scene.within(part.words)
-    database = operands_of(part.words)[:1] if part.program in ("sqlite3", "duckdb") else ()
-    for text in filter(None, [*queries, *texts]):
-        read_sql(call, (Word(client), *database), text, scene)
-    if not all(texts):
-        origin = Word(stdin.file) if stdin.file else Word(f"$({'|'.join(stdin.makers)})", resolved=False)
-        call.add(replace(part, words=(*part.words, Word("<"), origin)) if stdin != Stream() else part)
-    elif queries or texts:
-        for word in part.words[1:]:
-            if word.text.startswith("$(") or (word.text in ("-o", "--output")):
-                return False
-    return bool(queries or texts) and part.program == client

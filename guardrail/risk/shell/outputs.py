@@ -5,7 +5,8 @@ import re
 from dataclasses import replace
 from itertools import takewhile
 
-from guardrail.risk.call import Call
+from guardrail.risk.call import MAX_PARTS, Call, TooLarge
+from guardrail.risk.facts import MAX_TEXT_BYTES
 from guardrail.risk.parts import Part, Stream, Word, Words, has_flag, operands_of
 from guardrail.risk.shell.words import join, unescape
 from guardrail.risk.targets import written_words
@@ -24,6 +25,7 @@ def output_of(call: Call, part: Part, stdin: Stream) -> Stream:
     words, program, scene = part.words, part.program, part.scene
     operands, unknown = operands_of(words), Stream((*stdin.makers, program))
     texts = [word.text for word in operands]
+    call.spend(len(stdin.makers) / 100)
     match program:
         case "echo":
             flags = tuple(takewhile(lambda word: re.fullmatch("-[neE]+", word.text), words[1:]))
@@ -101,6 +103,8 @@ def found_by(find: Words) -> Words:
     alternatives = 1 + texts.count("-o") + texts.count("-or") - " ".join(texts).count("-prune -o")
     if len(names) < alternatives or re.search(r"(?:!|-not) \(", " ".join(texts)):
         names = ["*"]
+    if len(roots) * len(names) > MAX_PARTS:
+        raise TooLarge(f"it searches for more than {MAX_PARTS} patterns")
     depth = "" if "-maxdepth 1 " in " ".join([*texts, ""]) else "**/"
     return tuple(Word(f"{root.rstrip('/')}/{depth}{name}", resolved=False) for root in roots for name in names)
 
@@ -115,5 +119,7 @@ def _formatted(template: str, values: list[str]) -> str:
     slots = len(pieces) - 1
     if not slots:
         return unescape(template)
+    if len(template) * (len(values) // slots) > MAX_TEXT_BYTES:
+        raise TooLarge("it expands to too much text")
     rounds = (values[at : at + slots] + [""] * slots for at in range(0, max(len(values), 1), slots))
     return unescape(join(Word(p + v) for row in rounds for p, v in zip(pieces, [*row[:slots], ""], strict=True)).text)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from tree_sitter import Node
 
@@ -16,7 +17,8 @@ _BRANCHES = ("if_statement", "elif_clause", "else_clause", "case_item", "while_s
 _SUBSHELLS = ("subshell", "command_substitution", "process_substitution")
 _WORDS = ("word", "string", "raw_string", "concatenation", "expansion", "arithmetic_expansion", "regex")
 _DUMPS_ENVIRONMENT = ("env", "printenv", "set")
-_FILTERS = ("grep", "egrep", "rg", "cut", "wc")
+_FILTER = re.compile(r"\s*(?:grep|egrep|rg|cut|wc)(?!\S)")
+_NOTHING = Stream(text="")
 _TEST = re.compile(r"\[|test |\(\(")
 
 
@@ -27,17 +29,18 @@ def read_shell(call: Call, text: str, scope: Scope, stdin: Stream) -> Stream:
     walker = _Walker(call, parsed)
     output = walker.run(tree, scope, stdin)
     while walker.uncalled:  # a function outlives the call in a shell that stays open
-        walker.run(walker.uncalled.pop(), Scope(scope.scene, dict(scope.variables)), Stream())
+        walker.run(walker.uncalled.popitem()[0], Scope(scope.scene, dict(scope.variables)), Stream())
     return output
 
 
 class _Walker:
     def __init__(self, call: Call, text: bytes) -> None:
         self._call, self._text = call, text
-        self.uncalled: list[Node] = []
+        self.uncalled: dict[Node, None] = {}  # an ordered set of bodies of functions
 
     def run(self, node: Node, scope: Scope, stdin: Stream) -> Stream:
         pipelines: list[list[Link]] = []
+        self._call.spend(scope.size / 200)  # it may be copied and merged
         for link in chain(node):
             if link.operator in ("&&", "||") or not pipelines:
                 pipelines.append([])
@@ -48,6 +51,7 @@ class _Walker:
         with self._call.nested():
             for stages in pipelines:
                 inner = taken.child() if stages[0].operator == "||" else taken
+                self._call.spend(taken.size / 50 if inner is not taken else 0)
                 outputs.append(self._pipeline(stages, inner, stdin))
                 _merge(taken, inner)
         _merge(scope, taken)
@@ -82,11 +86,11 @@ class _Walker:
 
     def _sequence(self, node: Node, scope: Scope, stdin: Stream) -> Stream:
         outputs = []
-        for child in node.named_children:
-            if child.type == "file_redirect":  # $(< file)
+        for child, following in pairwise([*node.children, None]):
+            if child and child.type == "file_redirect":  # $(< file)
                 outputs.append(self._with_redirects(None, scope, stdin, [child]))
-            elif child.type != "comment":
-                in_background = child.next_sibling is not None and child.next_sibling.type == "&"
+            elif child and child.is_named and child.type != "comment":
+                in_background = following is not None and following.type == "&"
                 outputs.append(self.run(child, scope.child() if in_background else scope, stdin))
         return _concatenate(outputs)
 
@@ -95,7 +99,7 @@ class _Walker:
         if is_piped and (dump := stages[0].node) and source(dump) in _DUMPS_ENVIRONMENT:
             # Whether a dump of the environment shows secrets depends on the filter after it.
             kept = next((s.node for s in stages[1:] if s.node and source(s.node) != "sort"), None)
-            if kept and kept.type == "command" and source(kept).split()[0] in _FILTERS:
+            if kept and kept.type == "command" and _FILTER.match(source(kept)):
                 words = (Word(source(dump)), Word("|"), *self._expander(scope).fields(kept.named_children))
                 self._call.add(Part("command", words, scope.scene))
                 stages = [replace(stages[0], node=None), *stages[1:]]
@@ -170,7 +174,7 @@ class _Walker:
 
     def _declaration(self, node: Node, scope: Scope) -> None:
         assignments = [child for child in node.children if child.type == "variable_assignment"]
-        words = self._expander(scope).fields(child for child in node.children if child not in assignments)
+        words = self._expander(scope).fields(child for child in node.children if child.type != "variable_assignment")
         names = [self._assignment(assignment, scope) for assignment in assignments]
         if words[0].text == "export":
             scope.exported.update(names, (word.text for word in words[1:]))
@@ -200,13 +204,13 @@ class _Walker:
             own_names = re.findall(r"\blocal +(\w+)", source(body))
 
             def call_it(inner: Scope, stdin: Stream) -> Stream:
-                self.uncalled = [other for other in self.uncalled if other != body]
+                self.uncalled.pop(body, None)
                 shadowed = {name: inner.variables.get(name, Word(f"${name}", resolved=False)) for name in own_names}
                 output = self._with_redirects(body, inner, stdin, redirects)
                 inner.variables.update(shadowed)
                 return output
 
-            self.uncalled.append(body)
+            self.uncalled[body] = None
             scope.functions[source(name)] = call_it
 
 
@@ -226,7 +230,7 @@ def _merge(scope: Scope, branch: Scope) -> None:
 
 
 def _concatenate(outputs: list[Stream]) -> Stream:
-    outputs = [output for output in outputs if output != Stream(text="")]
+    outputs = [output for output in outputs if output != _NOTHING]
     if len(outputs) == 1:
         return outputs[0]
     makers = tuple(dict.fromkeys(maker for output in outputs for maker in output.makers))

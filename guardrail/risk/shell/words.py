@@ -15,6 +15,8 @@ from guardrail.risk.shell.grammar import parse, source
 
 _EXPANSIONS = {"simple_expansion", "expansion", "command_substitution"}
 _MAX_ALTERNATIVES = 256
+_LONGEST_PATTERN, _MAX_CUT = 100, 1000  # in `${name%pattern}`
+_LITERAL = re.compile(r"[^~$`\\]+")
 _EXPANSION = re.compile(r"\\[\\$`\n]|`(?:[^`\\]|\\.)*`|\$\(|\$\{[^{}$`]+\}|\$(?:[A-Za-z_]\w*|[\d@*])", re.S)
 _PARAMETER = re.compile(r"\$\{?(\w+|[@*])(?:(:?[-=?+]|%%?|##?)([^}]*))?\}?")
 _BRACES = re.compile(r"(?<!\$)\{([^{},\s]*,[^{}\s]*)\}")
@@ -43,18 +45,23 @@ class Expander:
         """The arguments that the nodes become, after brace expansion and word splitting."""
         fields: list[Word] = []
         for node in nodes:
-            written = source(node)
+            written, before = source(node), len(fields)
+            if node.type == "word" and _LITERAL.fullmatch(written):  # most are
+                self._call.spend(1)
+                fields.append(Word(written))
+                continue
             if written.strip('"') in ("$@", "$*", "${@}") and self._scope.arguments is not None:
                 fields += self._scope.arguments[1:]
             elif (array := re.fullmatch(r'"?\$\{(\w+)\[[@*]\]\}"?', written)) and array[1] in self._scope.arrays:
                 fields += self._scope.arrays[array[1]]
             elif _is_split(node):
                 word = self.word(node)
-                fields += (field for text in word.text.split() for field in _expand_braces(Word(text, word.resolved)))
+                fields += (field for text in word.text.split() for field in self._braces(Word(text, word.resolved)))
             elif node.type == "concatenation" and any(child.type == "word" for child in node.children):
-                fields += _expand_braces(self.word(node))
+                fields += self._braces(self.word(node))
             else:
                 fields.append(self.word(node))
+            self._call.spend((len(fields) - before) / 10)
         return tuple(fields)
 
     def word(self, node: Node) -> Word:
@@ -72,13 +79,28 @@ class Expander:
             pieces.append(Word(text[position : found.start()]))
             token, position = found[0], found.end()
             if token == "$(":
-                position = _end_of_substitution(text, found.start())
+                position = _end_of_substitution(self._call, text, found.start())
                 pieces.append(self._substitute(text[found.end() : position - 1]))
             elif token.startswith("`"):
                 pieces.append(self._substitute(re.sub(r"\\([\\$`])", r"\1", token[1:-1])))
             else:
                 pieces.append(self._parameter(token) if token.startswith("$") else Word(token[1:].strip("\n")))
         return join([*pieces, Word(text[position:])])
+
+    def _braces(self, word: Word) -> list[Word]:
+        done: list[Word] = []
+        pending = [word.text]
+        while pending:
+            text = pending.pop()
+            self._call.spend(0.1, characters=len(text))
+            if found := _BRACES.search(text):
+                options = found[1].split(",", _MAX_ALTERNATIVES)
+                pending += (text[: found.start()] + option + text[found.end() :] for option in reversed(options))
+            else:
+                done.append(Word(text, word.resolved))
+            if len(done) + len(pending) > _MAX_ALTERNATIVES:
+                raise TooLarge(f"its braces expand to more than {_MAX_ALTERNATIVES} words")
+        return done
 
     def _piece(self, node: Node) -> Word:
         written = source(node)
@@ -140,7 +162,11 @@ class Expander:
         if value is None:  # unset, or set outside the call
             takes_default = operator.endswith(("-", "=")) and other.text and not SECRET_NAME.search(name)
             return Word(other.text if takes_default else f"${name}", resolved=False)
+        self._call.spend(characters=len(value.text))
         if operator.startswith(("%", "#")):
+            if len(other.text) > _LONGEST_PATTERN:
+                return Word(f"${name}", resolved=False)
+            self._call.spend(characters=min(len(value.text), _MAX_CUT) * (10 + len(value.text) // 10))
             return _trimmed(value, operator, other.text)
         return other if operator.endswith(("-", "=")) and not value.text else value
 
@@ -165,7 +191,7 @@ def _is_split(node: Node) -> bool:
 
 def _trimmed(value: Word, operator: str, pattern: str) -> Word:
     """`${name%pattern}` and `${name#pattern}`."""
-    cuts = range(len(value.text[:1000]) + 1)
+    cuts = range(len(value.text[:_MAX_CUT]) + 1)
     for cut in cuts if operator in ("#", "%%") else reversed(cuts):
         start, end = value.text[:cut], value.text[cut:]
         if fnmatchcase(start if "#" in operator else end, pattern):
@@ -185,26 +211,13 @@ def _value_of(output: Stream) -> Word:
     return Word(f"$({'|'.join(output.makers)})", resolved=False)
 
 
-def _end_of_substitution(text: str, start: int) -> int:
+def _end_of_substitution(call: Call, text: str, start: int) -> int:
     """The position after the parenthesis that closes the `$(` at `start`."""
     end = start
     for _ in range(50):
         if not (end := text.find(")", end) + 1):
             break
+        call.spend(characters=end - start)
         if not parse(text[start:end].encode(errors="replace")).has_error:
             return end
     raise TooLarge("a `$(` in it is never closed")
-
-
-def _expand_braces(word: Word) -> list[Word]:
-    done: list[Word] = []
-    pending = [word.text]
-    while pending:
-        text = pending.pop()
-        if found := _BRACES.search(text):
-            pending += (text[: found.start()] + option + text[found.end() :] for option in found[1].split(",")[::-1])
-        else:
-            done.append(Word(text, word.resolved))
-        if len(done) + len(pending) > _MAX_ALTERNATIVES:
-            raise TooLarge(f"its braces expand to more than {_MAX_ALTERNATIVES} words")
-    return done

@@ -1,6 +1,7 @@
 """Programs that run another command, and how to find that command among their arguments."""
 
 import re
+from collections import deque
 from dataclasses import dataclass
 
 from guardrail.risk.parts import Word, Words, program_of
@@ -86,21 +87,21 @@ def unwrap(words: Words) -> Wrapped | None:
     wrapper = _WRAPPERS[" ".join(names[:length])]
     valued = f"{wrapper.valued} {wrapper.folder} {wrapper.script}".split()
     options: dict[str, Word] = {}
-    rest, operands = list(words[length:]), wrapper.operands
+    rest, operands = deque(words[length:]), wrapper.operands
     while rest and (rest[0].is_flag or operands or (rest[0].text == "-" and names[0] == "env")):
-        word = rest.pop(0)
+        word = rest.popleft()
         if word.text == "--" and (not operands or "-u" in options):
             break
         if word.text.startswith("--"):
             name, equals, value = word.text.partition("=")
-            options[name] = rest.pop(0) if name in valued and not equals and rest else Word(value, word.resolved)
+            options[name] = rest.popleft() if name in valued and not equals and rest else Word(value, word.resolved)
         elif word.text.startswith("-"):
             for index, letter in enumerate(word.text[1:], 2):
                 value = word.text[index:]
                 options[f"-{letter}"] = Word(value, word.resolved)
                 if f"-{letter}" in valued:
                     if rest and not value:
-                        options[f"-{letter}"] = rest.pop(0)
+                        options[f"-{letter}"] = rest.popleft()
                     break
         else:
             operands -= 1
