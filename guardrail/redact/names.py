@@ -1,8 +1,9 @@
 """What a name says about its value, and whether a value is then a secret."""
 
-import re
 from collections.abc import Sequence
 from enum import IntEnum
+
+from guardrail.redact.lazy import lazy
 
 
 class Secrecy(IntEnum):
@@ -17,22 +18,22 @@ class Secrecy(IntEnum):
 STEMS = "secret|token|pass|pw|key|auth|cred|cookie|sig|dsn|sess|salt|pin|cv[vc]|otp|jwt|bearer|mnemonic|phrase|_pat"
 
 LONGEST_NAME = 100
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_A-Za-z]+")
-_ENDING = re.compile(
+_WORD = lazy(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_A-Za-z]+")
+_ENDING = lazy(
     r"(?: (?:\d+|value|base|b|hash|string|data|hex|raw|plain|text|header|field|input|box|textbox|confirm|confirmation"
     r"|old|new|prod|production|live|staging|dev|test))+$"
 )
 _SWITCH_OR_COUNT = ("no", "ask", "show", "with", "use", "has", "is", "skip", "num", "max", "min")
-_PASSWORD = re.compile(r"(?:passw(?:or)?ds?|pass ?phrase|mnemonic|seed phrase|(?:ssh|store|key|db|require)pass)$")
-_TOKEN = re.compile(
+_PASSWORD = lazy(r"(?:passw(?:or)?ds?|pass ?phrase|mnemonic|seed phrase|(?:ssh|store|key|db|require)pass)$")
+_TOKEN = lazy(
     r"(?:secrets?|token|credentials?|authorization|cookies?|\b(?:pass|pwd?|pin|cv[vc]|otp|jwt|bearer|creds)| pat"
     r"|(?:cli|master) ?auth"
     r"|(?:api|access|private|secret|auth|signing|encryption|master|license|client|app|account) ?keys?)$"
 )
-_MAYBE = re.compile(r"\b(?:keys?|tokens|auth|sig|signature|dsn|salt|[a-z]*sess(?:ion)?id|secret id)$")
-_KEY_OF_A_RECORD = re.compile(r"(?:primary|foreign|sort|partition|cache|object|s 3|public|issue|project) key$")
+_MAYBE = lazy(r"\b(?:keys?|tokens|auth|sig|signature|dsn|salt|[a-z]*sess(?:ion)?id|secret id)$")
+_KEY_OF_A_RECORD = lazy(r"(?:primary|foreign|sort|partition|cache|object|s 3|public|issue|project) key$")
 
-_STANDS_FOR_ANOTHER = re.compile(
+_STANDS_FOR_ANOTHER = lazy(
     r"""(?x) \$[({] | \{\{ | \[(?:redacted\]|withheld) | \$(?:[A-Z_][A-Z_\d]*+|[A-Za-z_]++)(?:$|[/:.$"\\-])
     | (?: \$\d | %\w+% | %s | \{[\w.]*\} | <[\w\ -]+>? | \*+ | \.{3} ) $"""
 )
@@ -40,10 +41,10 @@ _NO_VALUE = frozenset(
     """true false yes no on off none null nil undefined required optional include omit same-origin inherit read write
     str string int bool boolean bytes number any lambda await new not invalid expired missing 0 1""".split()
 )
-_PATH = re.compile(r"(?:~|\.{1,2}|@)?/[\w./@*-]*|[\w./@~-]+\.(?:json|pem|key|txt|ya?ml|env|p12)")
-_FILE_OR_URL = re.compile(r"://|\s|\.[a-z][a-z\d]{1,4}$")
-_CHANGE_OF_KIND = re.compile(r"[a-z](?=[A-Z])|[A-Za-z](?=\d)|\d(?=[A-Za-z])")
-_PATH_OR_CURRENCY = re.compile(r"[a-z_-]+(?:/[a-z_.-]+)+|[A-Z]{2,4}")  # `--secret prod/db`, `"token": "ETH"`
+_PATH = lazy(r"(?:~|\.{1,2}|@)?/[\w./@*-]*|[\w./@~-]+\.(?:json|pem|key|txt|ya?ml|env|p12)")
+_FILE_OR_URL = lazy(r"://|\s|\.[a-z][a-z\d]{1,4}$")
+_CHANGE_OF_KIND = lazy(r"[a-z](?=[A-Z])|[A-Za-z](?=\d)|\d(?=[A-Za-z])")
+_PATH_OR_CURRENCY = lazy(r"[a-z_-]+(?:/[a-z_.-]+)+|[A-Z]{2,4}")  # `--secret prod/db`, `"token": "ETH"`
 
 
 def words_in(name: str) -> list[str]:

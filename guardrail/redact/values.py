@@ -7,13 +7,14 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from guardrail.redact.lazy import lazy
 from guardrail.redact.names import Secrecy, is_secret, looks_generated
 
 Span = tuple[int, int]
 
 _GLANCE = 200
 _RUNS = r"(?!(?:\$\(|`)[a-z./ ])"  # a substituted command is never part of a secret
-_VALUE = re.compile(
+_VALUE = lazy(
     rf"""(?x) \\++"(?P<escaped>(?:{_RUNS}[^\\\n"]|\\++(?!"))*+)
     | [$bfr]?(?:"{{3}}|")(?P<double>(?:{_RUNS}[^\\\n"]|\\.)*+)
     | [$bfr]?'(?P<single>(?:{_RUNS}[^\n']|'\\''|'"'"')*+)
@@ -24,28 +25,26 @@ _VALUE = re.compile(
           (?: [&()\[\]{{}}](?=\w) | [;|<>](?=[a-z]{{0,20}}+[A-Z\d!#%*+?@^]) )
     )++)"""
 )
-_MORE_WORDS = re.compile(r"(?: ++[^\s#$`;&|,\\\"'][^\s`;,\\\"']*+)*+")
-_CODE = re.compile(
+_MORE_WORDS = lazy(r"(?: ++[^\s#$`;&|,\\\"'][^\s`;,\\\"']*+)*+")
+_CODE = lazy(
     r"[A-Za-z_][\w.:]*+[(\[]|(?:self|this|cls|args|os|process|config|settings|env|var|secrets|req|request)\.[A-Za-z_]"
     r"|[a-z_]++\.(?i:[a-z_.]*(?:password|token|key|secret))\b"
 )
-_PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,10}[.:]?|[a-z]+(?:_[a-z]+)+|\d{1,3}")
-_STATE = re.compile(
+_PLAIN_WORD = lazy(r"[A-Za-z][a-z]{0,10}[.:]?|[a-z]+(?:_[a-z]+)+|\d{1,3}")
+_STATE = lazy(
     r"(?i)(?:[a-z]+(?:ed|ing)|(?:in)?(?:correct|valid)|wrong|too|empty|set|weak|in|an?|the|now|still|none|null)\W?"
 )
-_SCHEME = re.compile(
-    r"(?i)(?:bearer|basic|token|bot|api-?key|negotiate|ntlm|splunk|ssws|key|digest|oauth|aws4[\w-]*+) ++"
-)
-_SCHEME_WITH_PARAMETERS = re.compile(r"""(?:Digest|OAuth|AWS4[\w-]*+) ((?:,? ?\w++=(?:\\?"[^"\n]*+"|[^\s,"']++))++)""")
-_FLAT_BRACKETS = re.compile(r"[\[{][^\[\]{}]*+[\]}]")
-_QUOTED_ITEM = re.compile(r"""[\[,:]\s*+\\?["']([^\s"'\\]++)\\?["'](?!\s*:)""")
-_BRACKET = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|\\.|[\[\]{}]')
+_SCHEME = lazy(r"(?i)(?:bearer|basic|token|bot|api-?key|negotiate|ntlm|splunk|ssws|key|digest|oauth|aws4[\w-]*+) ++")
+_SCHEME_WITH_PARAMETERS = lazy(r"""(?:Digest|OAuth|AWS4[\w-]*+) ((?:,? ?\w++=(?:\\?"[^"\n]*+"|[^\s,"']++))++)""")
+_FLAT_BRACKETS = lazy(r"[\[{][^\[\]{}]*+[\]}]")
+_QUOTED_ITEM = lazy(r"""[\[,:]\s*+\\?["']([^\s"'\\]++)\\?["'](?!\s*:)""")
+_BRACKET = lazy(r'"(?:[^"\\\n]|\\.)*+"?|\\.|[\[\]{}]')
 # Before a YAML key or a header: the start of a line, also as grep and diff show it, or curl's flag.
-_STARTS_AN_ENTRY = re.compile(r"""(?:^|\d[:\t])[-+<> \t]*+$|(?:-H|--header)[ =]?["']$""")
-_QUOTED_WHOLE = re.compile(r"""(?:-e|--env|export)[ =]["']$""")  # -e "NAME=two words"
-_BLOCK_START = re.compile(r"([|>][+-]?)? *+\r?(?=\n)")
-_NEXT_LINE = re.compile(r"\n(?:\r?\n)*+([ \t]*+)([^\r\n]*+)\r?")
-_ENTRY = re.compile(r"(?m)^[ \t]*+(?:[\w.-]++: ++)?(\S[^\r\n]*+)")
+_STARTS_AN_ENTRY = lazy(r"""(?:^|\d[:\t])[-+<> \t]*+$|(?:-H|--header)[ =]?["']$""")
+_QUOTED_WHOLE = lazy(r"""(?:-e|--env|export)[ =]["']$""")  # -e "NAME=two words"
+_BLOCK_START = lazy(r"([|>][+-]?)? *+\r?(?=\n)")
+_NEXT_LINE = lazy(r"\n(?:\r?\n)*+([ \t]*+)([^\r\n]*+)\r?")
+_ENTRY = lazy(r"(?m)^[ \t]*+(?:[\w.-]++: ++)?(\S[^\r\n]*+)")
 
 
 class Lead(NamedTuple):
