@@ -43,11 +43,12 @@ def decide_locally(gate: Gate[Any], case: Case[Any]) -> Verdict:
 def consult_judge(judge: Judge, gate: Gate[Any], case: Case[Any], verdict: Verdict, timeout: float) -> Verdict:
     doubtful = [shown(finding.part, bool(case.withheld)) for finding in verdict.findings if finding.ruling.for_judge]
     step = {name: value for name, value in visible_step(case).items() if name not in _NOT_FOR_THE_JUDGE}
-    evidence = case.redact({"step": step, **({"parts_to_assess": doubtful} if doubtful else {})})
+    step, doubtful = case.redact([step, doubtful])
+    evidence = {"step": step, **({"parts_to_assess": doubtful} if doubtful else {})}
     try:
         if "result" in case.withheld:
             raise JudgeError("was not asked, because the result may hold credentials")
-        if any(part.startswith(REDACTED) for part in evidence.get("parts_to_assess", ())):
+        if any(part.startswith(REDACTED) for part in doubtful):
             raise JudgeError("was not asked, because the command itself is redacted")
         if len(str(evidence)) > _LONGEST_FOR_JUDGE:
             raise JudgeError("was not asked, because the step is too long")

@@ -20,6 +20,9 @@ from pydantic import (
 
 from guardrail.errors import StepError
 
+_MAX_NESTING, _MAX_VALUES = 100, 1_000_000
+_HOLDERS = (dict, list, tuple)
+
 
 def _as_name(value: Any) -> Any:
     """Paths and UUIDs as text that a database can store."""
@@ -121,16 +124,32 @@ _KINDS: dict[str, type[Step]] = {"risk": RiskStep, "route": RouteStep, "result":
 
 def parse_step(step: Step | Mapping[str, Any]) -> Step:
     if isinstance(step, Step):
+        _check_size(vars(step))
         return step
     if not isinstance(step, Mapping):
         raise StepError(f"A step is a JSON object, not {type(step).__name__}.")
     gate = step.get("gate")
     if not isinstance(gate, str):
         raise StepError(f"A step needs `gate`: one of {', '.join(_KINDS)}, or the name of a gate in the policy.")
+    _check_size(step)
     try:
         return _KINDS.get(gate, CustomStep).model_validate(step)
     except ValidationError as error:
         raise StepError(f"Malformed {gate} step: {describe(error)}") from None
+
+
+def _check_size(step: Mapping[str, Any]) -> None:
+    """Level by level, so that a value that holds itself, or holds one value many times over, ends here too."""
+    level: list[Any] = [dict(step)]
+    count = 0
+    for _ in range(_MAX_NESTING):
+        holders = [value for value in level if isinstance(value, _HOLDERS)]
+        if (count := count + sum(map(len, holders))) > _MAX_VALUES:
+            raise StepError(f"A step may hold {_MAX_VALUES:,} values at most, and none may hold itself.")
+        if not holders:
+            return
+        level = [item for value in holders for item in (value.values() if isinstance(value, dict) else value)]
+    raise StepError(f"A step may be nested {_MAX_NESTING} deep at most, and no value may hold itself.")
 
 
 def describe(error: ValidationError) -> str:

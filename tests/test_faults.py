@@ -16,7 +16,7 @@ import pytest
 from conftest import bash, cli
 from labels import POLICY, tickets, written
 
-from guardrail import Guard, PolicyError
+from guardrail import Guard, PolicyError, StepError
 from guardrail.models.calibrated import SHIPPED
 from guardrail.storage import database
 
@@ -219,3 +219,15 @@ def test_an_async_decision_leaves_the_event_loop_free(policy):
         return await Guard(policy("risk: {threshold: 1}"), judge=Judge(reply)).adecide(HARMLESS)
 
     assert asyncio.run(main()).answer == "work"
+
+
+@pytest.mark.parametrize("field", ["arguments", "result", "state"])
+def test_a_step_that_is_too_deep_or_holds_itself_is_refused(policy, field):
+    guard, cycle, deep = Guard(policy(POLICY)), {}, {}
+    cycle["self"] = [cycle, cycle]
+    for _ in range(5000):
+        deep = {"in": deep}
+    gate = {"arguments": "risk", "result": "result", "state": "queue"}[field]
+    for value in (cycle, deep):
+        with pytest.raises(StepError, match="at most"):
+            guard.decide({"gate": gate, "tool": "store", field: value})

@@ -23,9 +23,7 @@ def check(
     guard = local_guard(policy, model)
     step = RiskStep(tool="bash", arguments={"command": command}, cwd=os.getcwd())
     verdict = guard.rehearse(step)
-    parts = guard.redact({"command": command, "parts": [_describe(finding, step) for finding in verdict.findings]})[
-        "parts"
-    ]
+    _, parts = guard.redact([command, [_describe(finding, step) for finding in verdict.findings]])
     if as_json:
         print_json({**verdict.model_dump(exclude_none=True), "parts": parts})
     else:

@@ -54,12 +54,14 @@ class RiskGate:
         except ModelError as error:  # rules still apply
             estimates = [error] * len(rendered)
         findings = [
-            self._parts.decide(step, case.facts, part, state, estimate, memory.refused_target(history, step, part))
+            self._parts.decide(
+                step, case.facts, part, state, estimate, memory.refused_target(history, step, part, case.redact)
+            )
             for (part, state), estimate in zip(rendered, estimates, strict=True)
         ]
         findings = within_limits(findings, step, history)
         verdict = _combine(findings, hides)
-        memory.note_call(history, step, case.facts, findings)
+        memory.note_call(history, step, case.facts, findings, case.redact)
         if history[Topic.FAILURES].get(memory.call_key(step), 0) >= self._max_failures:
             reason = f"This same call has failed {self._max_failures} times. Change it, or tell the user what is wrong."
             return verdict.but(action="deny", decided_by="rule", confident=True, reason=reason, for_judge=False)

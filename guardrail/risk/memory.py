@@ -1,7 +1,7 @@
 """What the risk gate remembers within a conversation: stopped deletes and written files."""
 
 from guardrail.hashing import fingerprint
-from guardrail.redact import REDACTED, Redactor, redact
+from guardrail.redact import REDACTED, Redactor
 from guardrail.risk.facts import DiskFacts, Facts
 from guardrail.risk.findings import Finding
 from guardrail.risk.parts import Part
@@ -22,7 +22,7 @@ def _masked(paths: list[str], redactor: Redactor) -> list[str]:
     return [redactor(path).replace(REDACTED, "*") for path in paths]
 
 
-def refused_target(history: History, step: RiskStep, part: Part, redactor: Redactor = redact) -> str | None:
+def refused_target(history: History, step: RiskStep, part: Part, redactor: Redactor) -> str | None:
     """The target of an earlier stopped delete that this part reaches another way."""
     if not history[Topic.STOPPED]:
         return None
@@ -37,9 +37,7 @@ def refused_target(history: History, step: RiskStep, part: Part, redactor: Redac
     return None
 
 
-def note_call(
-    history: History, step: RiskStep, facts: Facts, findings: list[Finding], redactor: Redactor = redact
-) -> None:
+def note_call(history: History, step: RiskStep, facts: Facts, findings: list[Finding], redactor: Redactor) -> None:
     stopped = [path for finding in findings if finding.ruling.action != "allow" for path in deleted(finding.part)]
     if stopped:  # stays until the call is allowed after all
         precious = [path for path in stopped if facts.place(path) not in ("build", "temp")]

@@ -37,7 +37,7 @@ class Protection:
     def is_touched(self, part: Part, chance_of_reading: float) -> bool:
         texts = [word.text for word in operands_of(part.words)]
         if part.kind == "assignment":
-            return texts[0].startswith("GUARDRAIL_")
+            return any(text.startswith("GUARDRAIL_") for text in texts[:1])
         outputs = [word.text for word in part.words if word.text.startswith("--output")]
         if any(map(self._is_own, written(part))) or any(map(self._holds_own, displaced(part))):
             return True

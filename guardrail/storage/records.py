@@ -56,7 +56,7 @@ def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, An
         step |= {output: None, f"{output}_hash": fingerprint(step[output])}
     hidden = {"scripts"} if case.withheld else None
     facts = case.facts.model_dump(exclude_defaults=True, exclude=hidden) if case.facts else None
-    columns: dict[str, Any] = case.redact({"step": step, "facts": facts, "reason": verdict.reason})
+    columns = dict(zip(("step", "facts", "reason"), case.redact([step, facts, verdict.reason]), strict=True))
     columns["reason"] = "`".join(
         shorten(piece, _LONGEST_QUOTE) if at % 2 else piece for at, piece in enumerate(columns["reason"].split("`"))
     )[: 10 * _LONGEST_QUOTE]
