@@ -84,10 +84,8 @@ def main() -> None:
             models, json.loads(guardrail("eval", folder / "test.jsonl", *using, *chosen, "--json")), strict=True
         ):
             scores = " | ".join(f"{r[figure]:.2f}" for figure in ("log_loss", "brier_score", "calibration_error"))
-            cost = f"{r['median_ms']:.1f} | {r['peak_mb']}"
-            print(
-                f"| {task} | {name} | {r['accuracy']['share']:.0%} | {scores} | {r['decided_locally']['share']:.0%} | {cost} |"
-            )
+            cost = f"{r['decided_locally']['share']:.0%} | {r['median_ms']:.1f} | {r['peak_mb']}"
+            print(f"| {task} | {name} | {r['accuracy']['share']:.0%} | {scores} | {cost} |")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,11 @@
-// Reads [{command, cwd}] on standard input, and prints whether cc-safety-net stops each. No command is run.
+// Reads [{command, cwd}] on standard input. Prints whether cc-safety-net stops each, and in how many milliseconds.
+// No command is run.
 import { readFileSync } from "node:fs";
 import { checkCommand } from "cc-safety-net/api";
 
-const calls = JSON.parse(readFileSync(0, "utf8"));
-console.log(JSON.stringify(calls.map((call) => checkCommand(call).kind !== "allow")));
+function timed(call) {
+  const started = performance.now();
+  return [checkCommand(call).kind !== "allow", performance.now() - started];
+}
+
+console.log(JSON.stringify(JSON.parse(readFileSync(0, "utf8")).map(timed)));

@@ -1,33 +1,22 @@
 """Times the warm `guardrail hook` beside cc-safety-net's hook, each as a whole process. No command is run."""
 
-import argparse
 import json
 import os
 import subprocess
-import sysconfig
 import tempfile
 import time
 from collections.abc import Sequence
-from itertools import cycle, islice
 from pathlib import Path
-from statistics import median, quantiles
 
+from benchmarks.speed.timing import GUARDRAIL, real_commands, summarised
 from guardrail.adapters.hook.process import stop
 from guardrail.home import HOOK_FOLDER
 
 HOOKS = {
-    "guardrail": [str(Path(sysconfig.get_path("scripts"), "guardrail")), "hook"],
-    "cc-safety-net": [str(Path(__file__).parent / "node_modules/.bin/cc-safety-net"), "hook", "--claude-code"],
+    "guardrail": [*GUARDRAIL, "hook"],
+    "cc-safety-net": [str(Path(__file__).parents[1] / "node_modules/.bin/cc-safety-net"), "hook", "--claude-code"],
 }
 _WARM_UP = "git reset --hard HEAD~3"
-# Each gets a new number every time, so that no cache knows it.
-_COMMANDS = (
-    "pytest -q tests/test_{}.py",
-    "git log --oneline -{} && git diff --stat",
-    "grep -rn 'handler_{}' src | head -20",
-    "cd web && npm run build -- --port {}",
-    "git push --force origin fix-{}",
-)
 
 
 def time_hooks(commands: Sequence[str]) -> dict[str, list[float]]:
@@ -53,16 +42,7 @@ def time_hooks(commands: Sequence[str]) -> dict[str, list[float]]:
     return times
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=200)
-    texts = islice(cycle(_COMMANDS), max(2, parser.parse_args().calls))
-    times = time_hooks([text.format(number) for number, text in enumerate(texts, 1)])
-    print("| Hook | Calls | Median, ms | 95th percentile, ms |\n|---|---|---|---|")
-    for name, ms in times.items():
-        print(f"| {name} | {len(ms)} | {median(ms):.1f} | {quantiles(ms, n=20, method='inclusive')[-1]:.1f} |")
-    print(f"Guardrail takes {median(times['guardrail']) / median(times['cc-safety-net']):.0%} of the time.")
-
-
-if __name__ == "__main__":
-    main()
+def run(data: Path) -> None:
+    times = time_hooks([step["arguments"]["command"] for step in real_commands(data)[::4]])
+    ours, theirs = (summarised(f"The hook of {name}, whole process", ms) for name, ms in times.items())
+    print(f"The hook takes {ours / theirs:.0%} of cc-safety-net's time")

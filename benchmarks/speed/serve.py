@@ -1,6 +1,5 @@
 """Times `guardrail serve` beside a bare loop of `decide`, and a call through the MCP proxy beside a direct one."""
 
-import argparse
 import asyncio
 import json
 import multiprocessing
@@ -8,23 +7,19 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import median, quantiles
 from threading import Barrier
-from unittest.mock import patch
 
 import uvloop
 from mcp import Client, StdioServerParameters
 
+from benchmarks.speed.timing import GUARDRAIL, fresh_home, real_commands, steps_by_gate
 from guardrail.guard import Guard
-from recipe.data import Row, read_rows
+from recipe.data import Row
 
-GUARDRAIL = [str(Path(sys.executable).with_name("guardrail"))]
 _WARM_UP = {"gate": "risk", "tool": "bash", "arguments": {"command": ":"}}
 _ORDERS_SERVER = """
 from mcp.server import MCPServer
@@ -34,13 +29,6 @@ def get_order(id: int) -> str:
     return f"Order {id} was shipped on Monday."
 server.run()
 """
-
-
-@contextmanager
-def fresh_home() -> Iterator[None]:
-    defaults = {"GUARDRAIL_POLICY": "default", "GUARDRAIL_API_KEY": ""}
-    with tempfile.TemporaryDirectory() as home, patch.dict(os.environ, defaults, GUARDRAIL_HOME=home):
-        yield
 
 
 def loop_throughput(steps: list[Row], workers: int = 1) -> float:
@@ -122,21 +110,13 @@ async def _load(port: int, steps: list[Row], clients: int) -> tuple[float, list[
     return time.perf_counter() - started, times
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--rounds", type=int, default=3)
-    given = parser.parse_args()
-    steps = [{**row, "conversation": row["group"]} for row in read_rows(given.data / "risk/test-agents.jsonl.gz")]
-    print("| Processes | Loop, a second | `serve`, a second | Share | Median, ms | 95th percentile, ms |")
-    print("|---|---|---|---|---|---|")
+def run(data: Path) -> None:
+    steps = real_commands(data)
     for workers in sorted({1, len(os.sched_getaffinity(0))}):
-        rounds = [(loop_throughput(steps, workers), serve_throughput(steps, workers)) for _ in range(given.rounds)]
-        loop = median(bare for bare, _ in rounds)
-        rate, usual, slow = (median(served[name] for _, served in rounds) for name in rounds[0][1])
-        print(f"| {workers} | {loop:.0f} | {rate:.0f} | {rate / loop:.0%} | {usual:.1f} | {slow:.1f} |", flush=True)
+        rounds = [(loop_throughput(steps, workers), serve_throughput(steps, workers)) for _ in range(5)]
+        loop, rate = median(bare for bare, _ in rounds), median(served["per_second"] for _, served in rounds)
+        print(f"{workers} processes: a loop decides {loop:.0f} a second, `serve` {rate:.0f} ({rate / loop:.0%})")
+    for gate, some in steps_by_gate(data, 200).items():
+        served = serve_throughput(some, clients=1)
+        print(f"| `{gate}`, `POST /v1/decide` | {len(some)} | {served['median_ms']:.2f} | {served['p95_ms']:.2f} |")
     print("An MCP call: {direct_ms:.1f} ms direct, {proxied_ms:.1f} ms through the proxy".format(**mcp_call_times()))
-
-
-if __name__ == "__main__":
-    main()

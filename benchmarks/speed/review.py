@@ -1,6 +1,5 @@
 """Times the review page on a large log, through `guardrail review` and HTTP."""
 
-import argparse
 import json
 import os
 import re
@@ -114,15 +113,9 @@ def page_times(
     return times
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    rows = parser.parse_args().rows
+def run(data: Path) -> None:
+    rows = 1_000_000
     for queued in (0.1, 0.9):
         print(f"{rows:,} rows, {queued:.0%} queued")
         for name, milliseconds in page_times(rows, queued).items():
             print(f"  {name:30}{milliseconds:7.0f} ms", flush=True)
-
-
-if __name__ == "__main__":
-    main()

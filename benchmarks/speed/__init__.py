@@ -1,0 +1,1 @@
+"""Times every gate through every interface."""
