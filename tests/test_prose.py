@@ -260,3 +260,8 @@ def test_error_threshold_needs_enough_rows_and_stops_at_the_errors() -> None:
     assert error_threshold([0.9] * 59, [], 0.05) == 0.9
     assert error_threshold([0.9] * 100 + [0.6] * 50, [0.6] * 50, 0.05) == 0.9
     assert error_threshold([0.9] * 59, [0.99], 0.05) == NEVER
+
+
+def test_a_tool_that_the_model_cannot_read_is_never_hidden(prose):
+    unread = Tool(name="cx_12", description="查询两个城市之间的火车票")
+    assert "cx_12" in routed(prose, "Will it rain in Oslo tomorrow?", [*TOOLS, unread]).offered

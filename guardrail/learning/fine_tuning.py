@@ -13,7 +13,7 @@ from guardrail.hashing import fingerprint
 from guardrail.learning.lessons import Lesson
 from guardrail.models.calibrated import PROGRAMS_FILE, TOKENIZER_FILE
 from guardrail.models.kinds import kind_of
-from guardrail.models.ngrams import NGRAMS_FILE
+from guardrail.models.ngrams import TABLES
 from guardrail.models.selection import slot_folder
 from guardrail.models.store import Store
 from guardrail.models.text import WindowTokenizer, slot_texts
@@ -81,5 +81,5 @@ def _train_slots(start: Path, lessons: Sequence[Lesson], out: Path, checkpoint: 
     report("exporting to ONNX")
     shutil.copy(start.parent / TOKENIZER_FILE, out)
     export(network, out / start.name, manifest.window, manifest.max_windows)
-    for file in filter(Path.exists, (start / NGRAMS_FILE, start / PROGRAMS_FILE)):
+    for file in filter(Path.exists, (*start.glob(TABLES), start / PROGRAMS_FILE)):
         shutil.copy(file, out / start.name)

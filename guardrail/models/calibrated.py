@@ -6,7 +6,7 @@ from pathlib import Path
 
 from guardrail.calibration import Calibrations
 from guardrail.models import DecisionModel
-from guardrail.models.ngrams import NGRAMS_FILE, WithNgrams
+from guardrail.models.ngrams import WithNgrams
 from guardrail.models.slot import SlotModel
 
 SHIPPED = Path(__file__).parent.parent / "weights"
@@ -26,7 +26,7 @@ class CalibratedModel:
         """A copy of weights that are already loaded takes no more memory."""
         slots = next((other.slots for other in reusing if other.slots and other.slots.is_in(folder)), None)
         slots = slots or SlotModel(folder)
-        model = WithNgrams(slots, folder) if (folder / NGRAMS_FILE).exists() else slots
+        model = WithNgrams(slots, folder)
         programs = (folder / PROGRAMS_FILE).read_text("utf-8").split() if (folder / PROGRAMS_FILE).exists() else ()
         return cls(model, Calibrations(folder, model.identity), frozenset(programs), slots)
 

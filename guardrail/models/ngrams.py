@@ -1,6 +1,6 @@
-"""A linear model over hashed n-grams, fitted to one question, whose scores are added to a slot model's.
+"""Linear models over hashed n-grams, each fitted to one question, whose scores are added to a slot model's.
 
-It remembers exact programs and flags, where a shallow encoder generalises and blurs them.
+They remember exact programs, flags and phrases, where a shallow encoder generalises and blurs them.
 """
 
 import hashlib
@@ -8,6 +8,7 @@ import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,13 @@ from guardrail.errors import ModelError
 from guardrail.models import DecisionModel, Reading
 from guardrail.questions import Array, Question
 
-NGRAMS_FILE = "ngrams.npy"
-BUCKETS = 1 << 19
+NGRAMS_FILE, TABLES = "ngrams.npy", "ngrams*.npy"
+BUCKETS, PROSE_BUCKETS = 1 << 19, 1 << 17
 STEP = 1 / 32  # the value of one unit in the int8 table
 
 _TOKEN = re.compile(r"⟨\w+⟩|[-—^]*\w+|[>|*+/.]+")
+_PROSE_TOKEN = re.compile(r"\w+|[^\w\s]")
+_OPENING, _PROSE_SCALE = 30, 3.0
 _SPELLING_WEIGHT = 0.35
 _CHARACTERS = 300  # about one window
 
@@ -41,20 +44,39 @@ def features(state: str) -> tuple[list[int], Array]:
     return buckets, weights / (weights @ weights) ** 0.25
 
 
+def prose_features(state: str) -> tuple[list[int], Array]:
+    """Words and pairs of words. Those near the start, where a state says most, count once more."""
+    tokens = _PROSE_TOKEN.findall(state.lower())
+    pairs = [*map(" ".join, pairwise(tokens))]
+    grams = {*tokens, *pairs, *(f"^{gram}" for gram in (*tokens[:_OPENING], *pairs[:_OPENING]))}
+    buckets = [zlib.crc32(gram.encode(errors="replace")) % PROSE_BUCKETS for gram in sorted(grams)]
+    return buckets, np.full(len(buckets), max(len(buckets), 1) ** -0.5 * _PROSE_SCALE)
+
+
+def prose_table_name(question: Question) -> str:
+    return f"ngrams-{question.key}.npy"
+
+
 class WithNgrams:
+    """`ngrams.npy` is the risk question's table. Any other is named after its question."""
+
     def __init__(self, model: DecisionModel, folder: Path) -> None:
-        self._model = model
+        self._model, digest = model, hashlib.sha256(model.identity.encode())
         try:
-            self._table = np.load(folder / NGRAMS_FILE)
+            self._tables = {file.name: np.load(file) for file in sorted(folder.glob(TABLES))}
         except (OSError, ValueError, EOFError) as error:
             raise ModelError(f"Cannot load the model in {folder}: {error}") from error
-        self.identity = hashlib.sha256(model.identity.encode() + self._table.data).hexdigest()[:16]
+        for table in self._tables.values():
+            digest.update(table)
+        self.identity = digest.hexdigest()[:16] if self._tables else model.identity
 
     def score(self, states: Sequence[str], question: Question) -> list[Reading]:
-        readings = []
-        for state, reading in zip(states, self._model.score(states, question), strict=True):
-            buckets, weights = features(state)
+        readings, is_risk = self._model.score(states, question), NGRAMS_FILE in self._tables
+        if (table := self._tables.get(NGRAMS_FILE if is_risk else prose_table_name(question))) is None:
+            return readings
+        for at, (state, reading) in enumerate(zip(states, readings, strict=True)):
+            buckets, weights = (features if is_risk else prose_features)(state)
             scores = reading.scores.astype(np.float64)
-            scores[0] += weights @ self._table[buckets] * STEP  # later windows are the encoder's alone
-            readings.append(replace(reading, scores=scores))
+            scores[: 1 if is_risk else None] += weights @ table[buckets] * STEP  # a call's cover its first window only
+            readings[at] = replace(reading, scores=scores)
         return readings

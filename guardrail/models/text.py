@@ -26,6 +26,11 @@ def name_in_words(name: str) -> str:
     return " ".join(re.split(r"[\s_.\-/]+", _CAMEL_HUMP.sub(" ", name))).strip().lower()
 
 
+def is_latin(text: str) -> bool:
+    letters = [] if text.isascii() else [character for character in text if character.isalpha()]
+    return sum(letter > "\u024f" for letter in letters) <= 0.3 * len(letters)
+
+
 def slot_texts(question: Question) -> list[str]:
     """What is encoded for each answer. The answers to a choice speak for themselves, without the instructions."""
     instructions = as_text(question.instructions or "")
@@ -67,10 +72,8 @@ class WindowTokenizer:
     def is_english(self, text: str) -> bool:
         """False where many letters are not Latin, or the plain words belong to another language or to none."""
         sample = text[:2000]
-        if not sample.isascii():
-            letters = [character for character in sample if character.isalpha()]
-            if sum(letter > "\u024f" for letter in letters) > 0.3 * len(letters):
-                return False
+        if not is_latin(sample):
+            return False
         words = [word for word in _PLAIN_WORD.findall(sample) if word.islower()]
         unknown = sum(self._tokenizer.token_to_id(word) is None for word in words)
         foreign = {word for word in words if _FOREIGN_WORD.fullmatch(word) or not word.isascii()}

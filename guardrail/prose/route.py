@@ -10,7 +10,7 @@ import numpy as np
 
 from guardrail.calibration import NEVER, Calibration, softmax
 from guardrail.models.calibrated import CalibratedModel
-from guardrail.models.text import name_in_words, slot_texts
+from guardrail.models.text import is_latin, name_in_words, slot_texts
 from guardrail.prose.assessment import Assessment
 from guardrail.prose.spelling import SpellingIndex
 from guardrail.prose.wording import both_ends
@@ -37,6 +37,7 @@ class RouteEvidence:
     clauses: list[Array]
     turns: list[Array]  # latest first
     readable: bool
+    legible: Array  # for each tool, 0 if it is described in a script that the model cannot read, else 1
 
     def probabilities(self, temperature: float) -> Array:
         """A request that names no tool, such as "yes please", passes that share on to the turns before it."""
@@ -49,7 +50,7 @@ class RouteEvidence:
         """How far each tool trails the best answer, in the part of the conversation where it does best."""
         parts = np.array([self.request, *self.clauses, *self.turns])
         gaps: Array = (parts.max(1, keepdims=True) - parts).min(0)[:-1]
-        return gaps - float(gaps.min())
+        return (gaps - float(gaps.min())) * self.legible
 
 
 def assess(step: RouteStep, prose: CalibratedModel, max_miss: float) -> Assessment:
@@ -70,7 +71,7 @@ def question(step: RouteStep) -> Question:
 
 def weigh(step: RouteStep, prose: CalibratedModel, calibration: Calibration) -> RouteEvidence:
     """Scores the whole request, each of its clauses, and the turns before it."""
-    choice, spelling = _catalogue(_Tools(step.tools))
+    choice, spelling, legible = _catalogue(_Tools(step.tools))
     request = render(step)
     clauses, turns = _clauses(request), _recent_turns(step)
     texts = [request, *clauses, *turns]
@@ -83,7 +84,7 @@ def weigh(step: RouteStep, prose: CalibratedModel, calibration: Calibration) -> 
     whole = request == step.request and readings[0].is_sound
     english = all(reading.familiar for reading in (readings[0], *readings[first_turn:]))
     has_words = any(map(str.isalnum, request))
-    return RouteEvidence(scores[0], scores[1:first_turn], scores[first_turn:], whole and english and has_words)
+    return RouteEvidence(scores[0], scores[1:first_turn], scores[first_turn:], whole and english and has_words, legible)
 
 
 def render(step: RouteStep) -> str:
@@ -117,7 +118,7 @@ class _Tools:
 
 
 @lru_cache(32)
-def _catalogue(key: _Tools) -> tuple[Question, SpellingIndex]:
+def _catalogue(key: _Tools) -> tuple[Question, SpellingIndex, Array]:
     criteria = {tool.name: describe(tool) for tool in key.tools}
     no_tool = "none"
     while no_tool in criteria:
@@ -125,7 +126,8 @@ def _catalogue(key: _Tools) -> tuple[Question, SpellingIndex]:
     choice = Question(
         type="choice", instructions="Which tool fits the request?", criteria=criteria | {no_tool: NO_TOOL}
     )
-    return choice, SpellingIndex(slot_texts(choice)[:-1])
+    legible = np.array([is_latin(tool.description or tool.name) for tool in key.tools], float)
+    return choice, SpellingIndex(slot_texts(choice)[:-1]), legible
 
 
 def _clauses(request: str) -> list[str]:

@@ -33,6 +33,7 @@ def main() -> None:
         options.out.mkdir(parents=True, exist_ok=True)
         shutil.copy(TOKENIZER, options.out)
     _check(options.data, scorer, export(scorer.network, options.out / "prose", WINDOW, MAX_WINDOWS))
+    outcomes.write_ngrams(options.data, options.out / "prose")
     calibrate(options.data, options.out / "prose")
 
 

@@ -46,12 +46,16 @@ def calibrate(data: Path, folder: Path) -> None:
 
 
 def _requests(data: Path, prose: CalibratedModel) -> tuple[list[Labelled], Calibration]:
-    """The temperature suits each request's own tools. The gaps come from large catalogues, which are harder."""
+    """The temperature suits each request's own tools.
+
+    The gaps come from large catalogues, which are harder, and a fifth of them from tasks of several steps.
+    """
     written = [case for catalogue in routes.written_catalogues(held_out=True) for case in catalogue]
     tasks = [case for catalogue in routes.written_tasks(held_out=True) for case in catalogue]
-    cases = routes.cases(data, held_out=True) + written
-    own = [_labelled(case, random=False) for case in cases if len(case.right) <= 1]
-    crowded = [_labelled(case, random=True) for case in in_large_catalogues([c for c in cases + tasks if c.right])]
+    public = routes.cases(data, held_out=True)
+    own = [_labelled(case, random=False) for case in public + written if len(case.right) <= 1]
+    others = [some([case for case in kind if case.right], 2 * len(tasks), Random(0)) for kind in (public, written)]
+    crowded = [_labelled(case, random=True) for case in in_large_catalogues(tasks + others[0] + others[1])]
     return own + crowded, _route_settings(own, prose)
 
 

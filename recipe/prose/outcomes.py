@@ -6,12 +6,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from random import Random
 
+import numpy as np
+
+from guardrail.models.ngrams import PROSE_BUCKETS, prose_features, prose_table_name
 from guardrail.models.text import slot_texts
 from guardrail.prose import done, result
 from guardrail.questions import Question
 from guardrail.steps import DoneStep, ResultStep
 from guardrail.training.fit import Batch, Example
 from recipe.data import Row, read_rows
+from recipe.ngrams import fit_ngrams
 from recipe.prose import routes
 from recipe.prose.corpus import is_held_out, of_like_length, some, written
 
@@ -36,6 +40,21 @@ def batches(data: Path, windows: Windows, random: Random) -> Iterator[Batch]:
         calls = results + list(_from_other_tools(results, tools, passages, random))
         for examples in (_result_examples(calls, windows, random), _done_examples(stops, windows, random)):
             yield from of_like_length(list(examples), lambda example: len(example.state), _BATCH, random)
+
+
+def write_ngrams(data: Path, folder: Path) -> None:
+    random = Random(0)
+    calls = [{**row, "exit_code": _likely_exit_code(row, random)} for row in rows(data, "result", held_out=False)]
+    results = [(result.render(ResultStep.model_validate(row)), row["label"]) for row in [*calls, *written_results()]]
+    stops = [(row["message"], row["label"]) for row in rows(data, "done", held_out=False)] + _written_stops()
+    endings = [(done.render(DoneStep(task="", message=message)), label) for message, label in stops]
+    for question, labelled in ((result.QUESTION, results), (done.QUESTION, endings)):
+        examples = [_example(text, question, label) for text, label in labelled]
+        np.save(folder / prose_table_name(question), fit_ngrams(examples, prose_features, PROSE_BUCKETS))
+
+
+def _written_stops() -> list[tuple[str, str]]:
+    return [(message, label) for label, lines in written("stops").items() for [message] in lines]
 
 
 def _from_other_tools(public: list[Row], tools: list[str], passages: list[str], random: Random) -> Iterator[Row]:
@@ -93,7 +112,7 @@ def _done_examples(public: list[Row], windows: Windows, random: Random) -> Itera
     stops = [
         (row["message"], row["label"]) for row in public if row["labelled_by"] != "position" or random.random() < 0.4
     ]
-    stops += [(message, label) for label, lines in written("stops").items() for [message] in lines]
+    stops += _written_stops()
     reports, plans = (
         [done.sentences(text) for text, label in stops if label == kind] for kind in ("done", "unfinished")
     )

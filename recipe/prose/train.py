@@ -14,7 +14,7 @@ from recipe.prose import choices, outcomes, questions, routes
 
 TOKENIZER = SHIPPED / "tokenizer.json"
 WINDOW, MAX_WINDOWS = 128, 16
-_RATE, _ANCHOR = 8e-5, 2.0
+_RATE, _ANCHOR = 1e-4, 2.0
 
 
 def train(data: Path, checkpoint: Path) -> Scorer:

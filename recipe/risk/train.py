@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from guardrail.hashing import fingerprint
 from guardrail.models.calibrated import PROGRAMS_FILE
-from guardrail.models.ngrams import NGRAMS_FILE
+from guardrail.models.ngrams import BUCKETS, NGRAMS_FILE, features
 from guardrail.models.text import WindowTokenizer
 from guardrail.risk.effects import QUESTION
 from guardrail.risk.render import MARKERS
@@ -17,8 +17,8 @@ from guardrail.training.export import disagreement, export
 from guardrail.training.fit import Scorer, fit
 from guardrail.training.network import SlotNetwork
 from recipe.data import Row
+from recipe.ngrams import fit_ngrams
 from recipe.risk.examples import batches, disguised, note_examples, part_examples, programs_in, script_examples
-from recipe.risk.ngrams import fit_ngrams
 
 LAYERS, EPOCHS, RATE = 3, 4, 2.5e-4
 WINDOW, MAX_WINDOWS = 64, 96
@@ -46,7 +46,7 @@ def train(rows: list[Row], unlabelled: list[Row], folder: Path, runs: Path) -> N
     print(folder, f"ONNX and torch differ by {gap:.4f} in probability, on average")
     if gap > _MAX_DISAGREEMENT:
         raise SystemExit("The export does not agree with torch.")
-    np.save(folder / NGRAMS_FILE, fit_ngrams(examples))
+    np.save(folder / NGRAMS_FILE, fit_ngrams(examples, features, BUCKETS))
     (folder / PROGRAMS_FILE).write_text("".join(f"{name}\n" for name in programs_in(rows)), encoding="utf-8")
 
 

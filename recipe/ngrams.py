@@ -1,24 +1,27 @@
-"""Fits the n-gram table: a softmax regression in which an example may name several right answers."""
+"""Fits an n-gram table: a softmax regression in which an example may name several right answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
 from guardrail.calibration import softmax
-from guardrail.models.ngrams import BUCKETS, STEP, features
+from guardrail.models.ngrams import STEP
+from guardrail.questions import Array
 from guardrail.training.fit import Example
+
+Features = Callable[[str], tuple[list[int], Array]]
 
 _STEPS, _RATE, _DECAY = 120, 0.15, 0.03
 
 
-def fit_ngrams(examples: Sequence[Example]) -> np.typing.NDArray[np.int8]:
+def fit_ngrams(examples: Sequence[Example], features: Features, size: int) -> np.typing.NDArray[np.int8]:
     buckets, values = zip(*(features(example.state) for example in examples), strict=True)
     starts = np.cumsum([0, *map(len, buckets)])
-    inputs = csr_matrix((np.concatenate(values), np.concatenate(buckets), starts), (len(examples), BUCKETS), "float32")
+    inputs = csr_matrix((np.concatenate(values), np.concatenate(buckets), starts), (len(examples), size), "float32")
     right = np.array([[slot in example.right for slot in range(len(example.slots))] for example in examples])
     weights = np.array([[example.weight] for example in examples])
-    table, mean, square = np.zeros((3, BUCKETS, right.shape[1]), np.float32)
+    table, mean, square = np.zeros((3, size, right.shape[1]), np.float32)
     for step in range(1, _STEPS + 1):  # Adam, on the whole set at once
         chances = softmax(inputs @ table)
         target = (chances + 1e-12) * right
