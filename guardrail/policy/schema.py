@@ -233,7 +233,7 @@ class Deadline(Section):
 
 class Judge(Deadline):
     model: str | None = None
-    """A decision model as the judge, where the program passes no chat model."""
+    """A decision model as the judge, unless the guard is given one."""
     threshold: Probability = 0.9
     """The probability from which such a judge's answer counts."""
 
@@ -286,7 +286,7 @@ class Policy(Section):
     version: Annotated[Literal[1], BeforeValidator(lambda version: 1 if version == "1" else version)]
     mode: Literal["enforce", "observe"]
     audit: Probability
-    """The share of confident decisions that is queued for review."""
+    """The share of decisions that is picked at random for review."""
     model: str | None = None
     """A folder of models, or `kind:source`, in place of the shipped one."""
     risk: Risk
