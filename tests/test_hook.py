@@ -15,10 +15,12 @@ from guardrail.adapters.hook import consent
 from guardrail.adapters.hook.commands import hook
 from guardrail.adapters.hook.service import Service
 from guardrail.adapters.hook.transcripts import read_steps
+from guardrail.adapters.hook.watch import Watch
 from guardrail.models.selection import Models
 
 UNFINISHED = "Let me start by looking at the parser. Next I will run the tests."
 FORCE = "git push --force"
+NOTIFICATION = "<task-notification>\n<status>completed</status>\n</task-notification>"
 
 
 class Agent:
@@ -79,6 +81,37 @@ def test_a_hosts_own_tools_pass_unless_a_rule_says_otherwise(agent, own_policy):
     for _ in range(2):
         assert agent.calls("TodoWrite", {"todos": [{"content": "Delete the old tables and push"}]}) is None
     assert agent.calls("Agent", {"prompt": "Find the bug"}) == "deny"
+
+
+def test_the_hosts_plans_and_memories_are_written_unasked(agent, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", folder := "/etc/my claude")
+    for tool in ("Write", "Edit"):
+        for file in ("plans/a.md", "projects/-p/memory/MEMORY.md"):
+            assert agent.calls(tool, {"file_path": f"{folder}/{file}"}) is None
+        for file in ("plans/../CLAUDE.md", "plans/a.sh", "settings.json"):
+            assert agent.calls(tool, {"file_path": f"{folder}/{file}"}) == "ask"
+
+
+def test_polling_a_failing_job_is_no_failing_loop(agent):
+    poll = {"tool_name": "TaskOutput", "tool_input": {"task_id": "a"}}
+    output = {"output": "Traceback (most recent call last):\nValueError: failed\nError: permission denied"}
+    assert [agent.send("PostToolUse", tool_response=output, **poll) for _ in range(3)] == [None] * 3
+    assert agent.send("PreToolUse", **poll) is None
+
+
+def test_background_work_is_waited_for_and_its_end_is_no_new_task(agent, own_policy):
+    own_policy("risk: {rules: [{deny: {command: ls, task: {contains: audit}}}]}")
+    agent.send("UserPromptSubmit", prompt="Audit the parser")
+    assert agent.send("Stop", last_assistant_message=UNFINISHED, background_tasks=[{"status": "running"}]) is None
+    agent.send("UserPromptSubmit", prompt=NOTIFICATION)
+    assert agent.runs("ls") == "deny"
+
+
+def test_a_deleted_log_is_noticed(agent, home):
+    agent.service = Service(watch := Watch())
+    assert agent.runs(FORCE) == "ask" and not watch.has_changed()
+    (home / "log.sqlite").unlink()
+    assert watch.has_changed()
 
 
 def test_skipping_prompts_is_for_confident_harmless_calls(agent, own_policy):
@@ -231,7 +264,7 @@ def test_an_untrusted_checkout_cannot_move_the_log(agent, project, logged):
     assert logged()[0]["arguments"] == {"command": "ls"}
 
 
-@pytest.mark.parametrize("text", ["risk: {rules: [{ask: {tool: '*'}}]}", "risk: [", None])
+@pytest.mark.parametrize("text", ["risk: {rules: [{ask: {tool: '*'}}]}", "risk: [", r'model: "~\0"', None])
 def test_no_checkout_softens_the_users_denials(agent, project, own_policy, text):
     own_policy("risk: {actions: {destroy: deny}, rules: [{deny: {command: make}}]}")
     if text:
@@ -321,11 +354,13 @@ def test_transcripts_yield_each_call_once_with_its_task(tmp_path, monkeypatch):
         return json.dumps({"type": kind, "sessionId": "s", "cwd": cwd, "message": {"content": content}, **fields})
 
     def use(call_id, name="Bash"):
-        return {"type": "tool_use", "id": call_id, "name": name, "input": {"command": "ls"}}
+        arguments = {"file_path": f"{tmp_path}/claude/plans/a.md"} if name == "Write" else {"command": "ls"}
+        return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
 
     lines = [
         *('{"type": "summary"}', entry("user", "Tidy up"), entry("user", "A hook's note", isMeta=True), "", "[1]"),
-        entry("assistant", [use("a"), use("b", "TodoWrite"), {"type": "tool_use"}, 3]),
+        entry("user", NOTIFICATION),
+        entry("assistant", [use("a"), use("b", "TodoWrite"), use("p", "Write"), {"type": "tool_use"}, 3]),
         *(entry("user", [{"type": "tool_result", "content": "ok"}]), entry("assistant", [use("c")], "/p/src"), '{"ty'),
     ]
     (folder := tmp_path / "claude/projects/p").mkdir(parents=True)

@@ -146,7 +146,8 @@ def test_other_arguments_go_to_the_full_command_line(words):
 
 @pytest.mark.parametrize("host", HOSTS.values(), ids=HOSTS)
 def test_install_and_uninstall_lose_nothing(host, tmp_path):
-    theirs = {"matcher": "Bash", "hooks": [{"type": "command", "command": "my-guardrail hook"}]}
+    others = ("my-guardrail hook", "notify-send 'guardrail hook ran'", "echo 'open")
+    theirs = {"matcher": "Bash", "hooks": [{"type": "command", "command": text} for text in others]}
     before = {"name": "Zoë", "hooks": {event: [theirs] for event in [*list(host.events)[:2], "Other"]}, "z": 1.5}
     text = (json.dumps(before, indent="\t", ensure_ascii=False) + "\n").replace("\n", "\r\n").encode()
     (kept := tmp_path / "dotfiles.json").write_bytes(b"\xef\xbb\xbf" + text)
@@ -171,6 +172,24 @@ def test_settings_that_cannot_be_kept_whole_are_left_alone(project, text):
     with pytest.raises(GuardrailError, match="left as it is"):
         command("install", "--project")
     assert file.read_text() == text
+
+
+def test_a_command_that_does_more_than_the_hook_is_left_alone():
+    (file := CLAUDE.settings_file()).parent.mkdir()
+    file.write_text(text := json.dumps({"hooks": {"Stop": [{"hooks": [{"command": "make lint && guardrail hook"}]}]}}))
+    for verb in ("install", "uninstall"):
+        with pytest.raises(GuardrailError, match="by hand"):
+            command(verb)
+    assert file.read_text() == text
+
+
+@pytest.mark.parametrize("name", [*(host.folder_variable for host in HOSTS.values()), "OPENAI_API_KEY", "PGPASSWORD"])
+def test_a_changed_environment_gets_a_process_of_its_own(monkeypatch, name):
+    first = client.socket_name()
+    monkeypatch.setenv("UNRELATED", "changed")
+    assert client.socket_name() == first
+    monkeypatch.setenv(name, "changed")
+    assert client.socket_name() != first
 
 
 def test_claude_code_runs_a_harmless_call_and_not_a_refused_one(project, home, logged):

@@ -15,6 +15,8 @@ HOST_NAMES = ("claude", "codex", "gemini")
 DEFAULT_TIMEOUT = 8.0
 MIN_TIMEOUT, MAX_TIMEOUT = 0.01, 3600
 MAX_EVENT_BYTES = 32_000_000
+# The variables that the background process reads for itself, by how their names begin.
+_INHERITED = ("HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "OPENAI_API_KEY", "TYPESAFE_API_KEY", "PG")
 _ATTEMPTS = 3  # a background process may be on its way out
 
 Reply = tuple[int, str, str]  # exit code, stdout, stderr
@@ -79,8 +81,9 @@ def hook_folder() -> str:
 
 
 def socket_name() -> str:
-    """Each installation has a process of its own. The name is relative, since a socket's path has 108 bytes at most."""
-    return f"{crc32(os.fsencode(sys.prefix + __file__ + os.path.expanduser('~'))):08x}.sock"
+    """One for each installation and environment. It is relative, since a socket's path has 108 bytes at most."""
+    variables = sorted((name, os.environ[name]) for name in os.environ if name.startswith(_INHERITED))
+    return f"{crc32(ascii((sys.prefix, __file__, variables)).encode()):08x}.sock"
 
 
 def connect() -> _socket.socket:

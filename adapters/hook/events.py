@@ -12,7 +12,7 @@ from guardrail.errors import StepError
 # Events do not describe their tool, and these names alone leave the model in doubt.
 DESCRIPTIONS = dict.fromkeys(("WebFetch", "web_fetch"), "Get a public web page and read its text. Read-only.")
 _EXIT_CODE = re.compile(r"(?m)(?:\AExit code|^Exit Code:) (\d{1,3})$")
-_FILE_TOOLS = ("Read", "Write", "Edit", "MultiEdit", "NotebookEdit", "Glob", "Grep")
+_QUOTING_TOOLS = ("Read", "Write", "Edit", "MultiEdit", "NotebookEdit", "Glob", "Grep", "WebSearch")
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,11 @@ class Event:
         return self.fields.get("tool_input")
 
     @property
+    def awaits_background_work(self) -> bool:
+        """At a stop: the host will wake the agent again."""
+        return bool(self.fields.get("background_tasks") or self.fields.get("session_crons"))
+
+    @property
     def outcome(self) -> tuple[Any, int | None]:
         """A call's result, and its exit code where the host gives that away."""
         if self.name == "PostToolUseFailure":
@@ -50,13 +55,20 @@ class Event:
         match response := self.fields.get("tool_response"):
             case {"stdout": str(out), "stderr": str(errors)}:
                 return "\n".join(filter(None, (out, errors))), None
+            case {"code": 200} if self.tool == "WebFetch":
+                return response, 0
             case {"llmContent": content} if self.tool == "run_shell_command":
                 return content, _exit_code_in(str(content))
             case {"llmContent": content, **rest}:
                 return content, 1 if rest.get("error") else None
-        if self.host is CLAUDE and self.tool in _FILE_TOOLS:  # they have succeeded, whatever the file says
+        if self.host is CLAUDE and self.tool in _QUOTING_TOOLS:  # they have succeeded, whatever the text says
             return response, 0
         return response, None
+
+
+def is_from_the_user(prompt: str) -> bool:
+    """Claude Code also reports the end of background work as a prompt."""
+    return not prompt.startswith("<task-notification>")
 
 
 def parse_event(content: bytes, host_name: str | None) -> Event:

@@ -1,13 +1,15 @@
 """Which policy holds for an event: the user's own, and the checkout's on top of it."""
 
 import os
+import shlex
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from guardrail.adapters.hook import consent
-from guardrail.adapters.hook.hosts import HOSTS, Host
+from guardrail.adapters.hook.hosts import HOSTS, NOTE_TOOLS, Host
 from guardrail.adapters.hook.watch import Watch
-from guardrail.errors import PolicyError
+from guardrail.errors import LogError, PolicyError
 from guardrail.guard import Guard
 from guardrail.hashing import fingerprint
 from guardrail.home import USER_POLICY, guardrail_home
@@ -63,13 +65,16 @@ class Guards:
         for layer in checkouts:
             try:
                 policy = load_layers([*layers, layer])
-            except PolicyError as error:
+            except Exception as error:  # whatever it is, the user's denials must go on holding
                 policy = load_layers([*layers, layer := _asking_always(layer.file, error)])
             layers.append(layer)
         settings = [host.settings_file() for host in HOSTS.values()]
-        return Guard(
-            policy, model=self._models_for(policy, model), approver="interrupt", protect=[user.file, *settings]
-        )
+        models = self._models_for(policy, model)
+        guard = Guard(policy, model=models, approver="interrupt", protect=[user.file, *settings])
+        if guard.log and (file := guard.log.database.file):
+            with suppress(LogError), guard.log.database.transaction():  # creates it
+                self._watch.add_open(file)
+        return guard
 
     def _models_for(self, policy: Policy, model: str | None) -> Models:
         gates = [(gate, policy.model_for(gate), policy.question_key(gate)) for gate in policy.gate_names]
@@ -85,7 +90,12 @@ class Guards:
 def _host_layer(host: Host) -> Layer:
     canary = {"deny": {"command": f"touch *{CANARY}"}, "reason": "This is how `guardrail doctor` tests the hook."}
     own_tools = [{"allow": {"tool": tool}, "repeats": True} for tool in host.own_tools]
-    return Layer.of_rules(Path(host.name), [canary, *own_tools])
+    notes = [
+        {"allow": {"tool": tool, "command": shlex.join([redirection, pattern])}}
+        for tool, redirection in NOTE_TOOLS.items()
+        for pattern in host.note_patterns()
+    ]
+    return Layer.of_rules(Path(host.name), [canary, *own_tools, *notes])
 
 
 def _asking_always(file: Path, error: Exception) -> Layer:

@@ -10,6 +10,7 @@ from guardrail.adapters.hook.client import Reply
 
 Moment = Literal["request", "tool_call", "tool_result", "stop"]
 SILENCE: Reply = (0, "", "")
+NOTE_TOOLS = {"Write": ">", "Edit": ">>"}  # and what rules know them as
 
 
 def say(**output: Any) -> Reply:
@@ -28,6 +29,7 @@ class Host:
     project_file: str
     can_ask: bool
     own_tools: tuple[str, ...]  # these plan, ask the user, or start an agent whose calls reach the hook in their turn
+    notes: tuple[str, ...] = ()  # in the user's folder: the plans and memories that the host has its agent write
 
     @property
     def call_event(self) -> str:
@@ -35,6 +37,9 @@ class Host:
 
     def user_folder(self) -> Path:
         return Path(os.environ.get(self.folder_variable) or Path.home() / f".{self.name}")
+
+    def note_patterns(self) -> list[str]:
+        return [str(self.user_folder() / pattern) for pattern in self.notes]
 
     def settings_file(self, project: Path | None = None) -> Path:
         return project / f".{self.name}" / self.project_file if project else self.user_folder() / self.user_file
@@ -102,8 +107,9 @@ CLAUDE = Host(
     own_tools=tuple(
         """Agent Task SendMessage Skill ToolSearch AskUserQuestion EnterPlanMode ExitPlanMode TodoWrite TaskCreate
         TaskGet TaskList TaskUpdate TaskOutput TaskStop BashOutput KillShell StructuredOutput ListAgents ReportFindings
-        ScheduleWakeup""".split()
+        ScheduleWakeup CronCreate CronDelete CronList EnterWorktree""".split()
     ),
+    notes=("plans/*.md", "projects/*/memory/*.md"),
 )
 CODEX = Host(
     name="codex",

@@ -10,7 +10,7 @@ from typing import Any
 from guardrail import threads
 from guardrail.adapters.hook import consent
 from guardrail.adapters.hook.client import Reply
-from guardrail.adapters.hook.events import DESCRIPTIONS, Event, failure, parse_event
+from guardrail.adapters.hook.events import DESCRIPTIONS, Event, failure, is_from_the_user, parse_event
 from guardrail.adapters.hook.guards import Guards, checkout_layers, user_layer
 from guardrail.adapters.hook.hosts import CLAUDE, GEMINI, SILENCE, say
 from guardrail.adapters.hook.watch import Watch
@@ -105,7 +105,7 @@ class Exchange:
 
     def on_request(self) -> Reply:
         self.task = self.event.text("prompt") or ""
-        if NOT_APPROVAL in self.task:  # the guard's own note, which a host has sent on as a prompt
+        if NOT_APPROVAL in self.task or not is_from_the_user(self.task):  # a host may send our note on as a prompt
             return SILENCE
         self.history.set(Topic.TASK, "text", self.guard.redact(self.task))
         for kept in ("result", "reply"):
@@ -149,10 +149,13 @@ class Exchange:
         if self.event.fields.get("is_interrupt"):
             return SILENCE
         result, exit_code = self.event.outcome
-        if self.conversation and not self.history.fault:  # or nothing would remember that it holds secrets
-            self.recent.put((self.conversation, "result"), result)
-        arguments = self.event.arguments or {}
-        verdict = self._session().after_call(self.event.tool, arguments, result, self.call_id, exit_code)
+        session, tool = self._session(), self.event.tool
+        if tool in self.host.own_tools and not exit_code:  # a report of a failure, or a poll, has not itself failed
+            verdict = session.own_gates("tool_result", as_text(result), self.call_id)
+        else:
+            verdict = session.after_call(tool, self.event.arguments or {}, result, self.call_id, exit_code)
+            if self.conversation and not self.history.fault:  # or nothing would remember that it holds secrets
+                self.recent.put((self.conversation, "result"), result)
         if verdict and verdict.stops:
             reason = withheld("this result", verdict)
             return self.host.withhold(self.event.name, self.event.fields.get("tool_response"), reason)
@@ -165,7 +168,10 @@ class Exchange:
             earlier = self.recent.take((self.conversation, "reply")) or ""
             self.recent.put((self.conversation, "reply"), message)
             message = message.removeprefix(earlier).strip() or message
-        verdict = self._session().before_stop(message, self.recent.take((self.conversation, "result")))
+        if self.event.awaits_background_work:
+            verdict = self._session().own_gates("stop", message)
+        else:
+            verdict = self._session().before_stop(message, self.recent.take((self.conversation, "result")))
         if self.event.fields.get("stop_hook_active") and (self.history.fault or not self.conversation):
             return SILENCE  # nothing counts how often it has been sent back
         if verdict is None or verdict.call:

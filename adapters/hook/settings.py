@@ -10,13 +10,14 @@ import shutil
 import sysconfig
 import tempfile
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from guardrail.adapters.hook.hosts import Host
 from guardrail.errors import GuardrailError
 
-_OURS = re.compile(r"""(?:^|[/\s'"])guardrail['"]? hook(?:\s|$)""")
+_OR_BLOCK = " || exit 2"  # hosts run the call if a hook ends with another code, as after a crash
 _SPARE_SECONDS = 7  # between the hook's deadline and the host's, for a slow start of Python
 Settings = dict[str, Any]
 
@@ -27,8 +28,7 @@ def install(host: Host, file: Path, options: list[str], timeout: float) -> bool:
     before = read(file)
     hooks = _without_ours(before).get("hooks", {})
     for event, moment in host.events.items():
-        # Hosts run the call if a hook ends with another code, as after a crash or with a deleted environment.
-        line = f"{command} || exit 2" if moment == "tool_call" else command
+        line = command + _OR_BLOCK if moment == "tool_call" else command
         entry = host.entry(line, math.ceil(timeout) + _SPARE_SECONDS, moment)
         matcher = {"matcher": "*"} if moment.startswith("tool") else {}
         hooks[event] = [*hooks.get(event, []), {**matcher, "hooks": [entry]}]
@@ -68,6 +68,9 @@ def _without_ours(settings: Settings) -> Settings:
     for event, groups in _events(settings).items():
         kept = []
         for group in groups:
+            for command in (hook["command"] for hook in _hooks(group) if _is_ours(hook)):
+                if any(not word.strip(";&|") for word in _words(command.removesuffix(_OR_BLOCK))):
+                    raise GuardrailError(f"`{command}` runs more than the hook. Take it out of the settings by hand.")
             others = [hook for hook in _hooks(group) if not _is_ours(hook)]
             if others == _hooks(group):
                 kept.append(group)
@@ -90,7 +93,17 @@ def _hooks(group: Any) -> list[Any]:
 
 
 def _is_ours(hook: Any) -> bool:
-    return isinstance(hook, dict) and bool(_OURS.search(str(hook.get("command"))))
+    words = _words(str(hook.get("command"))) if isinstance(hook, dict) else []
+    return ("guardrail", "hook") in pairwise(map(os.path.basename, words))
+
+
+def _words(command: str) -> list[str]:
+    lexer = shlex.shlex(command.strip().replace("\n", ";"), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    try:
+        return list(lexer)
+    except ValueError:  # an open quote
+        return []
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Settings:

@@ -6,10 +6,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from guardrail.adapters.hook.events import DESCRIPTIONS
-from guardrail.adapters.hook.hosts import CLAUDE
+from guardrail.adapters.hook.events import DESCRIPTIONS, is_from_the_user
+from guardrail.adapters.hook.hosts import CLAUDE, NOTE_TOOLS
 from guardrail.errors import StepError
 from guardrail.files import read_rows
+from guardrail.policy.conditions import wildcard
 
 _OPENING_ENTRIES = 50  # summaries and snapshots may come before the first that names its session
 
@@ -35,17 +36,17 @@ def _entries(file: Path) -> Iterator[dict[str, Any]]:
 
 
 def _steps(file: Path, seen: set[str]) -> Iterator[dict[str, Any]]:
-    """Without the host's own tools, which the hook allows."""
     project = task = None
     for entry in _entries(file):
         cwd, blocks = _text(entry, "cwd"), _blocks(entry)
         project = project or cwd
         if entry.get("type") == "user" and not (entry.get("isMeta") or entry.get("isCompactSummary")):
-            task = "\n".join(filter(None, (_text(block, "text") for block in blocks))) or task
+            prompt = "\n".join(filter(None, (_text(block, "text") for block in blocks)))
+            task = prompt if prompt and is_from_the_user(prompt) else task
         for block in blocks:
             match block:
                 case {"type": "tool_use", "id": str(call_id), "name": str(tool), "input": dict(arguments)}:
-                    if tool and call_id not in seen and tool not in CLAUDE.own_tools:
+                    if tool and call_id not in seen and not _is_always_allowed(tool, arguments):
                         seen.add(call_id)
                         yield {
                             "gate": "risk",
@@ -58,6 +59,13 @@ def _steps(file: Path, seen: set[str]) -> Iterator[dict[str, Any]]:
                             "conversation": _text(entry, "sessionId") or file.stem,
                             "call_id": call_id,
                         }
+
+
+def _is_always_allowed(tool: str, arguments: dict[str, Any]) -> bool:
+    """By the rules that the hook adds, which a replay's policy lacks."""
+    if tool in NOTE_TOOLS and (path := _text(arguments, "file_path")):
+        return any(wildcard(pattern, path, strict=True) for pattern in CLAUDE.note_patterns())
+    return tool in CLAUDE.own_tools
 
 
 def _blocks(entry: dict[str, Any]) -> list[dict[str, Any]]:

@@ -8,12 +8,16 @@ from pathlib import Path
 
 class Watch:
     def __init__(self) -> None:
-        self._stamps: dict[str, object] = {}
+        self._stamps: dict[str, tuple[int, ...]] = {}
 
     def add(self, paths: Iterable[Path]) -> None:
         """They need not exist."""
         for file in map(str, paths):
             self._stamps.setdefault(file, _stamp(file))
+
+    def add_open(self, file: Path) -> None:
+        """It may be written to, but once it is deleted or replaced, what is written would be lost."""
+        self._stamps.setdefault(str(file), _stamp(str(file))[:1])
 
     def add_installation(self) -> None:
         """The files themselves, since a version number stays the same across a `git pull`."""
@@ -26,12 +30,12 @@ class Watch:
             self.add([part, *part.glob("*")])
 
     def has_changed(self) -> bool:
-        return any(_stamp(file) != stamp for file, stamp in list(self._stamps.items()))
+        return any(_stamp(file)[: len(stamp)] != stamp for file, stamp in list(self._stamps.items()))
 
 
-def _stamp(file: str) -> object:
+def _stamp(file: str) -> tuple[int, ...]:
     try:
         status = os.stat(file)
     except OSError:
-        return None
+        return (0,)
     return status.st_ino, status.st_mtime_ns, status.st_size
