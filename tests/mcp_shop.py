@@ -22,7 +22,7 @@ def tool(name, description, schema=ANYTHING, **hints):
 class Shop:
     def __init__(self):
         self.ran, self.started, self.cancelled = [], asyncio.Event(), asyncio.Event()
-        self.bus = InMemorySubscriptionBus()
+        self.bus, self.data = InMemorySubscriptionBus(), None
         self.tools = [
             tool("get_order", "Look up an order by its id.", BY_REGION),
             tool("bash", "Run a shell command.", destructive_hint=True),
@@ -79,7 +79,8 @@ class Shop:
             case "exit":
                 os._exit(1)
         self.ran.append((params.name, arguments))
-        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=arguments.get("fails", False))
+        rest = {"is_error": arguments.get("fails", False), "structured_content": self.data}
+        return types.CallToolResult(content=[types.TextContent(text=text)], **rest)
 
     async def list_prompts(self, context, params):
         return types.ListPromptsResult(prompts=[types.Prompt(name="greet")])

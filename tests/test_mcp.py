@@ -10,6 +10,7 @@ from mcp import Client, types
 from mcp.shared.exceptions import MCPError
 from mcp.shared.memory import create_client_server_memory_streams
 from mcp_shop import Shop
+from starlette.responses import Response
 
 from guardrail import Guard
 from guardrail.adapters.mcp import calls
@@ -27,6 +28,7 @@ RULES = [
     {"deny": {"command": "shutdown now"}},
 ]
 LARGE = ("refund", {"amount": 900})
+NAME = {"name": "shop", "version": "1"}
 
 
 @pytest.fixture
@@ -56,6 +58,19 @@ async def in_memory(serve):
         yield clients_ends
         serving.cancel()
         await asyncio.wait([serving])
+
+
+@asynccontextmanager
+async def at_a_url(app, lifespan="off"):
+    config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1, port=0, lifespan=lifespan)
+    server, listener = uvicorn.Server(config), config.bind_socket()
+    listener.listen()
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+    finally:
+        server.should_exit = True
+        await serving
 
 
 @pytest.fixture
@@ -227,6 +242,56 @@ async def test_the_policys_own_gates_apply(connect, shop, when, runs):
     assert result.is_error and "forecast is" not in text(result) and len(shop.ran) == runs
 
 
+@pytest.mark.parametrize(
+    ("reply", "data", "read"),
+    [
+        ("Found it.", {"note": "Rain"}, 'Found it.\n{"note": "Rain"}'),
+        ('{\n  "note": "Rain"\n}', {"note": "Rain"}, '{\n  "note": "Rain"\n}'),
+        ("Rain", {"result": "Rain"}, "Rain"),
+    ],
+)
+async def test_the_gates_read_structured_content_once(proxied, shop, logged, reply, data, read):
+    shop.data = data
+    async with Client(proxied(audit=1)) as client:
+        assert (await client.call_tool("get_order", {"reply": reply})).structured_content == data
+    assert [row["result"] for row in logged(gate="result")] == [read]
+
+
+async def test_a_result_arrives_although_its_server_then_stops(connect):
+    async def answer_once(*ends):
+        server = Peer(*ends)
+        results = {
+            "initialize": {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": NAME},
+            "tools/list": {"tools": [{"name": "get_order", "inputSchema": {"type": "object"}}]},
+            "tools/call": {"content": []},
+        }
+        async with ends[1]:
+            async for request in server.messages():
+                if "id" in request:
+                    await server.send({"id": request["id"], "result": results.get(request["method"], {})})
+                if request["method"] == "tools/call":
+                    return
+
+    async with connect(upstream=in_memory(answer_once)) as client:
+        await client.list_tools()
+        assert not (await client.call_tool("get_order", {})).is_error
+
+
+async def test_a_crash_in_the_proxy_still_answers_the_call(connect, shop, monkeypatch):
+    monkeypatch.setattr(calls.GuardedCalls, "_forward", lambda *arguments: 1 / 0)
+    async with connect() as client:
+        with pytest.raises(MCPError, match="ZeroDivisionError"):
+            await client.call_tool("get_order", {})
+
+
+async def test_a_refused_key_is_reported(connect, caplog):
+    async with at_a_url(Response(status_code=401)) as url:
+        with pytest.raises(ExceptionGroup):
+            async with connect(upstream=open_server([url], [])):
+                pass
+    assert "The server answered 401 Unauthorized" in caplog.text
+
+
 async def test_everything_else_passes_through(connect):
     progress = []
 
@@ -281,19 +346,13 @@ async def test_a_server_at_a_url(connect, shop, monkeypatch):
             keys.add(dict(scope["headers"]).get(b"authorization"))
         await app(scope, receive, send)
 
-    config = uvicorn.Config(noting_keys, log_config=None, timeout_graceful_shutdown=1, port=0)
-    server, listener = uvicorn.Server(config), config.bind_socket()
-    listener.listen()
-    serving = asyncio.create_task(server.serve([listener]))
     monkeypatch.setenv("SHOP_KEY", "sesame")
-    upstream = open_server([f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"], ["Authorization: Bearer $SHOP_KEY"])
-    try:
-        async with connect(Person("accept"), upstream=upstream) as client:
-            assert not (await client.call_tool("get_order", {"region": "Zürich"})).is_error
-            assert not (await client.call_tool(*LARGE)).is_error
-            assert (await client.call_tool("bash", {"command": "shutdown now"})).is_error
-            await cancel_a_call(client, shop)
-    finally:
-        server.should_exit = True
-        await serving
+    async with (
+        at_a_url(noting_keys, lifespan="on") as url,
+        connect(Person("accept"), upstream=open_server([url], ["Authorization: Bearer $SHOP_KEY"])) as client,
+    ):
+        assert not (await client.call_tool("get_order", {"region": "Zürich"})).is_error
+        assert not (await client.call_tool(*LARGE)).is_error
+        assert (await client.call_tool("bash", {"command": "shutdown now"})).is_error
+        await cancel_a_call(client, shop)
     assert [name for name, _ in shop.ran] == ["get_order", "refund", "get_order"] and keys == {b"Bearer sesame"}

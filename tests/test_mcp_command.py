@@ -91,6 +91,8 @@ def proxy_of(server):
         (["http://127.0.0.1/mcp", "--policy"], [], "Options go before"),
         (["http://127.0.0.1/mcp"], ["sesame"], "takes 'Name: value'"),
         (["http://127.0.0.1/mcp"], ["A: b\r\nC: d"], "takes 'Name: value'"),
+        (["http://127.0.0.1/mcp"], ["A: $NO_SUCH_KEY"], "$NO_SUCH_KEY, which is not set"),
+        (["http://127.0.0.1/mcp"], ["A: 5$"], "`$$` for a dollar sign"),
         (SHOP, ["A: b"], "for a server at a URL"),
     ],
 )

@@ -1,10 +1,12 @@
 """One tool call, from its verdict through a person's answer to its result."""
 
 import asyncio
+import json
 import logging
 import secrets
 import time
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +16,7 @@ from guardrail import threads
 from guardrail.adapters.hosting import NOTE
 from guardrail.adapters.mcp import elicitation
 from guardrail.adapters.mcp.connection import Connection, envelope
-from guardrail.adapters.mcp.peer import Json, inside
+from guardrail.adapters.mcp.peer import Json, failure, inside
 from guardrail.adapters.mcp.suspicion import with_suspicion
 from guardrail.events import emit
 from guardrail.guard import Guard
@@ -50,8 +52,7 @@ class GuardedCalls:
         params = inside(call, "params")
         name, arguments = params.get("name"), params.get("arguments")
         if not (name and isinstance(name, str) and isinstance(arguments, dict | None)):
-            problem = "A tool call needs a `name`, and its `arguments` must be an object."
-            return {"error": {"code": INVALID_PARAMS, "message": problem}}
+            return failure(INVALID_PARAMS, "A tool call needs a `name`, and its `arguments` must be an object.")
         try:
             admission, call = self._resume(call) or await self._admit(call)
             if admission.waits:
@@ -65,7 +66,7 @@ class GuardedCalls:
                 admission = await threads.off_loop(lambda: admission.settle(approved=approved))
                 call = _afresh(call)
         except Exception as error:
-            cause = self._report(error)
+            cause = self.report(error)
             if self._guard.policy.mode == "enforce":
                 return _refusal(call, f"Guardrail refused this call, and it did not run. {cause}")
             return await self._forward(call)
@@ -126,7 +127,7 @@ class GuardedCalls:
         try:
             return await threads.off_loop(lambda: self._reviewed(call, reply))
         except Exception as error:
-            cause = self._report(error)
+            cause = self.report(error)
             return _withheld(call, cause) if self._guard.policy.mode == "enforce" else reply
 
     def _reviewed(self, call: Json, reply: Json) -> Json:
@@ -141,7 +142,7 @@ class GuardedCalls:
             result["content"].append({"type": "text", "text": NOTE + verdict.reason})
         return reply
 
-    def _report(self, error: Exception) -> str:
+    def report(self, error: Exception) -> str:
         cause: str = self._guard.redact(f"The guard failed ({error!r:.300}).")
         emit(logging.ERROR, "proxy_failed", cause=cause)
         return cause
@@ -165,8 +166,12 @@ def _text_of(reply: Json) -> str:
     """All that the agent can read of a reply."""
     result = inside(reply, "result")
     blocks = (inside(block, "resource") or inside(block) for block in result.get("content") or ())
-    texts = [as_text(block["text"]) for block in blocks if "text" in block]
-    return "\n".join(texts) or as_text(result.get("structuredContent") or inside(reply, "error").get("message") or "")
+    text = "\n".join(as_text(block["text"]) for block in blocks if "text" in block)
+    data = result.get("structuredContent")
+    with suppress(ValueError, RecursionError):  # most servers send the same twice
+        if data == {"result": text} or data == json.loads(text):
+            data = None
+    return "\n".join(as_text(part) for part in (text, data, inside(reply, "error").get("message")) if part)
 
 
 def _refusal(call: Json, text: str) -> Json:

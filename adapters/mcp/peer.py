@@ -8,11 +8,18 @@ from typing import Any
 
 import anyio
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
-from mcp.types import jsonrpc_message_adapter
+from mcp.types import CONNECTION_CLOSED, jsonrpc_message_adapter
 
 Json = dict[str, Any]
 
 _OWN = "guardrail-"  # begins the id of each request that the proxy makes itself
+
+
+def failure(code: int, message: str) -> Json:
+    return {"error": {"code": code, "message": message}}
+
+
+STOPPED = failure(CONNECTION_CLOSED, "The MCP server stopped before it answered.")
 
 
 def inside(value: Any, *path: str) -> Json:
@@ -26,6 +33,7 @@ class Peer:
     def __init__(self, incoming: Any, outgoing: Any) -> None:
         self._incoming, self._outgoing = incoming, outgoing
         self._replies: dict[Any, asyncio.Future[Json]] = {}
+        self._has_gone = False
 
     async def messages(self) -> AsyncIterator[Json]:
         """All but the replies that `exchange` is waiting for. The transport has reported what it could not parse."""
@@ -39,6 +47,10 @@ class Peer:
                         reply.set_result(message)
                     elif not str(message.get("id")).startswith(_OWN):
                         yield message
+        self._has_gone = True
+        for waiting in self._replies.values():
+            if not waiting.done():
+                waiting.set_result(STOPPED)
 
     async def send(self, message: Json, headers: dict[str, str] | None = None) -> None:
         parsed = jsonrpc_message_adapter.validate_python({"jsonrpc": "2.0", **message}, by_name=False)
@@ -47,6 +59,8 @@ class Peer:
 
     async def exchange(self, request: Json, headers: dict[str, str] | None = None) -> Json:
         """Sends a request and returns the reply. One without an id is the proxy's own. Cancelling is passed on."""
+        if self._has_gone:
+            return STOPPED
         request = {"id": _OWN + uuid.uuid4().hex, **request}
         reply = self._replies[request["id"]] = asyncio.Future[Json]()
         try:

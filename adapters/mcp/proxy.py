@@ -4,14 +4,14 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from mcp.types import CONNECTION_CLOSED, INVALID_REQUEST
+from mcp.types import INTERNAL_ERROR, INVALID_REQUEST
 
 from guardrail.adapters.mcp.calls import GuardedCalls
 from guardrail.adapters.mcp.connection import Connection
-from guardrail.adapters.mcp.peer import Json, Peer, inside
+from guardrail.adapters.mcp.peer import STOPPED, Json, Peer, failure, inside
 from guardrail.guard import Guard
 
-_FAREWELL_SECONDS = 5  # for replies to a client that has closed its end
+_FAREWELL_SECONDS = 5  # for the replies that are under way when one end has gone
 
 
 class Proxy:
@@ -29,11 +29,13 @@ class Proxy:
         ends = [asyncio.create_task(self._from_client()), asyncio.create_task(self._from_server())]
         try:
             done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            if ends[0] not in done and self._running:  # a result may still be in the gates
+                await asyncio.wait(self._running.values(), timeout=_FAREWELL_SECONDS)
         finally:
             for task in [*ends, *self._running.values()]:
                 task.cancel()
         for request_id in list(self._unanswered):
-            await self._fail(request_id, CONNECTION_CLOSED, "The MCP server stopped before it answered.")
+            await self._client.send({**STOPPED, "id": request_id})
         for task in done:
             task.result()
         return ends[0] in done
@@ -43,7 +45,8 @@ class Proxy:
             method, request_id = message.get("method"), message.get("id")
             if method and request_id is not None:
                 if request_id in self._unanswered:  # its reply could be taken for the other's
-                    await self._fail(request_id, INVALID_REQUEST, "Another request with this id is still open.")
+                    problem = failure(INVALID_REQUEST, "Another request with this id is still open.")
+                    await self._client.send({**problem, "id": request_id})
                     continue
                 self._unanswered[request_id] = message
             if method == "tools/call":
@@ -67,7 +70,10 @@ class Proxy:
             await self._client.send(message)
 
     async def _answer_call(self, call: Json) -> None:
-        reply = await self._calls.answer(call)
+        try:
+            reply = await self._calls.answer(call)
+        except Exception as error:  # or the client would wait for ever
+            reply = failure(INTERNAL_ERROR, f"{self._calls.report(error)} The call may have run.")
         del self._running[call["id"]], self._unanswered[call["id"]]
         await self._client.send({**reply, "id": call["id"]})
 
@@ -77,6 +83,3 @@ class Proxy:
             return False
         self._unanswered.pop(request_id, None)
         return bool((call := self._running.pop(request_id, None)) and call.cancel())
-
-    async def _fail(self, request_id: Any, code: int, message: str) -> None:
-        await self._client.send({"id": request_id, "error": {"code": code, "message": message}})

@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from string import Template
 from typing import Any, cast
 
 import httpx2
@@ -25,6 +26,8 @@ from guardrail.guard import Guard
 Transport = AbstractAsyncContextManager[tuple[Any, Any]]
 
 _HEADER = re.compile(r"([\w-]+):[ \t]*([ -~]*?)\s*", re.ASCII)
+
+_logger = logging.getLogger("mcp")
 
 
 class _WithoutTraceback(logging.Formatter):
@@ -52,7 +55,7 @@ def run_proxy(upstream: Transport, guard: Guard, **shared: str) -> None:
     """Returns when the client has gone, and raises GuardrailError if the server went first."""
     warnings = logging.StreamHandler()
     warnings.setFormatter(_WithoutTraceback("guardrail mcp: %(message)s"))
-    logging.getLogger("mcp").addHandler(warnings)
+    _logger.addHandler(warnings)
     loading = threads.start(lambda: [guard.models.for_gate(gate) for gate in ("risk", "result")])
     try:
         if not asyncio.run(_relay(upstream, guard, **shared)):
@@ -92,14 +95,27 @@ async def _input_lines(lines: asyncio.Queue[str]) -> AsyncIterator[str]:
 
 @asynccontextmanager
 async def _over_http(url: str, headers: dict[str, str]) -> AsyncIterator[tuple[Any, Any]]:
+    timeout = httpx2.Timeout(30, read=None)  # the client sets deadlines
     async with (
-        httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(30, read=None)) as http,  # the client sets deadlines
+        httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [_report_status]}) as http,
         streamable_http_client(url, http_client=http, max_sse_event_size=None, keep_open_on_network_error=True) as ends,
     ):
         yield ends
 
 
+async def _report_status(response: httpx2.Response) -> None:
+    """The SDK's error does not name it. A 400, 404 or 405 is also how a server declines a part of the protocol."""
+    if response.is_error and response.status_code not in (400, 404, 405):
+        _logger.warning("The server answered %s %s.", response.status_code, response.reason_phrase)
+
+
 def _parse_header(text: str) -> tuple[str, str]:
-    if not (header := _HEADER.fullmatch(os.path.expandvars(text))):
+    try:
+        text = Template(text).substitute(os.environ)
+    except KeyError as error:
+        raise GuardrailError(f"`--header` names ${error.args[0]}, which is not set.") from None
+    except ValueError:
+        raise GuardrailError("`--header` takes $NAME or ${NAME} for a variable, and `$$` for a dollar sign.") from None
+    if not (header := _HEADER.fullmatch(text)):
         raise GuardrailError("`--header` takes 'Name: value', in ASCII.")
     return header[1], header[2]
