@@ -13,11 +13,12 @@ import pytest
 import sqlalchemy as sql
 from conftest import bash, call
 from fastapi.testclient import TestClient
+from servers import running_postgres
 
-from guardrail import Guard
+from guardrail import Guard, serving
 from guardrail.adapters.langchain.scripted import ScriptedModel, answers
 from guardrail.cli.review import review
-from guardrail.errors import GuardrailError, LogError
+from guardrail.errors import GuardrailError
 from guardrail.review import app, grouping, queue
 from guardrail.review.figures import gate_figures
 from guardrail.storage.audits import audit, set_review
@@ -72,7 +73,7 @@ class Desk:
 
 @pytest.fixture
 def desk(policy, models, monkeypatch):
-    monkeypatch.setattr(app, "Guard", lambda file, log: Guard(file, model=models, log=log))  # loads them once
+    monkeypatch.setattr(app, "Guard", lambda file, model, log: Guard(file, model=model or models, log=log))
 
     def open_desk(judge=None, approver=None, **settings):
         return Desk(policy(json.dumps({"audit": 1, **settings})), models, judge=judge, approver=approver)
@@ -352,12 +353,34 @@ def test_the_queue_and_the_gates_never_read_the_whole_table(desk):
     assert any("COVERING INDEX traffic" in step for step in plans)
 
 
+def test_every_page_reads_a_log_in_postgres(desk):
+    with running_postgres() as postgres:
+        page = desk(approver=lambda request: True, log={"url": postgres.url})
+        ids = page.decide(*(bash(PUSH, conversation=name, task="Größe") for name in "abc"))[::-1]
+        assert page.groups(search="größe", since=date.today() - timedelta(1)) == [ids] and PUSH in page.card(ids)
+        assert page.post("/labels", ids=ids, label="publish").status_code == 204
+        assert (page.groups(), page.groups(show="labelled")) == ([], [ids])
+        assert "0 of 3 risky calls allowed" in page.get("/gates").text
+        assert page.rules() == [f'- allow: {{command: "{PUSH}"}}']
+
+
 def test_the_command_names_what_keeps_it_from_starting():
-    with pytest.raises(LogError, match="Nothing has been logged"):
-        review(opens=False)
-    Guard().history("c")
+    with pytest.raises(GuardrailError, match="no model folder"):
+        review(model="missing", opens=False)
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(GuardrailError, match="already in use"):
         review(port=taken.getsockname()[1], opens=False)
+
+
+def test_the_command_serves_an_empty_log_with_the_model_it_is_given(monkeypatch, capsys):
+    apps, given = [], []
+    monkeypatch.setattr(serving, "run", lambda make_app, listener: apps.append(make_app()))
+    monkeypatch.setattr(app, "Guard", lambda file, model, log: given.append(model) or Guard(file, model=model, log=log))
+    review(model="shipped", opens=False)
+    printed, notice = capsys.readouterr()
+    assert given == ["shipped"] and "Nothing has been logged" in notice
+    client, token = TestClient(*apps, base_url="http://localhost"), re.search("token=(.*)", printed)[1]
+    for path, text in [("/", "Nothing matches"), ("/gates", "Nothing is logged"), ("/rules", "No rule to propose")]:
+        assert text in client.get(path, params={"token": token}, headers={"Host": "[::1]:9000"}).text
 
 
 def test_the_command_opens_a_browser_on_loopback_and_keeps_the_token_out_of_its_log(desk, monkeypatch):
@@ -371,6 +394,6 @@ def test_the_command_opens_a_browser_on_loopback_and_keeps_the_token_out_of_its_
             assert opened == f"opened {address}\n"
             assert UNSURE in httpx.get(address, trust_env=False, timeout=60).text
             server.terminate()
-            assert server.stdout.read() == ""
+            assert (server.stdout.read(), server.wait(60)) == ("", 0)
         finally:
             server.kill()

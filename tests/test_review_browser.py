@@ -92,6 +92,21 @@ def test_one_key_labels_a_group_and_undo_takes_it_back(guard, visit, logged):
     assert not any("label" in row for row in logged())
 
 
+def test_an_undo_that_fails_can_be_tried_again(guard, visit, logged):
+    for command in ("pwd", "npm publish", PUSH):
+        guard.decide(bash(command))
+    page = visit()
+    press(page, "4", showing=PUSH)
+    press(page, "4", showing="npm publish")
+    press(page, "Escape", showing="pwd")
+    page.evaluate("{ const real = fetch; fetch = async () => { fetch = real; throw 0; }; }; null")
+    press(page, "u", showing="pwd")
+    expect(page.locator("#status")).to_contain_text("Nothing was saved")
+    press(page, "u", showing="pwd")
+    expect(page.locator("#status")).to_have_text("Undone.")
+    assert [row.get("label") for row in logged()] == [None, None, "publish"]
+
+
 def test_many_answers_and_several_tools_have_a_picker(guard, visit, logged):
     tools = [{"name": name} for name in ("weather", "send_email", "calendar")]
     guard.custom("topic", "Something else")

@@ -246,6 +246,7 @@ def many(count, answers=2):
     return json.dumps({"state": "Hello", "questions": dict.fromkeys(map(str, range(count)), question)})
 
 
+ELEVEN_LEVELS = {"type": "score", "criteria": list("abcdefghijk")}
 BAD_BODIES = {
     "large": ("decide", b" " * (MAX_BYTES + 1), 413, "body_too_large"),
     "large in chunks": ("decide", [b" " * MAX_BYTES, b" "], 413, "body_too_large"),
@@ -261,6 +262,7 @@ BAD_BODIES = {
     "no questions": ("systemone", many(0), 422, "at least 1"),
     "questions": ("systemone", many(401), 400, "limit_exceeded"),
     "answers": ("systemone", many(1, 256), 400, "limit_exceeded"),
+    "levels": ("systemone", json.dumps({"state": "", "questions": {"a": ELEVEN_LEVELS}}), 400, "limit_exceeded"),
     "answers in all": ("systemone", many(20, 255), 400, "limit_exceeded"),
     "wording": ("systemone", many(1).replace("null", json.dumps("word " * 30_000)), 400, "max_tokens_exceeded"),
     "null": ("systemone", "null", 422, "valid dictionary"),

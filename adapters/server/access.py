@@ -1,14 +1,12 @@
 """Who may call, and how often."""
 
-import re
 import secrets
 import time
 from collections import Counter
 from collections.abc import Mapping
 
 from guardrail.adapters.server.problems import Problem
-
-_LOOPBACK = re.compile(r"(?:localhost|127(?:\.\d{1,3}){3}|\[::1\])(?::\d+)?", re.IGNORECASE)
+from guardrail.serving import is_local_host
 
 
 class Access:
@@ -17,10 +15,10 @@ class Access:
         self._second, self._requests = 0, Counter[str]()
 
     def check(self, headers: Mapping[str, str], client: str, *, needs_key: bool) -> None:
-        # A page can send neither header falsely. By DNS rebinding it can avoid both, but then names its own host.
+        # A page can send neither header falsely. Only by DNS rebinding can it avoid both.
         if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
             raise Problem(403, "forbidden", "Web pages may not call this server.")
-        if not self._key and not _LOOPBACK.fullmatch(headers.get("host", "")):
+        if not self._key and not is_local_host(headers.get("host", "")):
             raise Problem(403, "forbidden", "Without a key, this server answers only as localhost or 127.0.0.1.")
         if (second := int(time.monotonic())) != self._second:
             self._second, self._requests = second, Counter()

@@ -14,6 +14,7 @@ from guardrail.questions import Question, as_text
 
 MAX_QUESTIONS = 400
 MAX_ANSWERS = 255
+_MAX_LEVELS = 10  # as in Jev
 _MAX_ANSWERS_IN_ALL = 4000
 _MAX_WORDING = 250_000  # characters, with the instructions counted for each level that is read with them
 _STARTED = datetime.now(UTC)
@@ -31,6 +32,8 @@ def system_one(guard: Guard, body: Any) -> dict[str, Any]:
     request = SystemOneRequest.model_validate(body)
     if body.get("assets"):
         raise Problem(400, "unsupported_input", "The model reads text only, so it takes no `assets`.")
+    levels = [len(question.answers) for question in request.questions.values() if question.type == "score"]
+    check_limit(max(levels, default=0), _MAX_LEVELS, "levels")
     return ask(guard, request.state, request.questions)
 
 

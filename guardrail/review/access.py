@@ -1,13 +1,13 @@
 """Who may use the page, and what a browser may do with it."""
 
-import re
 from collections.abc import Awaitable, Callable
 from secrets import compare_digest
 
 from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse
 
-_LOCAL_HOST = re.compile(r"(?:127\.0\.0\.1|localhost)(?::\d+)?")  # any port, so that SSH can forward it
+from guardrail.serving import is_local_host
+
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -31,7 +31,7 @@ class Access:
 
     def _refusal(self, request: Request) -> Response | None:
         headers, host = request.headers, request.headers.get("host", "")
-        if not _LOCAL_HOST.fullmatch(host):
+        if not is_local_host(host):
             return PlainTextResponse("This page answers only as 127.0.0.1 or localhost.", 403)
         if headers.get("origin", f"http://{host}") != f"http://{host}":
             return PlainTextResponse("This page takes no requests from other sites.", 403)

@@ -34,13 +34,13 @@ class Labelling(Selection):
     label: Label | None
 
 
-def create_app(log: DecisionLog, policy_file: Path, token: str) -> FastAPI:
+def create_app(log: DecisionLog, policy_file: Path, token: str, model: str | None = None) -> FastAPI:
     # A trace would carry the token.
     app = FastAPI(openapi_url=None, max_body_size=_MOST_BYTES, telemetry={"exclude": lambda scope: True})
     pages = Pages(token)
     app.middleware("http")(Access(token))
     app.mount("/static", StaticFiles(packages=[("guardrail.review", "static")]))
-    guard_as_of = lru_cache(1)(lambda saved: Guard(policy_file, log=False))
+    guard_as_of = lru_cache(1)(lambda saved: Guard(policy_file, model=model, log=False))
 
     def guard() -> Guard:
         """Follows the policy file, into which proposed rules get pasted."""

@@ -18,7 +18,7 @@ async function post(path, body) {
   const response = await fetch(`${path}?token=${token}`, request).catch(() => {
     throw new Error("Nothing was saved: guardrail review is not running.");
   });
-  if (!response.ok) throw new Error(await response.text());
+  if (!response.ok) throw new Error(await response.text(), { cause: response.status });
   return response.text();
 }
 
@@ -82,7 +82,10 @@ async function giveLabel(label) {
 async function undo() {
   const last = given.pop();
   if (!last) return say("Nothing to undo.");
-  await post("/labels", last);
+  await post("/labels", last).catch((error) => {
+    if (error.cause !== 400) given.push(last); // or the next try would undo the label before it
+    throw error;
+  });
   remember("Undone.");
   const entry = entries.find((entry) => String(idsOf(entry)) === String(last.ids));
   if (!entry) return reload();
