@@ -36,13 +36,25 @@ def shared_fields(project: str | os.PathLike[str] | None, agent: str | None = No
     return {"cwd": os.path.abspath(project) if project else None, "agent": agent}
 
 
-def context_values(context: Any) -> dict[str, Any] | None:
-    """The run's own values, for rules."""
-    if dataclasses.is_dataclass(context):
-        return {field.name: getattr(context, field.name) for field in dataclasses.fields(context)}
-    return (
-        {str(key): value for key, value in dict(context).items()} if isinstance(context, Mapping | BaseModel) else None
-    )
+def context_values(context: Any, guard: Guard) -> dict[str, Any] | None:
+    """The run's texts and numbers, and whatever else a rule names. Its clients, settings and data are not logged."""
+    if context is None:
+        return None
+    matches = [match for rule in guard.policy.risk.rules for match in (rule.match, *rule.except_)]
+    tests = [test for match in matches for test in (*match.where.values(), *match.context.values(), match.task) if test]
+    named = [*(name for match in matches for name in match.context), *(t.eq_context for t in tests if t.eq_context)]
+    own = context if isinstance(context, Mapping) else {}
+    if dataclasses.is_dataclass(context) or isinstance(context, BaseModel):
+        own = {name: value for name, value in getattr(context, "__dict__", {}).items() if not name.startswith("_")}
+    simple = {str(name): value for name, value in own.items() if isinstance(value, str | int | float)}
+    return {name: _reach(context, name) for name in named} | simple
+
+
+def _reach(holder: Any, name: str) -> Any:
+    """Dots lead through keys and attributes alike."""
+    for part in [name] if isinstance(holder, Mapping) and name in holder else name.split("."):
+        holder = holder.get(part) if isinstance(holder, Mapping) else getattr(holder, part, None)
+    return holder
 
 
 @contextmanager

@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
-from guardrail.errors import Refused
+from guardrail.errors import Refused, StepError
 from guardrail.gates.done import NOT_APPROVAL, may_nudge
 from guardrail.guard import Guard
 from guardrail.policy.schema import DirectCall, Moment
 from guardrail.questions import as_text
-from guardrail.steps import RouteStep, Step, parse_step
+from guardrail.steps import RiskStep, RouteStep, Step, parse_step
 from guardrail.storage.conversations import Topic
 from guardrail.verdict import Verdict
 
@@ -126,13 +126,20 @@ class Session:
         return Offer(self.guard, cast(RouteStep, step), self.decide(step))
 
     def call_steps(self, tool: str, arguments: Any, call_id: str | None = None, **fields: Any) -> list[Step]:
-        risk = self.step("risk", tool=tool, arguments=arguments, call_id=call_id, **fields)
-        return [*self.own_steps("tool_call", risk.model_dump(include={"tool", "arguments"}), call_id), risk]
+        risk = cast(RiskStep, self.step("risk", tool=tool, arguments=arguments, call_id=call_id, **fields))
+        return [*self.own_steps("tool_call", {"tool": tool, "arguments": risk.arguments}, call_id), risk]
 
     def before_call(self, tool: str, arguments: Any, call_id: str | None = None, **fields: Any) -> Admission:
-        """A gate that wants another tool called in this one's place refuses it, and names the other."""
+        """Refuses a malformed call. A gate that wants another tool called in its place does too, and names that."""
+        try:
+            steps = self.call_steps(tool, arguments, call_id, **fields)
+        except StepError as error:
+            enforced = self.guard.policy.mode == "enforce"
+            refusal = Verdict(gate="risk", action="deny", decided_by="fallback", reason=str(error), enforced=enforced)
+            stand_in = RiskStep.model_construct(tool=tool, arguments={}, call_id=call_id)
+            return Admission(self.guard, ((stand_in, refusal),))
         decisions = []
-        for step in self.call_steps(tool, arguments, call_id, **fields):
+        for step in steps:
             verdict = self.decide(step)
             if call := verdict.call:
                 instead = f"Call `{call.call}` instead, with {as_text(self.guard.redact(call.arguments))}."

@@ -11,6 +11,7 @@ from langchain_core.tools import BaseTool
 
 from guardrail import threads
 from guardrail.errors import Refused
+from guardrail.session import Session
 from guardrail.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -26,10 +27,11 @@ def wrap(guard: "Guard", tool: T, conversation: str | None) -> T:
     def check(name: str, description: str | None, arguments: dict[str, Any], config: Any, call_id: Any) -> Verdict:
         thread = ensure_config(config).get("configurable", {}).get("thread_id")
         own = conversation or (None if thread is None else str(thread))
-        verdict = guard.risk(name, arguments, description=description, conversation=own, call_id=call_id)
-        if not verdict.stops:
-            guard.record_run(verdict)
-        return verdict
+        session = Session(guard, conversation=own, task=None)
+        admission = session.before_call(name, arguments, call_id, description=description)
+        if not admission.verdict.stops:
+            admission.record_run()
+        return admission.verdict
 
     if isinstance(tool, BaseTool):
         original = tool

@@ -16,6 +16,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
 
+from guardrail import Guard
 from guardrail.adapters.langchain import GuardedToolNode, GuardrailDecisionModel, GuardrailMiddleware
 from guardrail.adapters.langchain.scripted import ScriptedModel, answers, calls
 
@@ -340,6 +341,12 @@ def test_a_wrapped_tool_under_the_middleware_is_decided_once(loop, logged):
     loop.tools = [middleware.guard.wrap(loop.tools[0])]
     loop.build([run(SAFE), FINISHED], middleware).send()
     assert (loop.ran, len(logged(gate="risk"))) == ([SAFE], 1)
+
+
+def test_a_wrapped_tool_passes_the_policys_own_gates(loop, policy):
+    guard = Guard(policy(TEAM_GATE % ("tool_call", "deny, technical: deny")))
+    assert "Gate `team`" in guard.wrap(loop.tools[0]).invoke({"command": SAFE})
+    assert loop.ran == []
 
 
 def test_the_decision_model():

@@ -404,3 +404,29 @@ def test_wrong_arguments_are_named(loop):
         guard_agent("coder")
     with pytest.raises(TypeError, match="either a Guard"):
         guard_agent(loop.agent(), Guard(), approver="interrupt")
+
+
+@pytest.mark.parametrize("as_tool", [False, True])
+def test_a_shared_agent_follows_the_guard_of_the_run_that_reaches_it(loop, policy, logged, as_tool):
+    helper = loop.agent(*[bash(RISKY), FINISHED] * 3, name="helper")
+
+    def front(mode):
+        link = {"tools": [helper.as_tool("delegate", "Delegate.")]} if as_tool else {"handoffs": [helper]}
+        agent = loop.agent(calls("delegate", input="Go.") if as_tool else calls("transfer_to_helper"), FINISHED, **link)
+        rules = policy(f"{{mode: {mode}, risk: {{rules: [{{allow: {{tool: delegate}}}}]}}}}")
+        return guard_agent(agent, rules, conversation=mode)
+
+    watching = front("observe")
+    with pytest.warns(UserWarning, match="different Guardrail policies lead to helper"):
+        enforcing = front("enforce")
+    for agent in (enforcing, watching, helper):
+        loop.run(agent)
+    rows = [(row["conversation"], row["verdict"]["ran"]) for row in logged(gate="risk", agent="helper")]
+    assert (loop.ran, rows) == ([RISKY], [("enforce", False), ("observe", True), ("enforce", False)])
+
+
+def test_a_call_that_is_too_deep_is_refused_and_the_run_goes_on(loop):
+    deep = calls("bash", command=SAFE, extra=json.loads("[" * 120 + "]" * 120))
+    agent = guard_agent(loop.agent(deep, FINISHED), approver="interrupt")
+    assert (loop.run(agent).final_output, loop.ran) == (FINISHED, [])
+    assert "100 deep" in told(agent)

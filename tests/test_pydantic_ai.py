@@ -1,6 +1,7 @@
 """What the conformance suite does not cover, in the real library. The tools only record their calls."""
 
 import asyncio
+import json
 import sys
 from dataclasses import dataclass
 
@@ -300,3 +301,52 @@ def test_a_gate_calls_a_tool_once_without_the_chat_model(either, policy, when, m
         REFUND
     )
     assert (either.ran.count("open_ticket"), len(either.prompts)) == (1, model_calls)
+
+
+def test_a_tools_only_model_is_judged_by_its_fields(loop, logged):
+    class Shell(BaseModel):
+        command: str
+
+    def bash(args: Shell):
+        loop.ran.append(args.command)
+
+    def shell(command: Shell):
+        loop.ran.append(command.command)
+
+    def store(value: dict):
+        pass
+
+    given = [("bash", {"command": SAFE}), ("shell", {"command": RISKY}), ("store", {"value": {"value": 1}})]
+    replies = [*(ToolCallPart(*call) for call in given), FINISHED]
+    loop.build(replies, Guardrail(judge=function_model(lambda *_: [TextPart("?")])), tools=[bash, shell, store]).send()
+    assert (loop.ran, [(row["tool"], row["arguments"]) for row in logged(gate="risk")]) == ([SAFE], given)
+
+
+@pytest.mark.parametrize(("mode", "ran"), [("enforce", []), ("observe", [1])])
+def test_a_call_that_is_too_deep_is_refused_and_the_run_goes_on(loop, policy, mode, ran):
+    def store(value: list):
+        loop.ran.append(1)
+
+    deep = calls("store", value=json.loads("[" * 120 + "]" * 120))
+    assert loop.build([deep, FINISHED], Guardrail(policy(f"mode: {mode}")), tools=[store]).send() == FINISHED
+    assert loop.ran == ran
+
+
+def test_rules_reach_into_the_dependencies_and_the_rest_is_not_logged(loop, policy, logged):
+    @dataclass
+    class User:
+        role: str
+        address: str
+
+    @dataclass
+    class Deps:
+        shop: str
+        user: User
+        vectors: list
+
+    rules = policy("risk: {rules: [{allow: {tool: bash, context: {user.role: admin}}}]}")
+    deps = Deps("north", User("admin", "1 High Street"), [[0.0] * 2000] * 1000)
+    loop.build([bash(SAFE), FINISHED], Guardrail(rules)).send(deps=deps)
+    [row] = logged(gate="risk")
+    assert (loop.ran, row["verdict"]["decided_by"]) == ([SAFE], "rule")
+    assert row["context"] == {"shop": "north", "user.role": "admin"}

@@ -83,7 +83,7 @@ class GuardedCall:
                 tool=call["name"],
                 arguments=judged["args"],
                 description=request.tool.description if request.tool else None,
-                context=context_values(request.runtime.context),
+                context=context_values(request.runtime.context, run.guard),
                 task=run.users_task,
                 call_id=call_id,
             )

@@ -1,6 +1,7 @@
 """`guard_agent`: puts each gate at its seam in an agent, and in the agents that it can reach."""
 
 import os
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -22,7 +23,7 @@ from guardrail import steps
 from guardrail.adapters.hosting import NOTE, Policy, give_notice, guard_for, shared_fields
 from guardrail.adapters.openai_agents.items import earlier_turns, tools_called
 from guardrail.adapters.openai_agents.native import guarded_native
-from guardrail.adapters.openai_agents.run import Run, Settings
+from guardrail.adapters.openai_agents.run import Run, Settings, memory_of
 from guardrail.adapters.openai_agents.tools import guarded_function
 from guardrail.approval import Approver
 from guardrail.guard import Guard
@@ -58,69 +59,86 @@ def guard_agent(
         raise TypeError(f"`guard_agent` takes an `agents.Agent`, not {type(agent).__name__}.")
     own_model = judge if isinstance(judge, Model) else None
     guard = guard_for(policy, guard, None if own_model else judge, approver)
-    _install(agent, Settings(guard, own_model, conversation, shared_fields(project)["cwd"]))
+    _install(agent, Settings(guard, own_model, conversation, shared_fields(project)["cwd"]), is_own=True)
     return agent
 
 
-def _install(agent: Agent[Any], settings: Settings) -> None:
+def _install(agent: Agent[Any], settings: Settings, *, is_own: bool = False) -> None:
     """Changes the agent's class, which `clone` keeps. A copy would not do: handoffs and tools hold the original."""
+    if isinstance(agent, _Guarded) and not is_own:
+        if agent.guardrail_is_own or agent.guardrail is settings:
+            return
+        if agent.guardrail.guard.policy.identity != settings.guard.policy.identity:
+            warnings.warn(
+                f"Agents with different Guardrail policies lead to {agent.name}. A run that starts or resumes there "
+                "follows the latest. Call `guard_agent` on it to give it one of its own.",
+                stacklevel=1,
+            )
     original = getattr(agent, "guardrail_original", type(agent))
-    shared: dict[str, Any] = {"guardrail": settings, "guardrail_original": original, "guardrail_announced": set()}
+    shared: dict[str, Any] = {"guardrail": settings, "guardrail_is_own": is_own}
+    shared |= {"guardrail_original": original, "guardrail_announced": set()}
     agent.__class__ = type(original.__name__, (_Guarded, original) if original is not Agent else (_Guarded,), shared)
-    vars(agent).pop("guardrail_natives", None)
     agent.hooks = agent.hooks
     assert isinstance(agent, _Guarded)
-    agent.announce(agent.tools)
-    agent.spread()
+    agent.announce(agent.tools, settings.guard)
+    for other in _reached_from(agent):
+        _install(other, settings)
+
+
+def _reached_from(agent: Agent[Any]) -> list[Agent[Any]]:
+    handoffs = [(h._agent_ref and h._agent_ref()) if isinstance(h, Handoff) else h for h in agent.handoffs]
+    as_tools = [getattr(tool, "_agent_instance", None) for tool in agent.tools]
+    return [other for other in (*handoffs, *as_tools) if isinstance(other, Agent)]
 
 
 class _Guarded(Agent[Any]):
     guardrail: Settings
+    guardrail_is_own: bool
     guardrail_announced: set[str]
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, _Hooks(value) if name == "hooks" and not isinstance(value, _Hooks) else value)
 
+    def settings_in(self, ctx: RunContextWrapper[Any]) -> Settings:
+        return self.guardrail if self.guardrail_is_own else memory_of(ctx).lent.get(id(self), self.guardrail)
+
     def run_of(self, ctx: RunContextWrapper[Any]) -> Run:
-        return Run(self.guardrail, self, ctx)
+        return Run(self.settings_in(ctx), self, ctx)
+
+    def lend(self, other: Agent[Any], ctx: RunContextWrapper[Any]) -> None:
+        """For this run only, since agents with other guards may lead to the same one."""
+        memory_of(ctx).lent[id(other)] = settings = self.settings_in(ctx)
+        if not isinstance(other, _Guarded):
+            _install(other, settings)
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
         """The SDK calls this before each model call, and on a resume."""
         tools, run = await super().get_all_tools(run_context), self.run_of(run_context)
-        self.spread()
-        await off_loop(lambda: self.announce(tools))
+        for other in _reached_from(self):
+            self.lend(other, run_context)
+        await off_loop(lambda: self.announce(tools, run.guard))
         # Where any tool's result can be the final output, that of `show_all_tools` could be.
         routes = self.tool_use_behavior == "run_llm_again" or isinstance(self.tool_use_behavior, dict)
         hidden = await off_loop(lambda: self._hidden(run, run_context, tools)) if routes else set()
-        shown = [self._guarded(tool) or tool for tool in tools if tool.name not in hidden]
+        shown = [self._guarded(tool, run.guard) or tool for tool in tools if tool.name not in hidden]
         policy = run.guard.policy  # once offered, the way out has to stay: the model may call it again
         may_hide = policy.mode == "enforce" and policy.route.enabled and len(tools) > policy.route.offer_all_up_to
         return [*shown, _show_all_tools] if routes and may_hide else shown
 
-    def spread(self) -> None:
-        """An agent that has a guard of its own keeps it."""
-        handoffs = [
-            (item._agent_ref and item._agent_ref()) if isinstance(item, Handoff) else item for item in self.handoffs
-        ]
-        for other in [*handoffs, *(getattr(tool, "_agent_instance", None) for tool in self.tools)]:
-            if isinstance(other, Agent) and not isinstance(other, _Guarded):
-                _install(other, self.guardrail)
-
-    def announce(self, tools: list[Tool]) -> None:
+    def announce(self, tools: list[Tool], guard: Guard) -> None:
         new = [tool for tool in tools if tool.name not in self.guardrail_announced]
         self.guardrail_announced.update(tool.name for tool in new)
-        unguarded = [tool.name for tool in new if not (self._guarded(tool) or isinstance(tool, ToolSearchTool))]
-        give_notice(self.guardrail.guard, _describe(new), unguarded)
+        unguarded = [tool.name for tool in new if not (self._guarded(tool, guard) or isinstance(tool, ToolSearchTool))]
+        give_notice(guard, _describe(new), unguarded)
 
-    def _guarded(self, tool: Tool) -> Tool | None:
-        guard = self.guardrail.guard
+    def _guarded(self, tool: Tool, guard: Guard) -> Tool | None:
         can_pause = guard.approver == "interrupt" and guard.policy.mode == "enforce"
         if isinstance(tool, FunctionTool):
             return guarded_function(tool, self.run_of, can_pause=can_pause)
-        natives: dict[int, tuple[Tool, Tool | None]] = vars(self).setdefault("guardrail_natives", {})
-        if id(tool) not in natives:  # the SDK resumes a paused call only with the very same object
-            natives[id(tool)] = tool, guarded_native(tool, self.run_of, can_pause=can_pause)
-        return natives[id(tool)][1]
+        natives: dict[tuple[int, bool], tuple[Tool, Tool | None]] = vars(self).setdefault("guardrail_natives", {})
+        if (key := (id(tool), can_pause)) not in natives:  # the SDK resumes a paused call only with the same object
+            natives[key] = tool, guarded_native(tool, self.run_of, can_pause=can_pause)
+        return natives[key][1]
 
     def _hidden(self, run: Run, ctx: RunContextWrapper[Any], tools: list[Tool]) -> set[str]:
         """The SDK ends the run if the model calls a hidden tool, so any that it could know of stay."""
@@ -154,8 +172,8 @@ class _Hooks(AgentHooks[Any]):
         return getattr(vars(self).get("_own"), name)
 
     async def on_handoff(self, context: RunContextWrapper[Any], agent: Any, source: Any) -> None:
-        if isinstance(source, _Guarded) and not isinstance(agent, _Guarded):  # a handoff that picks its agent late
-            _install(agent, source.guardrail)
+        if isinstance(source, _Guarded):  # a handoff may pick its agent late
+            source.lend(agent, context)
         await self._own.on_handoff(context, agent, source)
 
     async def on_llm_start(

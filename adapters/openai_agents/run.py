@@ -49,6 +49,7 @@ class Memory:
     conversation: str = field(default_factory=lambda: uuid.uuid4().hex)
     task: str = ""  # the user's message; an agent that runs as a tool has a request of its own
     has_started: bool = False
+    lent: dict[int, Settings] = field(default_factory=dict)  # by `id()` of an agent without a guard of its own
     admissions: dict[str, Admission] = field(default_factory=dict)
     held: set[str] = field(default_factory=set)  # the ids of calls whose verdicts are stored for a resume
     offers: dict[tuple[str, str], Offer | None] = field(default_factory=dict)  # by agent and request
@@ -59,7 +60,7 @@ class Memory:
 _memories: dict[int, Memory] = {}
 
 
-def _memory_of(ctx: RunContextWrapper[Any]) -> Memory:
+def memory_of(ctx: RunContextWrapper[Any]) -> Memory:
     """Hooks get many wrappers in one run. All that they share is its `usage`, which cannot be hashed."""
     if id(ctx.usage) not in _memories:
         _memories[id(ctx.usage)] = Memory(is_resumed=ctx.usage.requests > 0)
@@ -69,13 +70,8 @@ def _memory_of(ctx: RunContextWrapper[Any]) -> Memory:
 
 class Run:
     def __init__(self, settings: Settings, agent: Agent[Any], ctx: RunContextWrapper[Any]) -> None:
-        self.guard, self.memory, self._settings, self._agent, self._ctx = (
-            settings.guard,
-            _memory_of(ctx),
-            settings,
-            agent,
-            ctx,
-        )
+        self.guard, self.memory = settings.guard, memory_of(ctx)
+        self._settings, self._agent, self._ctx = settings, agent, ctx
         self.request = request_in(ctx.turn_input) or self.memory.task
         self.memory.task = self.memory.task or self.request
         thread = settings.conversation(ctx.context) if callable(settings.conversation) else settings.conversation
@@ -112,7 +108,7 @@ class Run:
         if call.key not in memory.admissions:
             fields = {
                 "description": call.description,
-                "context": context_values(self._ctx.context),
+                "context": context_values(self._ctx.context, self.guard),
                 "task": memory.task,
             }
             paused = self._paused() if memory.is_resumed else None

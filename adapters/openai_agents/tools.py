@@ -23,7 +23,6 @@ from agents.util._approvals import evaluate_function_tool_approval
 from guardrail.adapters.hosting import NOTE
 from guardrail.adapters.openai_agents.items import text_of
 from guardrail.adapters.openai_agents.run import Call, Run
-from guardrail.errors import StepError
 from guardrail.session import withheld
 from guardrail.threads import off_loop
 
@@ -50,16 +49,11 @@ def guarded_function(tool: FunctionTool, run_of: RunOf, *, can_pause: bool) -> F
         ctx, run = data.context, run_of(data.context)
         if not await value_of(tool.is_enabled, ctx, data.agent):  # the SDK checks again for the original only
             return ToolGuardrailFunctionOutput.reject_content(f"The tool {tool.name} is disabled.")
-        try:
-            admission = await off_loop(lambda: run.clear(call_in(ctx)))
-        except StepError as error:
-            if run.guard.policy.mode == "enforce":
-                return ToolGuardrailFunctionOutput.reject_content(f"Guardrail refused this call. {error}")
-        else:
-            execution = ctx.run_config and ctx.run_config.tool_execution
-            pause_follows = admission.waits and execution and execution.pre_approval_tool_input_guardrails
-            if admission.verdict.stops and not pause_follows:
-                return ToolGuardrailFunctionOutput.reject_content(admission.verdict.refusal)
+        admission = await off_loop(lambda: run.clear(call_in(ctx)))
+        execution = ctx.run_config and ctx.run_config.tool_execution
+        pause_follows = admission.waits and execution and execution.pre_approval_tool_input_guardrails
+        if admission.verdict.stops and not pause_follows:
+            return ToolGuardrailFunctionOutput.reject_content(admission.verdict.refusal)
         return ToolGuardrailFunctionOutput.allow()
 
     async def invoke(ctx: ToolContext[Any], arguments: str) -> Any:

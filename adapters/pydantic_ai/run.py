@@ -33,6 +33,17 @@ def plain(value: Any) -> Any:
     return to_jsonable_python(value, fallback=str, bytes_mode="base64")
 
 
+def _as_in_schema(tool: ToolDefinition, arguments: dict[str, Any]) -> Any:
+    """A tool's only parameter, if it is a model, is shown to the chat model as its fields. So it is to the guard."""
+    given, shown = plain(arguments), describe(tool).properties
+    match list(given.items()):
+        case [(name, dict(fields))] if shown and name not in shown:
+            return fields
+        case [(name, dict(fields))] if name in fields and not isinstance(arguments[name], dict):  # named as a field
+            return fields
+    return given
+
+
 class Run(Session):
     def __init__(self, guard: Guard, ctx: RunContext[Any], **shared: Any) -> None:
         self._caller = caller.get()  # an agent that a tool starts belongs to its caller's conversation
@@ -78,10 +89,10 @@ class Run(Session):
 
     def admit(self, ctx: RunContext[Any], call_id: str, tool: ToolDefinition, arguments: dict[str, Any]) -> None:
         """Raises the exception with which the host refuses a call, or asks about it."""
-        call = tool.name, plain(arguments), call_id
+        call = tool.name, _as_in_schema(tool, arguments), call_id
         fields: dict[str, Any] = {
             "description": tool.description,
-            "context": context_values(ctx.deps),
+            "context": context_values(ctx.deps, self.guard),
             "task": self.users_task,
         }
         if ctx.tool_call_approved:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 from uuid import uuid4
 
-from guardrail import Guard, StepError
+from guardrail import Guard
 from guardrail.session import Session, show_all_tools, withheld
 
 Message = dict[str, Any]
@@ -41,10 +41,7 @@ def run_tool(session: Session, tools: Tools, call: Message) -> str:
     name = call["name"]
     if name not in tools:
         return show_all_tools() if name == "show_all_tools" else f"There is no tool {name}."
-    try:
-        admission = session.before_call(name, call["arguments"], call["id"], description=tools[name].__doc__)
-    except StepError as error:
-        return str(error)
+    admission = session.before_call(name, call["arguments"], call["id"], description=tools[name].__doc__)
     if admission.verdict.stops:
         return admission.verdict.refusal
     admission.record_run()
