@@ -115,6 +115,12 @@ def test_a_cut_question_is_cut_as_laya_does_and_is_in_doubt(checkpoint, original
     assert read(f"laya:{checkpoint}?max_len=400&head_max_len=300", "refund", question).is_sound
 
 
+@pytest.mark.parametrize("question", [TEAM, QUESTIONS["churn"]])
+def test_a_description_such_as_zero_is_read_as_laya_reads_it(checkpoint, original, question):
+    question = {**question, "criteria": {"false": 0, "true": ""}}
+    assert chances(f"laya:{checkpoint}", "refund", question) == pytest.approx(original("refund", question), abs=0.001)
+
+
 def test_averaging_over_orders_makes_the_listed_order_irrelevant(checkpoint, original):
     model, answers = load(f"laya:{checkpoint}?orders=3"), sorted(TEAM["criteria"])
     orders = [answers[at:] + answers[:at] for at in range(3)]

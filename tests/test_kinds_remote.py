@@ -13,6 +13,7 @@ from tiny_models import CHURN, TEAM, URGENCY, chances, gates, load, many, read
 
 from guardrail import Guard
 from guardrail.errors import ModelError
+from guardrail.models.kinds import resolve
 from guardrail.risk.effects import MEANINGS
 
 HOSTED = ["jev", "openai"]
@@ -214,3 +215,9 @@ def test_what_the_log_withholds_is_not_sent_to_a_gates_model(server, policy):
         guard.custom("team", "plain words", conversation="c"),
     ]
     assert (["may hold credentials" in verdict.reason for verdict in verdicts], server.requests) == ([True] * 2, [])
+
+
+@pytest.mark.parametrize("name", ["readout:qwen?url=http://127.0.0.1:8000/v1", "jev:qwen", "openai:qwen"])
+def test_a_servers_model_is_not_taken_for_a_folder_of_that_name(project, name):
+    (project / "qwen").mkdir()
+    assert resolve(name, project) == name

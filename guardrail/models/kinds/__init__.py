@@ -37,13 +37,13 @@ def kind_of(name: str) -> str | None:
 
 
 def resolve(name: str | os.PathLike[str], folder: Path) -> str:
-    """Makes a model's folder absolute. A kind's source counts as a folder if there is one of that name."""
+    """Makes a model's folder absolute. A kind's source counts as a folder if there is one, unless on a server."""
     text = os.fspath(name)
     if not (kind := kind_of(text)):
         return text if text == AS_SHIPPED else os.path.normpath(folder / os.path.expanduser(text))
     source, mark, options = text.removeprefix(f"{kind}:").partition("?")
     path = os.path.normpath(folder / os.path.expanduser(source))
-    return f"{kind}:{path}{mark}{options}" if source and os.path.isdir(path) else text
+    return f"{kind}:{path}{mark}{options}" if source and os.path.isdir(path) and not is_remote(text) else text
 
 
 def load_kind(name: str, redact: Redactor) -> DecisionModel:

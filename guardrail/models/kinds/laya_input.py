@@ -97,12 +97,12 @@ class Sequencer:
 
 
 def _option_texts(question: Question) -> list[str]:
-    described = question.descriptions.items()
+    if isinstance(question.criteria, list):
+        return [f"level {level}: {as_text(text)}" for level, text in enumerate(question.criteria)]
+    texts = {answer: as_text(text) for answer, text in (question.criteria or {}).items() if text not in (None, "")}
     if question.type == "noul":
-        return [f"{answer}: {text or _NOUL_TEXTS[answer]}" for answer, text in described]
-    if question.type == "score":
-        return [f"level {level}: {as_text(text)}" for level, text in enumerate(question.criteria or ())]
-    return [f"{answer}: {text}" if text else answer for answer, text in described]
+        return [f"{answer}: {texts.get(answer, usual)}" for answer, usual in _NOUL_TEXTS.items()]
+    return [f"{answer}: {texts[answer]}" if answer in texts else answer for answer in question.answers]
 
 
 def _is_list(state: str) -> bool:
