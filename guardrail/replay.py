@@ -8,6 +8,7 @@ from guardrail.errors import StepError
 from guardrail.guard import Guard
 from guardrail.labelled import recorded_facts
 from guardrail.steps import parse_step
+from guardrail.storage.conversations import Topic
 from guardrail.storage.records import is_whole
 from guardrail.verdict import Verdict
 
@@ -26,13 +27,14 @@ class Replayed:
 def replay(guard: Guard, rows: Iterable[dict[str, Any]]) -> Iterator[Replayed]:
     """Rows are in the form of an export, oldest first. Nobody is asked, and nothing reaches the log.
 
-    Conversations are followed in memory, so limits apply. Rows that cannot be decided again are passed over: those of
-    a gate that the policy lacks, and those whose content was not stored.
+    Conversations are followed in memory, so limits apply, and a person's answers stand. Rows that cannot be decided
+    again are passed over: those of a gate that the policy lacks, and those whose content was not stored.
     """
-    rehearsal = Guard(guard.policy, model=guard.models, approver="interrupt", log=False)
+    own_files = [guard.policy_file] if guard.policy_file else []
+    rehearsal = Guard(guard.policy, model=guard.models, approver="interrupt", log=False, protect=own_files)
     tasks: dict[str | None, str | None] = {}
     for row in rows:
-        if row.get("gate") not in guard.policy.gate_names or not is_whole(row):
+        if row.get("gate") not in guard.policy.gate_names:
             continue
         try:
             step = parse_step(row)
@@ -43,5 +45,11 @@ def replay(guard: Guard, rows: Iterable[dict[str, Any]]) -> Iterator[Replayed]:
             tasks[step.conversation] = task
             rehearsal.new_turn(step.conversation)
         logged = row["verdict"] if isinstance(row.get("verdict"), dict) else {}
-        verdict = rehearsal.rehearse(step, facts, remember=True)
-        yield Replayed(row, logged.get("local_action") or logged.get("action") or "allow", verdict)
+        before = logged.get("local_action") or logged.get("action") or "allow"
+        if is_whole(row):
+            verdict = rehearsal.rehearse(step, facts, remember=True)
+            if logged.get("decided_by") == "person":
+                rehearsal.settle(step, verdict, approved=logged.get("action") == "allow")
+            yield Replayed(row, before, verdict)
+        elif step.gate == "result" and before == "allow":  # a success ends a run of failures
+            rehearsal.history(step.conversation).forget(Topic.FAILURES)

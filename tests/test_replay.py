@@ -37,3 +37,23 @@ def test_limits_are_counted_along_each_conversation(run, policy, project):
     limited = policy("risk: {rules: [{allow: {tool: refund}, limit: 2}]}")
     replayed = run("replay", written(project / "steps.jsonl", steps), "--policy", limited, "--json")
     assert changes(replayed) == {'refund {"amount": 3}': ("allow", "ask", 1)}
+
+
+def test_the_same_policy_changes_nothing_along_a_conversation(run, policy):
+    file = policy("audit: 0")
+    guard = Guard(file, approver=lambda request: False)
+    for step in [bash("git push --force", conversation="c")] * 2 + [call("write_file", {"path": str(file)})]:
+        guard.decide(step)
+    for _ in range(5):
+        guard.decide(bash("make", conversation="d"))
+        guard.result("bash", {"command": "make"}, "make: *** [all] Error 2", exit_code=2, conversation="d")
+        guard.result("bash", {"command": "pytest"}, "24 passed in 1.10s", exit_code=0, conversation="d")
+    assert changes(run("replay", "--policy", file, "--json")) == {}
+
+
+def test_a_file_takes_its_gate_and_tools_from_the_options(run, project):
+    (project / "tools.json").write_text('[{"name": "book"}]')
+    file = written(project / "steps.jsonl", [{"request": "Book a room"}])
+    [totals] = json.loads(run("replay", file, "--gate", "route", "--tools", "tools.json", "--json").stdout)["gates"]
+    assert (totals["steps"], totals["skipped"]) == (1, 0)
+    assert "Did you mean `route`" in run("replay", file, "--gate", "rout").stderr

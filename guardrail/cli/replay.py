@@ -9,12 +9,20 @@ from typing import Annotated, Any
 
 import typer
 
-from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, local_guard, open_log, print_json, print_table
+from guardrail.cli.common import (
+    JsonOption,
+    ModelOption,
+    PolicyOption,
+    ToolsOption,
+    local_guard,
+    open_log,
+    print_json,
+    print_table,
+)
 from guardrail.errors import StepError
-from guardrail.files import Row, read_rows
-from guardrail.guard import Guard
+from guardrail.files import Row, read_rows, read_tools
 from guardrail.replay import replay as replay_rows
-from guardrail.steps import parse_step
+from guardrail.steps import Tool, parse_step
 from guardrail.text import brief, shorten
 
 _SHOWN = 20
@@ -27,16 +35,18 @@ def replay(
     policy: PolicyOption = None,
     model: ModelOption = None,
     transcripts: Annotated[bool, typer.Option("--transcripts", help="All your coding agent's transcripts.")] = False,
-    gate: str | None = None,
+    gate: Annotated[str | None, typer.Option(help="This gate only; also the gate of rows that name none.")] = None,
+    tools: ToolsOption = None,
     since: Annotated[datetime | None, typer.Option(help="Of the log; in local time.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show what this policy and model would have changed in the log, or stopped in past transcripts."""
-    guard = local_guard(policy, model)
+    guard, catalogue = local_guard(policy, model), read_tools(tools) if tools else None
+    if gate:
+        guard.policy.check_gate(gate)
     sources: list[Path | None] = [*(paths or ()), *[None] * transcripts]
-    rows = (
-        (row for path in sources for row in _read(path, guard)) if sources else open_log(guard.policy).rows(since=since)
-    )
+    in_files = (row for path in sources for row in _read(path, catalogue, gate or guard.policy.only_own_gate))
+    rows = in_files if sources else open_log(guard.policy).rows(since=since, gate=gate)
     read: Counter[str] = Counter()
     gates: defaultdict[str, Counter[str]] = defaultdict(Counter)
     changes: Counter[tuple[str, ...]] = Counter()
@@ -69,13 +79,13 @@ def replay(
         _print(totals, listed)
 
 
-def _read(path: Path | None, guard: Guard) -> Iterator[Row]:
+def _read(path: Path | None, tools: list[Tool] | None, gate: str | None) -> Iterator[Row]:
     """Hosts register the readers of their transcripts, since the core imports no adapter."""
     for reader in entry_points(group="guardrail.transcripts"):
         if (steps := reader.load()(path)) is not None:
             yield from steps
             return
-    for where, row in read_rows(path, gate=guard.policy.only_own_gate) if path else ():
+    for where, row in read_rows(path, tools, gate) if path else ():
         try:
             if isinstance(row, StepError):
                 raise row
