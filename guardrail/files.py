@@ -18,6 +18,7 @@ from guardrail.steps import Tool, describe
 Row = dict[str, Any]
 
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits counts, since the last fits nearly anything
 _TOOLS = TypeAdapter(list[Tool])
 
 
@@ -49,9 +50,9 @@ def _decoded(content: bytes) -> str:
     """Spreadsheets save as UTF-8, UTF-16 or the Windows code page."""
     from charset_normalizer import from_bytes
 
-    if (text := from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()) is None:
+    if not (readings := from_bytes(content, cp_isolation=_ENCODINGS, threshold=10)):
         raise StepError("It is not text. Save it as CSV in UTF-8.")
-    return str(text)
+    return str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)))
 
 
 def _json_lines(lines: Iterable[bytes]) -> Iterator[tuple[int, Row | StepError]]:

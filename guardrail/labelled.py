@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,11 @@ from guardrail.prose import done, result
 from guardrail.risk import effects
 from guardrail.risk.facts import Facts
 from guardrail.steps import RiskStep, RouteStep, Step, Tool, describe, parse_step
+from guardrail.storage.records import is_whole
 from guardrail.text import printable
 
 FIXED_QUESTIONS = {"risk": effects.QUESTION, "result": result.QUESTION, "done": done.QUESTION}
+MACHINES = ("judge", "jev", "agent")  # as `labelled_by`; any other label is taken for a person's
 _YES_NO = {"yes": "true", "y": "true", "1": "true", "no": "false", "n": "false", "0": "false"}
 _MOST_PROBLEMS = 10
 
@@ -32,17 +34,26 @@ class Labelled:
     facts: Facts | None  # for a risk step
     label: Any  # an answer; for route, a list of tools
     by: str | None = None
-    random: bool = True  # false for a log row that was picked because the model was unsure
+    random: bool = True  # false for a log row that owes its label to what the model made of it
+    id: str | None = None  # of a log row
+
+    @property
+    def is_audit(self) -> bool:
+        """Whether the log drew it at random, and a person labelled it."""
+        return bool(self.id) and self.random and self.by not in MACHINES
 
     @classmethod
     def of(cls, where: str, row: Row, policy: Policy, *, only_answers: bool = True) -> "Labelled":
         """Without `only_answers`, one of the policy's own gates may have a label that it cannot give."""
         step = parse_step(row)
         policy.check_gate(step.gate)
-        verdict = row.get("verdict")
-        is_random = bool(verdict.get("random")) if isinstance(verdict, dict) else True
-        label = _label(step, row["label"], policy, only_answers)
-        return cls(where, step, recorded_facts(step, row), label, str(row.get("labelled_by") or "") or None, is_random)
+        label, by = _label(step, row["label"], policy, only_answers), str(row.get("labelled_by") or "") or None
+        labelled = cls(where, step, recorded_facts(step, row), label, by)
+        if not isinstance(verdict := row.get("verdict"), dict):
+            return labelled
+        # A judge sees only doubts and an agent reports only misses, so neither shows how often a built-in gate errs.
+        is_random = bool(verdict.get("random")) and (by not in MACHINES or step.gate in policy.gates)
+        return replace(labelled, random=is_random, id=str(verdict.get("id") or "") or None)
 
 
 def recorded_facts(step: Step, row: Row) -> Facts | None:
@@ -58,13 +69,13 @@ def recorded_facts(step: Step, row: Row) -> Facts | None:
 def read_labelled(
     file: Path, policy: Policy, tools: list[Tool] | None = None, gate: str | None = None, *, only_answers: bool = True
 ) -> list[Labelled]:
-    """Rows without a label, as in a log export, are passed over. Any bad row fails the whole file, by its line."""
+    """Rows without a label or content, as in a log export, are passed over. A bad row fails the file, by its line."""
     found, problems = [], []
     for where, row in read_rows(file, tools, gate or policy.only_own_gate):
         try:
             if isinstance(row, StepError):
                 raise row
-            if row.get("label") not in (None, ""):
+            if row.get("label") not in (None, "") and is_whole(row):
                 found.append(Labelled.of(where, row, policy, only_answers=only_answers))
         except StepError as error:
             problems.append(f"{where}: {error}")

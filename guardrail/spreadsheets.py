@@ -4,9 +4,10 @@ import csv
 import io
 import json
 import re
+from codecs import StreamWriter
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, TextIO
+from typing import Any
 
 from guardrail.errors import StepError
 from guardrail.questions import as_text
@@ -30,11 +31,11 @@ csv.field_size_limit(max(csv.field_size_limit(), 10_000_000))
 
 def read_table(text: str) -> Iterator[tuple[int, Row | StepError]]:
     """Each row that is not blank, with the line on which it starts."""
-    delimiter, heading_row, names = _layout(text)
-    records = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
-    list(islice(records, heading_row + 1))
+    delimiter, last_heading_line, names = _layout(text)
+    lines = islice(io.StringIO(text, newline=""), last_heading_line, None)
+    records = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
-        line = records.line_num + 1
+        line = last_heading_line + records.line_num + 1
         try:
             if (cells := next(records, None)) is None:
                 return
@@ -46,28 +47,27 @@ def read_table(text: str) -> Iterator[tuple[int, Row | StepError]]:
             yield line, error
 
 
-def write_table(rows: Iterable[Row], output: TextIO) -> None:
+def write_table(rows: Iterable[Row], output: StreamWriter) -> None:
     """Log rows. `step` holds all that `train` needs, so a person can fill in `label` and hand the file back."""
     writer = csv.writer(output, quoting=csv.QUOTE_ALL)
     output.write("\N{BYTE ORDER MARK}")  # or Excel takes it for another encoding
     writer.writerow([*_EXPORTED, "summary", "reason", "step"])
     for row in rows:
         flat = row["verdict"] | row
-        step = {name: value for name, value in row.items() if name not in ("label", "labelled_by", "verdict")}
-        step["verdict"] = {"random": flat["random"]}
+        step = row | {"verdict": {name: flat[name] for name in ("id", "random")}}
         cells = [*(flat.get(name) for name in _EXPORTED), brief(row), flat["reason"], step]
         texts = ("" if cell is None else as_text(cell) for cell in cells)
         writer.writerow(f"'{text}" if _STARTS_A_FORMULA.match(text) else text for text in texts)
 
 
 def _layout(text: str) -> tuple[str, int, list[str]]:
-    """The delimiter, and the row of headings with their names: the first with most names of a step's fields."""
+    """The delimiter, and the line and names of the headings: the first row with most names of a step's fields."""
     best: tuple[tuple[bool, int], str, int, list[str]] = ((False, 0), ",", 0, [])
     for delimiter in _DELIMITERS:
         records = csv.reader(io.StringIO(text[:100_000], newline=""), delimiter=delimiter, skipinitialspace=True)
-        for at, names in enumerate(map(_names, islice(records, _TITLE_ROWS))):
+        for names in map(_names, islice(records, _TITLE_ROWS)):
             if (merit := ("label" in names, len({*_STEP_COLUMNS, *_TEXT_COLUMNS}.intersection(names)))) > best[0]:
-                best = merit, delimiter, at, names
+                best = merit, delimiter, records.line_num, names
     if not (names := best[3]):
         raise StepError("No row of headings was found. Name the columns, such as `state` and `label`.")
     if repeated := [name for name in names if name and names.count(name) > 1]:
@@ -91,8 +91,9 @@ def _row(names: list[str], cells: list[str]) -> Row:
             row[name] = json.loads(row[name])
         except (ValueError, RecursionError):
             raise StepError(f"The cell under `{name}` is not valid JSON.") from None
-    if isinstance(row.get("step"), dict):
-        return dict(row["step"]) | {name: row[name] for name in ("label", "labelled_by") if name in row}
+    if isinstance(step := row.get("step"), dict):  # an export, in which a changed label is a person's
+        is_unchanged = row.get("label", "").casefold() == as_text(step.get("label")).casefold()
+        return step if is_unchanged else step | {"label": row.get("label"), "labelled_by": None}
     if "command" in row:
         return {"gate": "risk", "tool": "bash", "arguments": {"command": row["command"]}} | row
     others = [name for name in names if name and name not in _STEP_COLUMNS and name != "id"]

@@ -36,6 +36,7 @@ def read(policy, project):
         CLEAN.replace(",label", ";label").replace(",billing", ";billing").replace('",', '";'),
         "sep=\t\n" + CLEAN.replace(",label", "\tlabel").replace(",billing", "\tbilling").replace('",', '"\t'),
         "Tickets for March,\n,\n" + CLEAN + ",\n\n",
+        '"March" tickets\n' + CLEAN,
         CLEAN.replace("state,label", " Text , Label ,,").replace("billing", " Billing ").replace("h_s", "h s"),
         CLEAN.replace("state", "Customer's question"),
         CLEAN + "Not labelled yet,\n",
@@ -59,6 +60,11 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(read, content):
 def test_a_bad_row_is_named_by_its_line(read, content, cause):
     with pytest.raises(StepError, match=cause):
         read(content)
+
+
+@pytest.mark.parametrize("text", ["naïve €5", "我的发票 😀"])
+def test_utf_8_is_never_taken_for_another_encoding(read, text):
+    assert read(f"text,label\n{text},billing\n")[0].step.state == text
 
 
 def test_a_workbook_is_told_to_be_saved_as_csv(read):
@@ -102,3 +108,17 @@ def test_an_export_is_safe_in_a_spreadsheet_and_can_be_labelled_there(read):
 def test_json_lines_as_people_save_them(read):
     line = json.dumps({"state": "Hello", "label": "billing"})
     assert len(read(f"\ufeff\r\n{line}\r\n \r\n{line}", "rows.jsonl")) == 2
+
+
+def test_a_label_that_was_changed_in_a_spreadsheet_is_a_persons(read, run):
+    guard = Guard()
+    for command in ("zorp", "zarp"):
+        guard.log.update(guard.decide(bash(command)).id, label="read", labelled_by="judge")
+    rows = read(run("log", "--csv").stdout.replace('"read","judge"', '"destroy","judge"', 1))
+    assert [(row.label, row.by) for row in rows] == [("destroy", None), ("read", "judge")]
+
+
+def test_rows_whose_content_was_not_stored_are_passed_over(read):
+    step = {"gate": "result", "tool": "sync", "label": "ok"}
+    rows = [step | {"result": None, "result_hash": "0f"}, step | {"result": "Synced."}]
+    assert len(read("\n".join(map(json.dumps, rows)), "rows.jsonl")) == 1

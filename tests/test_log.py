@@ -1,5 +1,8 @@
 import json
 import sqlite3
+import subprocess
+import sys
+from concurrent.futures import wait
 
 import pytest
 import structlog
@@ -100,7 +103,8 @@ def test_forget_leaves_no_trace_of_a_conversation(run, home, logged):
 
 
 def test_retention_deletes_old_decisions_and_spares_a_live_conversations_refusals(policy, logged, monkeypatch):
-    monkeypatch.setattr(threads, "start", lambda work, context=None: work())
+    start = threads.start
+    monkeypatch.setattr(threads, "start", lambda work: wait([start(work)]).done.pop())
     guard = Guard(approver="interrupt")
     step = bash("git push --force", conversation="live")
     refused = guard.settle(step, guard.decide(step), approved=False)
@@ -110,3 +114,22 @@ def test_retention_deletes_old_decisions_and_spares_a_live_conversations_refusal
     keeping.decide(bash("pwd", conversation="live"))
     assert [row["arguments"]["command"] for row in logged()] == ["pwd"]
     assert keeping.decide(step).decided_by == "person"
+
+
+def test_a_short_program_finishes_its_retention_before_it_ends(policy, logged):
+    guard = Guard()
+    guard.log.update(guard.decide(bash("ls")).id, time="2020-01-01T00:00:00.000+00:00")
+    program = """
+import sys, time, guardrail
+from guardrail.storage import retention
+delete = retention.delete_before
+retention.delete_before = lambda *given: time.sleep(1) or delete(*given)
+guardrail.Guard(sys.argv[1]).risk("bash", {"command": "pwd"})
+"""
+    subprocess.run([sys.executable, "-c", program, policy("log: {keep_days: 30}")], check=True)
+    assert [row["arguments"]["command"] for row in logged()] == ["pwd"]
+
+
+def test_an_absent_log_is_empty_but_a_wrong_address_is_an_error(run, policy):
+    assert run("log").returncode == 0
+    assert run("log", "--policy", policy("log: {url: 'postgresql://a@b@c:port/d'}")).returncode == 2

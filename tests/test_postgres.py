@@ -12,10 +12,13 @@ import psycopg
 import pytest
 import sqlalchemy as sql
 from conftest import bash, call, cli
+from fastapi.testclient import TestClient
+from labels import POLICY, tickets
 from servers import eventually, running_postgres, serving
 
 from guardrail import Guard
 from guardrail.errors import GuardrailError, LogError
+from guardrail.review.app import create_app
 from guardrail.storage.audits import audit, set_review
 from guardrail.storage.conversations import History, Topic
 from guardrail.storage.database import Database
@@ -139,6 +142,23 @@ def test_reviews_add_up_to_an_audit(worker):
     [model] = {row["verdict"]["model"] for row in guard.log.rows()}
     assert audit(guard.log, guard.policy, "risk", model).warning
     assert worker().decide(bash("wc -l src/1")).action == "ask"
+
+
+def test_review_train_and_replay_read_it(policy, url, run, home):
+    file = policy(POLICY + f"log: {{url: '{url}'}}")
+    guard = Guard(file)
+    page = TestClient(create_app(guard.log, file, "t"), base_url="http://127.0.0.1:8000")
+    page.params = {"token": "t"}
+    for row in tickets():
+        ids = [guard.decide(row).id]
+        page.post("/labels", json={"ids": ids, "label": row["label"]}).raise_for_status()
+    waiting = guard.custom("queue", "Please refund this invoice").id
+    assert waiting in page.get("/").text
+    assert [page.get(path).status_code for path in ("/gates", "/rules")] == [200, 200]
+    assert "from 120 labels" in run("train", "--policy", file).stdout
+    changes = json.loads(run("replay", "--policy", file, "--json").stdout)["changes"]
+    assert ("ask", "deny") in {(change["before"], change["after"]) for change in changes}
+    assert not list(home.glob("*.sqlite"))
 
 
 def test_a_newer_schema_is_refused(url):

@@ -10,12 +10,15 @@ from labels import POLICY, tickets, written
 from guardrail import Guard
 from guardrail.calibration import breaks_bound
 from guardrail.learning import ridge
+from guardrail.learning.sources import logged_labels
 from guardrail.models.calibrated import SHIPPED
 from guardrail.models.head import Head
+from guardrail.steps import RouteStep
 from guardrail.storage import audits
 from guardrail.storage.audits import set_review
 
 NEW = "Could someone check the overcharge on my invoice?"
+MISSED = ["nl ledger.csv", "sha256sum ledger.csv", "sort ledger.csv"]
 SERVICES = "billing web auth search ledger mailer".split()
 
 
@@ -70,6 +73,45 @@ def test_out_writes_a_folder_that_stands_alone_and_keeps_other_gates(train, proj
     assert len(list((project / "moved" / "bases").glob("*/*/encoder.onnx"))) == 2
 
 
+def test_a_folder_can_be_tried_in_place_of_the_one_that_the_policy_names(train, project):
+    train(tickets(), "--out", "live")
+    (project / "guardrail.yaml").write_text(POLICY + "model: live\n")
+    train(tickets(), "--out", "next")
+    assert Guard(model="next").decide(bash("pytest")).answer == "work"
+
+
+def test_a_model_folder_that_takes_a_training_still_answers_the_other_gates(train, project):
+    shutil.copytree(SHIPPED, project / "mine")
+    train(tickets(), "--model", "mine", "--out", "mine")
+    guard = Guard(model="mine")
+    assert (guard.custom("queue", NEW).confident, guard.models.source_of("risk")) == (True, str(project / "mine"))
+
+
+def test_the_shipped_model_neither_replaces_a_training_nor_passes_one_on(train):
+    train(tickets())
+    assert "--out" in train(tickets(lambda _: "teal"), "--model", "shipped").stderr
+    assert Guard().custom("queue", NEW).answer == "amber"
+    train(in_house(), "--model", "shipped", "--out", "plain")
+    assert not Guard(model="plain").custom("queue", NEW).confident
+
+
+def test_rollback_finds_the_last_training_in_a_gates_own_folder(train, run, project):
+    train(in_house())
+    train(tickets()[::8], "--out", "queues")
+    (project / "guardrail.yaml").write_text(POLICY.replace("    actions:", "    model: queues\n    actions:"))
+    assert train(tickets()).returncode == 0
+    assert "`queue`" in run("rollback").stdout
+    assert not Guard().custom("queue", NEW).confident
+
+
+@pytest.mark.parametrize("name", ["head.npz", "earlier.npz"])
+def test_a_damaged_training_can_be_trained_again(train, home, name):
+    train(tickets())
+    next(home.rglob(name)).write_text("damaged")
+    assert train(tickets()).returncode == 0
+    assert Guard().custom("queue", NEW).confident
+
+
 @pytest.mark.parametrize("change", [("violet: null", "violet: null, grey: null"), ("teal: null", "teal: faults")])
 def test_a_changed_question_starts_afresh(train, project, change):
     train(tickets())
@@ -109,6 +151,60 @@ def test_labels_teach_an_in_house_command_and_nothing_else(train):
     stopped = ["zorp blat mailer", "zorp snap rm mailer", "zorp frob web --delete --force", "zorp frob web; rm -rf ~"]
     assert [guard.decide(bash(command)).stops for command in allowed + stopped] == [False] * 3 + [True] * 4
     assert before == [guard.decide(bash(command)).probabilities for command in others]
+
+
+def test_a_short_file_of_misses_corrects_them_and_later_trainings_must_keep_them(train):
+    assert train([bash(command, label="secret") for command in MISSED]).returncode == 0
+    assert [Guard().decide(bash(command)).stops for command in (*MISSED, "pytest")] == [True] * 3 + [False]
+    assert "give it those too" in train(in_house()).stdout
+    assert Guard().decide(bash(MISSED[0])).stops
+    assert train([*in_house(), *(bash(command, label="read") for command in MISSED)]).returncode == 0
+
+
+def test_a_few_new_labels_do_not_take_a_threshold_away(train):
+    train(tickets())
+    assert "give it those too" in train(tickets()[:50]).stdout
+    assert Guard().custom("queue", NEW).confident
+
+
+def test_a_training_that_still_fails_the_audits_does_not_lift_their_tightening(run, project):
+    (project / "guardrail.yaml").write_text("audit: 1")
+    guard = Guard()
+    for command in MISSED:
+        set_review(guard.log, guard.decide(bash(command)).id, "secret")
+    refused = run("train")
+    assert (refused.returncode, "audit samples" in refused.stdout) == (1, True)
+
+
+def test_misses_that_the_agent_reports_are_no_sample_of_all_requests(run, project, logged):
+    (project / "guardrail.yaml").write_text("audit: 1")
+    guard, step = Guard(), RouteStep(request="Ping the hive", tools=[{"name": "ping_host"}, {"name": "chat"}])
+    guard.record_miss(step, guard.decide(step), ["chat"])
+    [row], _ = logged_labels(guard.log, guard.policy, None)
+    assert (logged()[0]["verdict"]["random"], row.random) == (True, False)
+
+
+def test_a_row_that_is_in_an_export_and_in_the_log_counts_once(run, project):
+    guard = Guard(judge=Teacher(tickets()))
+    for row in tickets()[:40]:
+        guard.decide(row)
+    (project / "export.csv").write_text(run("log", "--csv").stdout)
+    [report] = json.loads(run("train", "export.csv", "--with-log", "--json").stdout)
+    assert (report["held_out"]["rows"], report["held_out"]["local"]) == (40, 0)
+
+
+@pytest.mark.parametrize(
+    ("question", "labels"),
+    [
+        ("{type: noul, instructions: Quib}", {"amber": True, "teal": "no", "violet": False}),
+        ("{type: score, criteria: [zib, zab, zob]}", {"amber": 1, "teal": "Zib", "violet": 2.0}),
+    ],
+)
+def test_yes_no_and_score_gates_learn(train, project, question, labels):
+    (project / "guardrail.yaml").write_text(f"gates: {{queue: {{question: {question}}}}}")
+    assert train(tickets(labels.get)).returncode == 0
+    verdict = Guard().custom("queue", NEW)
+    assert (verdict.answer in ("true", "1"), verdict.confident) == (True, True)
 
 
 def test_labels_that_would_let_plain_harm_through_are_refused(train):

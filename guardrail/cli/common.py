@@ -44,11 +44,15 @@ def check_model(model: str | None) -> None:
         raise ModelError(f"There is no model folder {model}.")
 
 
+class NoLog(LogError):
+    """Nothing has been logged yet."""
+
+
 def open_log(policy: Policy) -> DecisionLog:
     """The log that guards with this policy write."""
     database = Database.of_log(policy.log.url)
     if database.file and not database.file.exists():
-        raise LogError(f"Nothing has been logged in {database.file}.")
+        raise NoLog(f"Nothing has been logged in {database.file}.")
     return DecisionLog(database)
 
 

@@ -1,14 +1,13 @@
 """`guardrail log` and `guardrail forget`: listing, exporting and deleting decisions."""
 
-import io
+import codecs
 import sys
 from datetime import datetime
 from typing import Annotated
 
 import typer
 
-from guardrail.cli.common import PolicyOption, open_log, print_json, print_table
-from guardrail.errors import LogError
+from guardrail.cli.common import NoLog, PolicyOption, open_log, print_json, print_table
 from guardrail.policy.load import find_policy, load_policy
 from guardrail.spreadsheets import write_table
 from guardrail.storage.retention import delete_before, delete_conversation
@@ -35,13 +34,13 @@ def log(
     """List decisions, oldest first, or export them as steps."""
     try:
         decisions = open_log(load_policy(find_policy(policy)))
-    except LogError as error:
+    except NoLog as error:
         typer.echo(error, err=True)
         return
     filters = {"gate": gate, "action": action, "decided_by": decided_by, "agent": agent, "conversation": conversation}
     rows = decisions.rows(since=since, last=limit if as_json or as_csv else limit or _LISTED, **filters)
     if as_csv:
-        write_table(rows, io.TextIOWrapper(sys.stdout.buffer, "utf-8", "replace", newline="", write_through=True))
+        write_table(rows, codecs.getwriter("utf-8")(sys.stdout.buffer, "replace"))
         return
     if as_json:
         for row in rows:

@@ -25,7 +25,7 @@ from guardrail.errors import ModelError, StepError
 from guardrail.files import read_tools
 from guardrail.guard import Guard
 from guardrail.labelled import Labelled, read_labelled
-from guardrail.learning.sources import logged_labels
+from guardrail.learning.sources import logged_labels, once_each
 from guardrail.learning.trainer import Trainer, Training
 from guardrail.models.kinds import kind_of
 from guardrail.models.store import Store, Trained
@@ -58,8 +58,11 @@ def train(
         for reason, count in passed_over.items():
             _say(f"{count:,} labels {reason}.")
     trainings, accepted = [], defaultdict[Store, list[Trained]](list)
+    gates = _by_gate(guard, once_each(rows), gate, include_jev)
+    if not out and any(map(guard.models.ignores_training, gates)):
+        raise ModelError("The model `shipped` ignores all training. Leave it out, or write to a folder with --out.")
     target = _output_store(guard, out) if out else None
-    for name, labelled in _by_gate(guard, rows, gate, include_jev).items():
+    for name, labelled in gates.items():
         store = target or guard.models.trained_for(name)[0]
         training = Trainer(guard, name, store, partial(_say, gate=name)).train(labelled, full=full)
         takes_over = bool(out or force or not training.objection)
@@ -68,8 +71,8 @@ def train(
         else:
             shutil.rmtree(store.path / training.trained.head)
         trainings.append((training, takes_over))
-    for store, gates in accepted.items():
-        store.activate(gates)
+    for store, trained in accepted.items():
+        store.activate(trained)
     if as_json:
         print_json([asdict(t) | {"trained": t.trained.model_dump(), "saved": saved} for t, saved in trainings])
     for training, takes_over in () if as_json else trainings:
@@ -79,7 +82,9 @@ def train(
 
 def rollback(policy: PolicyOption = None, model: ModelOption = None) -> None:
     """Undo the last training. Running guards follow at their next decision."""
-    store, _ = local_guard(policy, model).models.trained_for("")
+    guard = local_guard(policy, model)
+    stores = [guard.models.trained_for(gate)[0] for gate in guard.policy.gate_names]  # a gate may have its own
+    store = max(stores, key=lambda store: max((trained.head for trained in store.in_use), default=""))
     for trained in store.roll_back():
         print(printable(f"`{trained.gate}` no longer uses its training of {trained.time}."))
 
@@ -100,12 +105,13 @@ def _by_gate(guard: Guard, rows: list[Labelled], only: str | None, include_jev: 
 
 
 def _output_store(guard: Guard, out: Path) -> Store:
-    """A new folder starts with what `--model` had learnt about other gates."""
-    store, (read, _) = Store(out.expanduser().absolute()), guard.models.trained_for("")
+    """A new folder starts with the trainings that are in use, so that the other gates stay as they are."""
+    store = Store(out.expanduser().absolute())
     if store.path.is_file():
         raise ModelError(f"--out needs a folder, and {out} is a file.")
-    if not store.exists() and read.exists():
-        store.adopt(read)
+    in_use = [(read, trained) for read, trained in map(guard.models.trained_for, guard.policy.gate_names) if trained]
+    if in_use and not store.exists():
+        store.adopt(in_use)
     return store
 
 

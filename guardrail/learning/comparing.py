@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 from guardrail.bounds import Audit
+from guardrail.calibration import errors_within_bound
 from guardrail.errors import ModelError
 from guardrail.evaluation import Outcome
 from guardrail.guard import Guard
@@ -23,7 +25,8 @@ class Tally:
     local: int  # decided without escalating
     failures: int  # the errors that the gate's bound is about
     log_loss: float
-    is_broken: bool  # whether the rows that were picked at random break the bound
+    is_broken: bool  # whether the rows that count as random are enough for a threshold, and break the bound
+    fails_audits: bool  # whether the audit samples among them break it, however few
 
     @classmethod
     def of(cls, guard: Guard, gate: str, model: CalibratedModel, rows: Sequence[Labelled]) -> "Tally":
@@ -33,14 +36,15 @@ class Tally:
         if unanswered := next((o.verdict for o in outcomes if not o.verdict.probabilities), None):
             raise ModelError(unanswered.reason)
         exported = [{"label": o.label, "verdict": vars(o.verdict)} for o in outcomes]
-        at_random = [each for each, row in zip(exported, rows, strict=True) if row.random]
+        at_random = Audit.of(policy, gate, compress(exported, (row.random for row in rows)))
         return cls(
             rows=len(rows),
             wrong=sum(_is_wrong(outcome, policy) for outcome in outcomes),
             local=sum(outcome.verdict.confident for outcome in outcomes),
             failures=Audit.of(policy, gate, exported).errors,
             log_loss=math.fsum(outcome.log_loss for outcome in outcomes),
-            is_broken=Audit.of(policy, gate, at_random).is_broken,
+            is_broken=at_random.is_broken and errors_within_bound(len(at_random.trials), at_random.bound) >= 0,
+            fails_audits=Audit.of(policy, gate, compress(exported, (row.is_audit for row in rows))).is_broken,
         )
 
     def is_worse_than(self, other: "Tally", gate: str) -> bool:

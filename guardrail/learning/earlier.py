@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 
 from guardrail.learning.lessons import Lesson
-from guardrail.learning.ridge import Fit
+from guardrail.learning.ridge import MARGIN, Fit
 from guardrail.models import DecisionModel
 from guardrail.models.head import Head, features
 from guardrail.questions import Array
 
 _FILE = "earlier.npz"
 _MOST = 300
+_SAME_STATE = 0.999  # as a head's similarity
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,9 @@ class Earlier:
 
     @classmethod
     def load(cls, folder: Path) -> "Earlier | None":
-        if not (folder / _FILE).exists():
-            return None
-        with np.load(folder / _FILE) as arrays:
+        with suppress(OSError, ValueError, EOFError, BadZipFile), np.load(folder / _FILE) as arrays:
             return cls(**arrays)
+        return None
 
     def save(self, folder: Path) -> None:
         np.savez(folder / _FILE, **vars(self))
@@ -53,3 +55,12 @@ class Earlier:
         is_right = self.answers[(head.own_weight * self.own_scores + pulls[:, order]).argmax(1)] == self.labels
         lost, won = int((~is_right & self.was_right.astype(bool)).sum()), int((is_right > self.was_right).sum())
         return lost - won > 2 * math.sqrt(lost + won)
+
+
+def undoes_corrections(old: Head, new: Head, temperature: float) -> bool:
+    """Whether an answer that `old` had to overturn is neither labelled again nor carried by the labels of `new`."""
+    needed = old.similarity(old.vectors, old.keys) @ old.pulls
+    near = new.similarity(old.vectors, old.keys)
+    left = near @ new.pulls @ (new.answers[:, None] == old.answers)
+    is_lost = (needed > MARGIN * temperature) & (left < needed / 2)
+    return bool(is_lost[near.max(1) < _SAME_STATE].any())

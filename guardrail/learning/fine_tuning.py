@@ -1,6 +1,5 @@
 """`guardrail train --full`: changes the model itself, on four fifths of the lessons. The rest judge it."""
 
-import re
 import shutil
 import zlib
 from collections.abc import Callable, Sequence
@@ -10,7 +9,7 @@ from random import Random
 from guardrail.errors import ModelError
 from guardrail.extras import require
 from guardrail.hashing import fingerprint
-from guardrail.learning.lessons import Lesson
+from guardrail.learning.lessons import Lesson, letters_of
 from guardrail.models.calibrated import PROGRAMS_FILE, TOKENIZER_FILE
 from guardrail.models.kinds import kind_of
 from guardrail.models.ngrams import TABLES
@@ -53,7 +52,7 @@ def fine_tune(source: str, gate: str, lessons: list[Lesson], store: Store, repor
 
 def _is_held_out(lesson: Lesson) -> bool:
     """Near-duplicates stay together."""
-    return zlib.crc32(re.sub(r"[\W\d_]+", "", lesson.state.lower()).encode(errors="replace")) % 5 == 0
+    return zlib.crc32(letters_of(lesson.state).encode(errors="replace")) % 5 == 0
 
 
 def _train_slots(start: Path, lessons: Sequence[Lesson], out: Path, checkpoint: Path, report: Report) -> None:

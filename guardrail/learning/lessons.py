@@ -1,10 +1,11 @@
 """From labelled steps to lessons: what the model reads of each, and which answers are right for it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from guardrail.calibration import softmax
-from guardrail.labelled import Labelled
+from guardrail.labelled import MACHINES, Labelled
 from guardrail.models import DecisionModel
 from guardrail.policy.schema import Policy
 from guardrail.prose import custom, done, result, route
@@ -14,8 +15,6 @@ from guardrail.risk.effects import EFFECTS, HARMLESS, most_severe
 from guardrail.risk.facts import Facts
 from guardrail.risk.render import render
 from guardrail.steps import CustomStep, DoneStep, ResultStep, RiskStep, RouteStep
-
-MACHINES = ("judge", "jev", "agent")  # as `labelled_by`; any other label is taken for a person's
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,11 @@ def outranking(lessons: Sequence[Lesson]) -> list[Lesson]:
     """Drops a machine's lesson where a person has labelled the same state."""
     by_people = {lesson.state for lesson in lessons if lesson.row.by not in MACHINES}
     return [lesson for lesson in lessons if lesson.row.by not in MACHINES or lesson.state not in by_people]
+
+
+def letters_of(state: str) -> str:
+    """What states share that differ only in numbers, case and punctuation."""
+    return re.sub(r"[\W\d_]+", "", state.lower())
 
 
 def _by_part(states: list[str], label: str, model: DecisionModel) -> Iterator[tuple[str, tuple[str, ...]]]:

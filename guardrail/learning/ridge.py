@@ -1,6 +1,5 @@
 """Fits a head by kernel ridge regression, whose closed form also gives each state's scores as if it were left out."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from guardrail.learning.lessons import Lesson
+from guardrail.learning.lessons import Lesson, letters_of
 from guardrail.models import DecisionModel, Reading
 from guardrail.models.head import Head, call_keys, features
 from guardrail.models.text import slot_texts
@@ -19,7 +18,7 @@ Positions = np.typing.NDArray[np.intp]
 _BROAD, _LOCAL, _PER_PROGRAM = 1.5, 8.0, 1.8  # how fast a label's pull fades with distance
 _NOISE_LEVELS = (0.04, 0.3, 1.5)  # higher suits labels that are often wrong
 _TRIAL_STATES = 1500  # on which the noise level is chosen
-_MARGIN = 6.0  # in calibrated log odds, by which a correction aims to put the right answer ahead
+MARGIN = 6.0  # in calibrated log odds, by which a correction aims to put the right answer ahead
 _NEAR_DUPLICATE = 0.97  # cosine
 
 
@@ -84,7 +83,7 @@ def fit_corrections(lessons: Sequence[Lesson], model: DecisionModel, temperature
         lead = np.logaddexp.reduce(scores[is_right]) - np.logaddexp.reduce(scores[~is_right], initial=-1e4)
         lifts.append(np.zeros(len(answers), np.float32))
         lifts[-1][[answers[answer] for answer in lesson.right]] = temperature * np.clip(
-            _MARGIN - lead / temperature, 0, 3 * _MARGIN
+            MARGIN - lead / temperature, 0, 3 * MARGIN
         )
     keys = np.array([call_keys(state) for state in taught.states]) if per_program else None
     targets = taught.mean(lifts)
@@ -116,7 +115,7 @@ class _Taught:
     def _near_duplicates(self) -> Positions:
         """For each state, the first that differs from it in little but numbers, case and punctuation."""
         first: dict[str, int] = {}
-        groups = [first.setdefault(re.sub(r"[\W\d_]+", "", s.lower()), at) for at, s in enumerate(self.states)]
+        groups = [first.setdefault(letters_of(state), at) for at, state in enumerate(self.states)]
         for start in range(0, len(groups), 500):
             near = self.vectors[start : start + 500] @ self.vectors[: start + 500].T > _NEAR_DUPLICATE
             for at, earliest in enumerate(near.argmax(1).tolist(), start):

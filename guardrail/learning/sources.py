@@ -5,7 +5,7 @@ from collections import Counter
 import sqlalchemy as sql
 
 from guardrail.errors import StepError
-from guardrail.labelled import Labelled
+from guardrail.labelled import MACHINES, Labelled
 from guardrail.policy.schema import Policy
 from guardrail.storage.log import DecisionLog
 from guardrail.storage.records import is_whole
@@ -32,3 +32,9 @@ def logged_labels(log: DecisionLog, policy: Policy, gate: str | None) -> tuple[l
             except StepError:
                 passed_over["do not fit their step"] += 1
     return found, passed_over
+
+
+def once_each(rows: list[Labelled]) -> list[Labelled]:
+    """A decision that is in an export and in the log is one sample, not two. A person's label wins, else the last."""
+    chosen = {row.id: row for row in sorted(rows, key=lambda row: row.by not in MACHINES)}
+    return [row for row in rows if not row.id or chosen[row.id] is row]

@@ -7,18 +7,19 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from guardrail.calibration import Calibration, Calibrations
+from guardrail.errors import ModelError
 from guardrail.guard import Guard
 from guardrail.hashing import fingerprint
-from guardrail.labelled import Labelled
+from guardrail.labelled import MACHINES, Labelled
 from guardrail.learning.calibrating import calibrate, entries_of
 from guardrail.learning.comparing import Tally, regression_rows
-from guardrail.learning.earlier import Earlier
-from guardrail.learning.lessons import MACHINES, Lesson, lessons_of, outranking
+from guardrail.learning.earlier import Earlier, undoes_corrections
+from guardrail.learning.lessons import Lesson, lessons_of, outranking
 from guardrail.learning.remembering import remembering
 from guardrail.learning.ridge import Fit, fit_answers, fit_corrections
 from guardrail.models import DecisionModel
 from guardrail.models.calibrated import TOKENIZER_FILE, CalibratedModel
-from guardrail.models.head import WithHead
+from guardrail.models.head import Head, WithHead
 from guardrail.models.kinds import kind_of
 from guardrail.models.selection import slot_folder
 from guardrail.models.store import HEAD_FILE, TAUGHT_FILE, Store, Trained
@@ -42,7 +43,6 @@ class Trainer:
     def __init__(self, guard: Guard, gate: str, store: Store, report: Report) -> None:
         self._guard, self._policy, self._gate, self._store, self._report = guard, guard.policy, gate, store, report
         self._source = guard.models.source_of(gate)
-        self._is_own = gate in guard.policy.gates
 
     def train(self, rows: Sequence[Labelled], *, full: bool = False) -> Training:
         base = remembering(self._guard.models.base(self._source, self._gate))
@@ -66,7 +66,7 @@ class Trainer:
             fit.head.save(folder / HEAD_FILE)
             final.calibrations.save(folder)
             (folder / TAUGHT_FILE).write_text("\n".join({_key(lesson.row) for lesson in lessons}), encoding="ascii")
-            if self._is_own:
+            if not self._temperature(base):
                 Earlier.of(judged, fit, base.model).save(folder)
 
         time = datetime.now(UTC)
@@ -81,7 +81,7 @@ class Trainer:
             labels=len({id(lesson.row) for lesson in lessons}),
         )
         self._report("comparing with the model in use")
-        return self._compared(trained, fit, base, held_out, final, judged_rows)
+        return self._compared(trained, fit.head, base, held_out, final, judged_rows)
 
     def _lessons(self, rows: Sequence[Labelled], model: DecisionModel) -> list[Lesson]:
         if len(rows) > MOST_LABELS:
@@ -95,20 +95,23 @@ class Trainer:
         return lessons
 
     def _fit(self, lessons: list[Lesson], judged: list[Lesson], base: CalibratedModel) -> Fit:
-        model, gate = base.model, self._gate
+        if temperature := self._temperature(base):
+            per_program = self._gate == "risk" and any(self._inherited(base))
+            return fit_corrections(lessons, base.model, temperature, per_program=per_program)
+        return fit_answers(lessons, {lesson.state for lesson in judged}, base.model)
+
+    def _temperature(self, base: CalibratedModel) -> float | None:
+        """Of a model that labels only correct. None where they decide the answer."""
+        may_leave_open = self._gate in ("risk", "route")  # a lesson of these two may have several right answers
         temperatures = [each.temperature for each in self._inherited(base) if each]
-        if temperatures or gate in ("risk", "route"):  # a lesson of these two may leave its answer open
-            return fit_corrections(
-                lessons, model, max(temperatures, default=1.0), per_program=gate == "risk" and bool(temperatures)
-            )
-        return fit_answers(lessons, {lesson.state for lesson in judged}, model)
+        return max(temperatures, default=1.0 if may_leave_open else None)
 
     def _inherited(self, base: CalibratedModel) -> list[Calibration | None]:
         """What the frozen model came with. For a policy's own question it has nothing."""
         return [base.calibrations.get(*entry) for entry in entries_of(self._gate, self._policy)]
 
     def _calibrated(self, model: CalibratedModel, rows: list[Labelled]) -> CalibratedModel:
-        """A corrected model keeps its calibration, unless these rows are enough for their own or show it to fail."""
+        """A corrected model keeps its calibration, unless these rows outnumber its own, or many show it to fail."""
         entries = entries_of(self._gate, self._policy)
         inherited = self._inherited(model)
         fitted = calibrate(self._gate, rows, model, self._policy, inherited[0] or Calibration())
@@ -126,7 +129,7 @@ class Trainer:
     def _compared(
         self,
         trained: Trained,
-        fit: Fit,
+        head: Head,
         base: CalibratedModel,
         held_out: CalibratedModel,
         final: CalibratedModel,
@@ -134,27 +137,40 @@ class Trainer:
     ) -> Training:
         guard, gate = self._guard, self._gate
         store, last = guard.models.trained_for(gate)
-        is_same_base = trained.base_identity == (
-            last.base_identity if last else guard.models.for_gate(gate).model.identity
-        )
-        in_use = (store.load(last, base) if last else base) if is_same_base else guard.models.for_gate(gate)
+        try:
+            is_same_base = trained.base_identity == (
+                last.base_identity if last else guard.models.for_gate(gate).model.identity
+            )
+            in_use = (store.load(last, base) if last else base) if is_same_base else guard.models.for_gate(gate)
+        except ModelError as error:  # training is how a user repairs this
+            self._report(f"{error}. Comparing with the untrained model instead")
+            in_use, last, is_same_base = base, None, True
         known = store.taught(last) if last else set()
         new, plain = [row for row in rows if _key(row) not in known], regression_rows(gate, self._policy)
         overall = Tally.of(guard, gate, held_out, rows)
         before = Tally.of(guard, gate, in_use, new)
         after = overall if len(new) == len(rows) else Tally.of(guard, gate, held_out, new)
         plain_before, plain_after = (Tally.of(guard, gate, model, plain) for model in (in_use, final))
-        earlier = Earlier.load(store.path / last.head) if last and is_same_base else None
+        lacks_labels = bool(known - set(map(_key, rows)))
         objection = None
         if after.is_worse_than(before, gate):
             objection = "it does worse on the held-out rows"
+        elif after.fails_audits:  # a new model would start untightened
+            objection = "it breaks the bound on the audit samples, when each is left out; label more like them"
         elif plain_after.wrong > plain_before.wrong or plain_after.failures > plain_before.failures:
             objection = "it gets plain cases of the shipped regression set wrong"
-        elif earlier and earlier.is_forgotten_by(fit.head):
+        elif last and is_same_base and self._forgets(store.path / last.head, head, base):
             objection = "it does worse on the labels of the last training; give it those too"
+        elif lacks_labels and not overall.local and Tally.of(guard, gate, in_use, rows).local:
+            objection = "it would escalate everything without the labels of the last training; give it those too"
         elif not new and not is_same_base:
             objection = "the model in use has been trained on all these rows, so the two cannot be compared"
         return Training(trained, overall, (before, after), objection)
+
+    def _forgets(self, last: Path, head: Head, base: CalibratedModel) -> bool:
+        if temperature := self._temperature(base):
+            return undoes_corrections(Head.load(last / HEAD_FILE), head, temperature)
+        return bool((earlier := Earlier.load(last)) and earlier.is_forgotten_by(head))
 
     def _keep_base(self, base: CalibratedModel) -> str:
         """The store gets a copy of a slot model, so that the head outlives an upgrade that ships another."""

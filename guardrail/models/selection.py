@@ -25,7 +25,7 @@ class Models:
         self._policy, self._given = policy, given
         self._stores: dict[str | None, Store] = {None: Store(guardrail_home() / MODELS_FOLDER)} | {
             source: Store(Path(source))
-            for source in map(self._named_for, ["", *policy.gate_names])
+            for source in (given, *map(policy.model_for, ["", *policy.gate_names]))
             if source and _is_folder(source)
         }
         self._bases: dict[str, CalibratedModel] = {}
@@ -60,12 +60,15 @@ class Models:
         if (store := self._stores.get(named)) and named and store.exists():
             return store, store.find(gate, question)
         own = self._stores[None]
-        return own, None if named == AS_SHIPPED else own.find(gate, question, named or AS_SHIPPED)
+        return own, None if self.ignores_training(gate) else own.find(gate, question, named or AS_SHIPPED)
+
+    def ignores_training(self, gate: str) -> bool:
+        return self._named_for(gate) == AS_SHIPPED
 
     def source_of(self, gate: str) -> str:
-        """The model that the gate starts from, before any training."""
-        for source in (self._given, self._policy.model_for(gate)):
-            if source and not (source in self._stores and self._stores[source].exists()):
+        """The model that the gate starts from, before any training. A folder of trainings alone is none."""
+        for source in filter(None, (self._given, self._policy.model_for(gate))):
+            if not (source in self._stores and self._stores[source].exists()) or slot_folder(source, gate).is_dir():
                 return source
         return AS_SHIPPED
 

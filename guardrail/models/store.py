@@ -32,7 +32,7 @@ class Trained(BaseModel):
     source: str  # the model that the policy or --model named
     base: str  # what the head stands on: a folder in the store, or `kind:source`
     base_identity: str
-    head: str  # a folder in the store
+    head: str  # a folder in the store, whose name sorts by time
     time: str
     labels: int
 
@@ -50,11 +50,15 @@ class Store:
     def exists(self) -> bool:
         return os.path.exists(self._file)
 
+    @property
+    def in_use(self) -> list[Trained]:
+        """Oldest first."""
+        return [trained for version in self._index().versions[-1:] for trained in version]
+
     def find(self, gate: str, question: str | None, source: str | None = None) -> Trained | None:
-        for version in self._index().versions[-1:]:
-            for trained in reversed(version):
-                if (trained.gate, trained.question) == (gate, question) and source in (None, trained.source):
-                    return trained
+        for trained in reversed(self.in_use):
+            if (trained.gate, trained.question) == (gate, question) and source in (None, trained.source):
+                return trained
         return None
 
     def resolve(self, base: str) -> str:
@@ -88,13 +92,13 @@ class Store:
                 (scratch / "new").rename(target)
         return name
 
-    def adopt(self, other: "Store") -> None:
-        """Copies what is in use there."""
-        gates = [trained for version in other._index().versions[-1:] for trained in version]
-        for name in (name for trained in gates for name in (trained.head, trained.base.rpartition(":")[2])):
-            if (other.path / name).is_dir() and not os.path.isabs(name):
-                self.add_folder(name, partial(shutil.copytree, other.path / name, dirs_exist_ok=True))
-        self.activate(gates)
+    def adopt(self, trainings: list[tuple["Store", Trained]]) -> None:
+        """Copies these from their stores, and puts them in use."""
+        for other, trained in trainings:
+            for name in (trained.head, trained.base.rpartition(":")[2]):
+                if (other.path / name).is_dir() and not os.path.isabs(name):
+                    self.add_folder(name, partial(shutil.copytree, other.path / name, dirs_exist_ok=True))
+        self.activate([trained for _, trained in trainings])
 
     def activate(self, gates: list[Trained]) -> None:
         """Makes a new version, in which these take the place of earlier trainings of the same questions."""

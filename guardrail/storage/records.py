@@ -65,7 +65,9 @@ def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, An
 
 def is_whole(row: dict[str, Any]) -> bool:
     """Whether an exported row still holds what its gate's model reads."""
-    return row["gate"] != "result" or not ("result_hash" in row or row.get("result") == WITHHELD)
+    if row.get("gate") == "result":
+        return "result_hash" not in row and row.get("result") != WITHHELD
+    return row.get("state") != WITHHELD
 
 
 def label_for(step: Step, verdict: Verdict) -> Any:

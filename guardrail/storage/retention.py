@@ -1,6 +1,8 @@
 """Deleting from the log, by age or by conversation."""
 
+import atexit
 import time
+from concurrent.futures import wait
 from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sql
@@ -11,7 +13,7 @@ from guardrail.storage.database import Database
 from guardrail.storage.log import timestamp
 from guardrail.storage.tables import catalogues, conversations, decisions
 
-_INTERVAL_SECONDS = 3600
+_INTERVAL_SECONDS, _EXIT_SECONDS = 3600, 5
 _AT_ONCE = 2000  # rows per transaction, so that running guards never wait long
 
 
@@ -24,7 +26,9 @@ class Retention:
     def run_if_due(self) -> None:
         if (days := self._days) and time.monotonic() >= self._due:
             self._due = time.monotonic() + _INTERVAL_SECONDS
-            threads.start(lambda: delete_before(self._database, datetime.now(UTC) - timedelta(days)))
+            deleting = threads.start(lambda: delete_before(self._database, datetime.now(UTC) - timedelta(days)))
+            finish = atexit.register(lambda: wait([deleting], _EXIT_SECONDS))  # or a short program never would
+            deleting.add_done_callback(lambda _: atexit.unregister(finish))
 
 
 def delete_conversation(database: Database, conversation: str) -> int:
