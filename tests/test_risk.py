@@ -174,3 +174,8 @@ def test_drift_from_the_reference_outputs_is_caught_at_load(tmp_path):
     (folder / "model.json").write_text(manifest.model_dump_json())
     with pytest.raises(ModelError, match="drifts"):
         SlotModel(folder)
+
+
+def test_technical_words_are_not_taken_for_another_language():
+    verdict = Guard().risk("mcp__playwright__browser_navigate", {"url": "http://localhost:3000"})
+    assert "not in English" not in verdict.reason

@@ -42,6 +42,8 @@ def local_guard(policy: str | None, model: str | None) -> Guard:
 def check_model(model: str | None) -> None:
     if model and model != AS_SHIPPED and not kind_of(model) and not Path(model).expanduser().is_dir():
         raise ModelError(f"There is no model folder {model}.")
+    if model and not kind_of(model) and any(Path(model).expanduser().glob("*config.json")):
+        raise ModelError(f"{model} holds another kind of model. Name the kind, as in laya:{model} or readout:{model}.")
 
 
 class NoLog(LogError):

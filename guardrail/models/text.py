@@ -13,6 +13,7 @@ _MAX_CHARACTERS_PER_TOKEN = 16
 _ENGLISH_WORD = re.compile(
     "the|and|for|of|to|is|are|was|it|my|you|your|we|this|that|with|from|not|can|what|how|please|have|has|at|by|in|on"
 )
+_JARGON = frozenset("mcp url uri localhost json http https config repo".split())  # not in the vocabulary
 # Short words of other languages in Latin script. The English vocabulary holds many of them, from names and titles.
 _FOREIGN_WORD = re.compile(
     "el|la|los|las|una|que|por|para|con|del|mi|es|en|de|le|les|des|une|est|je|pas|pour|vous|mon|avec|et|un|il|di|che|"
@@ -75,7 +76,7 @@ class WindowTokenizer:
         if not is_latin(sample):
             return False
         words = [word for word in _PLAIN_WORD.findall(sample) if word.islower()]
-        unknown = sum(self._tokenizer.token_to_id(word) is None for word in words)
+        unknown = sum(word not in _JARGON and self._tokenizer.token_to_id(word) is None for word in words)
         foreign = {word for word in words if _FOREIGN_WORD.fullmatch(word) or not word.isascii()}
         english = {word for word in words if _ENGLISH_WORD.fullmatch(word)}
         if len(foreign) > len(english) + 1 or (foreign and not english and unknown >= max(2, 0.4 * len(words))):

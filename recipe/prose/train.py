@@ -13,7 +13,7 @@ from guardrail.training.network import SlotNetwork
 from recipe.prose import choices, outcomes, questions, routes
 
 TOKENIZER = SHIPPED / "tokenizer.json"
-WINDOW, MAX_WINDOWS = 128, 16
+WINDOW, MAX_WINDOWS = 128, 64
 _RATE, _ANCHOR = 1e-4, 2.0
 
 
