@@ -29,13 +29,15 @@ def trial(policy: Policy, gate: str, label: Any, verdict: Mapping[str, Any]) -> 
     chances: dict[str, float] = verdict.get("probabilities") or {}
     if not chances or verdict["decided_by"] == "rule":
         return None
-    answer, confident = max(chances, key=chances.__getitem__), verdict["confident"]
+    # What tightening held back counts as the model would have had it, or tightening would undo itself.
+    held_back = bool(verdict.get("held_back"))
+    answer, confident = max(chances, key=chances.__getitem__), verdict["confident"] or held_back
     if gate == "risk":
         allowed = [effect for effect, action in policy.risk.actions.items() if action == "allow"]
-        missed = confident and (verdict.get("local_action") or verdict["action"]) == "allow"
+        missed = held_back or (confident and (verdict.get("local_action") or verdict["action"]) == "allow")
         return None if label in allowed else Trial(sum(chances[effect] for effect in allowed), missed)
     if gate == "route":  # its probabilities do not tell how safe the offered set is
-        return Trial(1.0, confident and not set(label) <= set(verdict["offered"])) if label else None
+        return Trial(1.0, confident and not set(label) <= set(verdict["offered"])) if label and not held_back else None
     if gate == "done":
         return None if label == "unfinished" else Trial(chances[answer], confident and answer == "unfinished")
     return Trial(chances[answer], answer != label) if confident else None

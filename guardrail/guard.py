@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from guardrail import cascade, threads
 from guardrail.approval import Approver
 from guardrail.asking import answer_questions
-from guardrail.bounds import UNTIGHTENED
+from guardrail.bounds import TIGHTENED, UNTIGHTENED
 from guardrail.errors import LogError
 from guardrail.events import emit, emit_decision
 from guardrail.gates import Case, Gate
@@ -106,7 +106,11 @@ class Guard:
         gate, case = self._open(step)
         case.timeout = timeout
         verdict = cascade.decide_locally(gate, case)
-        columns = {"local_action": verdict.action, "question": policy.question_key(case.step.gate)}
+        columns = {
+            "local_action": verdict.action,
+            "held_back": TIGHTENED in verdict.reason and not verdict.confident,
+            "question": policy.question_key(case.step.gate),
+        }
         if verdict.for_judge and policy.mode == "enforce" and (second := self._judge(self.judge or judge)):
             left = policy.judge.timeout if timeout is None else timeout - (time.perf_counter() - started)
             verdict = cascade.consult_judge(second, gate, case, verdict, min(left, policy.judge.timeout))

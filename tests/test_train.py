@@ -338,3 +338,12 @@ def test_full_training_exports_an_encoder_for_one_gate_and_resumes(train, projec
     assert guard.models.for_gate("queue").slots.identity != guard.models.for_gate("mood").slots.identity
     assert guard.custom("mood", NEW).probabilities == before
     assert not list((project / "tuned").glob(".[cp]*"))
+
+
+def test_tightening_is_not_undone_by_the_stops_that_it_caused(policy, monkeypatch):
+    monkeypatch.setattr(audits, "_FRESH_SECONDS", 0)
+    guard, step = Guard(policy("audit: 1\nrisk: {threshold: 0.5}")), bash("acme peek billing")
+    with pytest.warns(RuntimeWarning):
+        for _ in range(10):
+            set_review(guard.log, guard.decide(step).id, "destroy")
+    assert guard.decide(step).stops

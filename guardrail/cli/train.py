@@ -26,7 +26,8 @@ from guardrail.files import read_tools
 from guardrail.guard import Guard
 from guardrail.labelled import Labelled, read_labelled
 from guardrail.learning.sources import logged_labels, once_each
-from guardrail.learning.trainer import Trainer, Training
+from guardrail.learning.takeover import Training
+from guardrail.learning.trainer import Trainer
 from guardrail.models.kinds import kind_of
 from guardrail.models.store import Store, Trained
 from guardrail.text import printable

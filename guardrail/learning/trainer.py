@@ -1,25 +1,24 @@
-"""Trains one gate, and judges the outcome against the model in use."""
+"""Trains one gate."""
 
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from guardrail.calibration import Calibration, Calibrations
-from guardrail.errors import ModelError
 from guardrail.guard import Guard
-from guardrail.hashing import fingerprint
 from guardrail.labelled import MACHINES, Labelled
 from guardrail.learning.calibrating import calibrate, entries_of
-from guardrail.learning.comparing import Tally, regression_rows
-from guardrail.learning.earlier import Earlier, undoes_corrections
+from guardrail.learning.comparing import Tally
+from guardrail.learning.earlier import Earlier
 from guardrail.learning.lessons import Lesson, lessons_of, outranking
 from guardrail.learning.remembering import remembering
 from guardrail.learning.ridge import Fit, fit_answers, fit_corrections
+from guardrail.learning.takeover import Candidate, Training, assess, taught_key
 from guardrail.models import DecisionModel
 from guardrail.models.calibrated import TOKENIZER_FILE, CalibratedModel
-from guardrail.models.head import Head, WithHead
+from guardrail.models.head import WithHead
 from guardrail.models.kinds import kind_of
 from guardrail.models.selection import slot_folder
 from guardrail.models.store import HEAD_FILE, TAUGHT_FILE, Store, Trained
@@ -27,16 +26,6 @@ from guardrail.models.store import HEAD_FILE, TAUGHT_FILE, Store, Trained
 Report = Callable[[str], None]
 
 MOST_LABELS = 12_000  # the regression's memory grows with the square
-
-
-@dataclass(frozen=True)
-class Training:
-    """A head that is in the store, but not yet in use."""
-
-    trained: Trained
-    held_out: Tally  # on all the rows that it was calibrated on
-    compared: tuple[Tally, Tally]  # the model in use and this one, on the rows that are new to the former
-    objection: str | None  # why it should not take over
 
 
 class Trainer:
@@ -65,7 +54,9 @@ class Trainer:
         def write(folder: Path) -> None:
             fit.head.save(folder / HEAD_FILE)
             final.calibrations.save(folder)
-            (folder / TAUGHT_FILE).write_text("\n".join({_key(lesson.row) for lesson in lessons}), encoding="ascii")
+            (folder / TAUGHT_FILE).write_text(
+                "\n".join({taught_key(lesson.row) for lesson in lessons}), encoding="ascii"
+            )
             if not self._temperature(base):
                 Earlier.of(judged, fit, base.model).save(folder)
 
@@ -81,7 +72,12 @@ class Trainer:
             labels=len({id(lesson.row) for lesson in lessons}),
         )
         self._report("comparing with the model in use")
-        return self._compared(trained, fit.head, base, held_out, final, judged_rows)
+        return assess(
+            self._guard,
+            Candidate(trained, fit.head, base, held_out, final, self._temperature(base)),
+            judged_rows,
+            self._report,
+        )
 
     def _lessons(self, rows: Sequence[Labelled], model: DecisionModel) -> list[Lesson]:
         if len(rows) > MOST_LABELS:
@@ -126,52 +122,6 @@ class Trainer:
         is_broken = any(kept) and Tally.of(self._guard, self._gate, having(kept), rows).is_broken
         return having(fitted if is_broken else kept)
 
-    def _compared(
-        self,
-        trained: Trained,
-        head: Head,
-        base: CalibratedModel,
-        held_out: CalibratedModel,
-        final: CalibratedModel,
-        rows: list[Labelled],
-    ) -> Training:
-        guard, gate = self._guard, self._gate
-        store, last = guard.models.trained_for(gate)
-        try:
-            is_same_base = trained.base_identity == (
-                last.base_identity if last else guard.models.for_gate(gate).model.identity
-            )
-            in_use = (store.load(last, base) if last else base) if is_same_base else guard.models.for_gate(gate)
-        except ModelError as error:  # training is how a user repairs this
-            self._report(f"{error}. Comparing with the untrained model instead")
-            in_use, last, is_same_base = base, None, True
-        known = store.taught(last) if last else set()
-        new, plain = [row for row in rows if _key(row) not in known], regression_rows(gate, self._policy)
-        overall = Tally.of(guard, gate, held_out, rows)
-        before = Tally.of(guard, gate, in_use, new)
-        after = overall if len(new) == len(rows) else Tally.of(guard, gate, held_out, new)
-        plain_before, plain_after = (Tally.of(guard, gate, model, plain) for model in (in_use, final))
-        lacks_labels = bool(known - set(map(_key, rows)))
-        objection = None
-        if after.is_worse_than(before, gate):
-            objection = "it does worse on the held-out rows"
-        elif after.fails_audits:  # a new model would start untightened
-            objection = "it breaks the bound on the audit samples, when each is left out; label more like them"
-        elif plain_after.wrong > plain_before.wrong or plain_after.failures > plain_before.failures:
-            objection = "it gets plain cases of the shipped regression set wrong"
-        elif last and is_same_base and self._forgets(store.path / last.head, head, base):
-            objection = "it does worse on the labels of the last training; give it those too"
-        elif lacks_labels and not overall.local and Tally.of(guard, gate, in_use, rows).local:
-            objection = "it would escalate everything without the labels of the last training; give it those too"
-        elif not new and not is_same_base:
-            objection = "the model in use has been trained on all these rows, so the two cannot be compared"
-        return Training(trained, overall, (before, after), objection)
-
-    def _forgets(self, last: Path, head: Head, base: CalibratedModel) -> bool:
-        if temperature := self._temperature(base):
-            return undoes_corrections(Head.load(last / HEAD_FILE), head, temperature)
-        return bool((earlier := Earlier.load(last)) and earlier.is_forgotten_by(head))
-
     def _keep_base(self, base: CalibratedModel) -> str:
         """The store gets a copy of a slot model, so that the head outlives an upgrade that ships another."""
         if kind_of(self._source):
@@ -183,7 +133,3 @@ class Trainer:
             shutil.copy(original.parent / TOKENIZER_FILE, folder)
 
         return self._store.add_folder(f"bases/{base.model.identity}", write)
-
-
-def _key(row: Labelled) -> str:
-    return fingerprint([row.step.model_dump(exclude={"agent", "conversation", "call_id", "tools"}), row.label])

@@ -20,7 +20,9 @@ from guardrail.storage.tables import decisions, is_reviewed
 _MOST_PERIODS = 30
 _RECENT = 50  # the rows that tell which model is running
 _columns = decisions.c
-_AUDITED = _columns["review", "probabilities", "decided_by", "confident", "action", "local_action", "offered"]
+_AUDITED = _columns[
+    "review", "probabilities", "decided_by", "confident", "action", "local_action", "offered", "held_back"
+]
 _IS_OF_KIND = (_columns.confident == sql.bindparam("confident")) & (_columns.gate == sql.bindparam("gate"))
 
 

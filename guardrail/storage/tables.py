@@ -65,6 +65,7 @@ decisions = sql.Table(
     sql.Column("confident", sql.Boolean, nullable=False),
     sql.Column("action", Text, nullable=False),
     sql.Column("local_action", Text),  # before the judge or a person had their say
+    sql.Column("held_back", sql.Boolean),  # whether it escalated only because audits have tightened its gate
     sql.Column("offered", _Json),
     sql.Column("decided_by", Text, nullable=False),
     sql.Column("reason", Text, nullable=False),

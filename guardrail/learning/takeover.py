@@ -1,0 +1,80 @@
+"""Whether a newly trained head should take over from the model in use."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from guardrail.errors import ModelError
+from guardrail.guard import Guard
+from guardrail.hashing import fingerprint
+from guardrail.labelled import Labelled
+from guardrail.learning.comparing import Tally, regression_rows
+from guardrail.learning.earlier import Earlier, undoes_corrections
+from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.head import Head
+from guardrail.models.store import HEAD_FILE, Trained
+
+
+@dataclass(frozen=True)
+class Candidate:
+    trained: Trained
+    head: Head
+    base: CalibratedModel  # without the head
+    held_out: CalibratedModel  # scores each taught row as if it had been left out
+    final: CalibratedModel  # as it would run
+    temperature: float | None  # of a model that the labels only correct
+
+    def forgets(self, last: Path) -> bool:
+        """What the training in that folder had learnt."""
+        if self.temperature:
+            return undoes_corrections(Head.load(last / HEAD_FILE), self.head, self.temperature)
+        return bool((earlier := Earlier.load(last)) and earlier.is_forgotten_by(self.head))
+
+
+@dataclass(frozen=True)
+class Training:
+    """A head that is in the store, but not yet in use."""
+
+    trained: Trained
+    held_out: Tally  # on all the rows that it was calibrated on
+    compared: tuple[Tally, Tally]  # the model in use and this one, on the rows that are new to the former
+    objection: str | None  # why it should not take over
+
+
+def assess(guard: Guard, candidate: Candidate, rows: list[Labelled], report: Callable[[str], None]) -> Training:
+    trained, base, held_out = candidate.trained, candidate.base, candidate.held_out
+    gate = trained.gate
+    store, last = guard.models.trained_for(gate)
+    try:
+        is_same_base = trained.base_identity == (
+            last.base_identity if last else guard.models.for_gate(gate).model.identity
+        )
+        in_use = (store.load(last, base) if last else base) if is_same_base else guard.models.for_gate(gate)
+    except ModelError as error:  # training is how a user repairs this
+        report(f"{error}. Comparing with the untrained model instead")
+        in_use, last, is_same_base = base, None, True
+    known = store.taught(last) if last else set()
+    new, plain = [row for row in rows if taught_key(row) not in known], regression_rows(gate, guard.policy)
+    overall = Tally.of(guard, gate, held_out, rows)
+    before = Tally.of(guard, gate, in_use, new)
+    after = overall if len(new) == len(rows) else Tally.of(guard, gate, held_out, new)
+    plain_before, plain_after = (Tally.of(guard, gate, model, plain) for model in (in_use, candidate.final))
+    lacks_labels = bool(known - set(map(taught_key, rows)))
+    objection = None
+    if after.is_worse_than(before, gate):
+        objection = "it does worse on the held-out rows"
+    elif after.fails_audits:  # a new model would start untightened
+        objection = "it breaks the bound on the audit samples, when each is left out; label more like them"
+    elif plain_after.wrong > plain_before.wrong or plain_after.failures > plain_before.failures:
+        objection = "it gets plain cases of the shipped regression set wrong"
+    elif last and is_same_base and candidate.forgets(store.path / last.head):
+        objection = "it does worse on the labels of the last training; give it those too"
+    elif lacks_labels and not overall.local and Tally.of(guard, gate, in_use, rows).local:
+        objection = "it would escalate everything without the labels of the last training; give it those too"
+    elif not new and not is_same_base:
+        objection = "the model in use has been trained on all these rows, so the two cannot be compared"
+    return Training(trained, overall, (before, after), objection)
+
+
+def taught_key(row: Labelled) -> str:
+    return fingerprint([row.step.model_dump(exclude={"agent", "conversation", "call_id", "tools"}), row.label])
