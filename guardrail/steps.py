@@ -36,7 +36,7 @@ Arguments = Annotated[dict[str, Any] | Json[dict[str, Any]], Field(union_mode="l
 class Step(BaseModel):
     """Unknown fields are ignored."""
 
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
 
     gate: str
     agent: Name | None = None

@@ -1,9 +1,11 @@
+import subprocess
+import sys
+
 import pytest
 from conftest import bash, cli
 
 from guardrail import Guard, PolicyError
 from guardrail.policy.load import SHIPPED, load_policy, shipped_file
-from guardrail.policy.schema import json_schema
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
 
@@ -75,4 +77,6 @@ def test_shipped_policies_pass_their_tests(name):
 
 
 def test_the_shipped_schema_is_current():
-    assert shipped_file("schema.json").read_text() == json_schema()
+    assert shipped_file("schema.json").read_text() == subprocess.check_output(
+        [sys.executable, "-m", "guardrail.policy.schema"], text=True
+    )

@@ -19,7 +19,6 @@ from guardrail.drafting import draft_rules
 from guardrail.errors import PolicyError
 from guardrail.files import read_tools
 from guardrail.policy.load import LOCAL_FILE, SHIPPED, shipped_file
-from guardrail.policy.schema import json_schema
 from guardrail.risk.facts import Facts
 from guardrail.steps import RiskStep, parse_step
 from guardrail.text import brief
@@ -41,7 +40,7 @@ def init(
     try:
         with target.open("x", encoding="utf-8") as output:
             output.write(text)
-        target.with_name("guardrail.schema.json").write_text(json_schema(), encoding="utf-8")
+        target.with_name("guardrail.schema.json").write_bytes(shipped_file("schema.json").read_bytes())
     except OSError as error:
         raise PolicyError(f"Cannot write {error.filename}: {error.strerror}") from None
     print(f"Wrote {target}. Check it with `guardrail test {target}`.")

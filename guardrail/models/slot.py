@@ -41,7 +41,8 @@ def _session(graph: Path) -> onnxruntime.InferenceSession:
     options.intra_op_num_threads = 1  # inputs are short, and a pool would spin while idle and not survive a fork
     options.enable_mem_pattern = False  # it would keep a plan for every length of input
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
+    slower = ["SkipLayerNormFusion"]  # than the two steps that it fuses
+    return onnxruntime.InferenceSession(str(graph), options, ["CPUExecutionProvider"], disabled_optimizers=slower)
 
 
 class SlotModel:

@@ -36,7 +36,10 @@ def _yes_no_as_true_false(mapping: Any) -> Any:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    # Only the printed schema needs the fields' descriptions, and reading them is slow.
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=__name__ == "__main__", defer_build=True
+    )
 
 
 class Condition(Section):
@@ -336,7 +339,7 @@ class Policy(Section):
         return fingerprint(self.model_dump(mode="json", exclude={"tests": True, "log": {"url"}}))
 
 
-def json_schema() -> str:
+def _json_schema() -> str:
     """The schema of a user's file, which need not repeat what the default sets."""
     schema = Policy.model_json_schema()
     for section in (
@@ -348,4 +351,4 @@ def json_schema() -> str:
 
 
 if __name__ == "__main__":
-    print(json_schema(), end="")
+    print(_json_schema(), end="")

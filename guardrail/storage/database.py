@@ -19,7 +19,7 @@ from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_r
 from guardrail.errors import LogError
 from guardrail.extras import require
 from guardrail.home import LOG_FILE, guardrail_home
-from guardrail.storage.tables import SCHEMA_VERSION, TABLES, schema
+from guardrail.storage.tables import SCHEMA_VERSION, TABLES, decisions, review_indexes, schema
 
 _WAIT_SECONDS = 5  # for a lock, or for a server that is restarting
 _REST_SECONDS = 1  # after that wait was in vain, so that one decision does not wait anew for each of its writes
@@ -99,8 +99,8 @@ class Database:
         if version is None:
             for table in TABLES.sorted_tables:
                 connection.execute(CreateTable(table, if_not_exists=True))
-                for index in table.indexes:
-                    connection.execute(CreateIndex(index, if_not_exists=True))
+            for index in [*decisions.indexes, *review_indexes(self.dialect)]:
+                connection.execute(CreateIndex(index, if_not_exists=True))
             connection.execute(self.insert(_first_version), {"version": SCHEMA_VERSION})
         connection.commit()
         if version and version > SCHEMA_VERSION:

@@ -83,17 +83,7 @@ decisions = sql.Table(
     sql.Column("model", Text),
 )
 is_reviewed = decisions.c.reviewed.is_not(None)
-sql.Index("reviews", decisions.c.gate, decisions.c.reviewed, sqlite_where=is_reviewed, postgresql_where=is_reviewed)
-sql.Index("labelled", *decisions.c["random", "number"], sqlite_where=is_reviewed, postgresql_where=is_reviewed)
 is_waiting = decisions.c.queued.is_not(None) & decisions.c.reviewed.is_(None)
-sql.Index(  # holds all that the review queue filters by, and only queued rows pay for it
-    "waiting",
-    *decisions.c["random", "number", "gate", "question", "agent", "action", "time", "queued", "reviewed"],
-    sqlite_where=is_waiting,
-    postgresql_where=is_waiting,
-)
-# With `gate` first, SQLite would page through one gate's rows by this index, and sort them all for every page.
-sql.Index("traffic", *decisions.c["confident", "gate", "time"])
 
 catalogues = sql.Table(  # a route step's tools, stored once for all the steps that share them
     "catalogues", TABLES, sql.Column("id", Text, primary_key=True), sql.Column("tools", _Json, nullable=False)
@@ -107,3 +97,24 @@ conversations = sql.Table(
     sql.Column("key", Key, primary_key=True),
     sql.Column("value", JsonText),
 )
+
+
+def review_indexes(dialect: str) -> list[sql.Index]:
+    """Built for one dialect, and only for a new log: naming PostgreSQL's options would import it into every process."""
+    columns = decisions.to_metadata(sql.MetaData()).c
+
+    def index(name: str, names: str, rows: str | None = None) -> sql.Index:
+        where: dict[str, Any] = {f"{dialect}_where": sql.text(rows)} if rows else {}
+        return sql.Index(name, *(columns[each] for each in names.split()), **where)
+
+    return [
+        index("reviews", "gate reviewed", "reviewed IS NOT NULL"),
+        index("labelled", "random number", "reviewed IS NOT NULL"),
+        index(  # holds all that the review queue filters by, and only queued rows pay for it
+            "waiting",
+            "random number gate question agent action time queued reviewed",
+            "queued IS NOT NULL AND reviewed IS NULL",
+        ),
+        # With `gate` first, SQLite would page through one gate's rows by this index, and sort them all for every page.
+        index("traffic", "confident gate time"),
+    ]

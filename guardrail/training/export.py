@@ -26,6 +26,7 @@ def export(network: SlotNetwork, folder: Path, window: int, max_windows: int) ->
     folder.mkdir(parents=True, exist_ok=True)
     encoder_file, head_file = (folder / name for name in GRAPHS)
     network.eval()
+    network.encoder.transformer.set_attn_implementation("eager")  # the fused kind exports with slow checks for NaN
     ids = torch.arange(1000, 1012)[None]
     with torch.no_grad():
         tokens, slot = network.encoder(ids)
