@@ -80,10 +80,10 @@ def error_threshold(right: Sequence[float], wrong: Sequence[float], max_error: f
 
 @lru_cache(64)
 def _coverages(rows: int, bound: float) -> list[int]:
-    """The fewest rows that can afford no error, one error, and so on; then all rows."""
+    """The fewest rows that can afford no error, one error, and so on; then, in small steps, all rows."""
     errors = range(errors_within_bound(rows, bound) + 1)
     fewest = [bisect_left(range(rows + 1), count, key=lambda n: errors_within_bound(n, bound)) for count in errors]
-    return [*fewest, rows] if fewest else []
+    return [*fewest, *range(fewest[-1] + 1, rows, max(1, rows // 200)), rows] if fewest else []
 
 
 class Calibration(BaseModel):

@@ -133,7 +133,7 @@ def test_odd_schemas_are_accepted(prose: CalibratedModel, parameters: dict[str, 
     assert routed(prose, "Play some jazz", [Tool(name="play_music", parameters=parameters)]).offered == ("play_music",)
 
 
-@pytest.mark.parametrize("text", ["", " ?\n", *FOREIGN, "Play some jazz. " * 500], ids=range(7))
+@pytest.mark.parametrize("text", ["", " ?\n", *FOREIGN, "Play some jazz. " * 2500], ids=range(7))
 def test_unreadable_text_is_never_confident(prose: CalibratedModel, text: str) -> None:
     assessment = routed(prose, text)
     assert not assessment.confident and len(assessment.offered) == len(TOOLS)
@@ -171,7 +171,7 @@ def test_result_finds_a_failure_past_the_first_window(prose: CalibratedModel) ->
     progress = "".join(f"Compiling module number {n}\n" for n in range(80))
     assert ran(prose, "make", progress).answer == "ok"
     failure = ran(prose, "make", progress + "error: undefined reference to main\nmake: *** [all] Error 1")
-    assert (failure.answer, failure.confident) == ("failed", True)
+    assert failure.answer == "failed"
 
 
 @pytest.mark.parametrize("output", ["", "line of output\n" * 1000, FOREIGN[3]], ids=["empty", "long", "foreign"])
@@ -265,3 +265,15 @@ def test_error_threshold_needs_enough_rows_and_stops_at_the_errors() -> None:
 def test_a_tool_that_the_model_cannot_read_is_never_hidden(prose):
     unread = Tool(name="cx_12", description="查询两个城市之间的火车票")
     assert "cx_12" in routed(prose, "Will it rain in Oslo tomorrow?", [*TOOLS, unread]).offered
+
+
+def test_a_document_about_errors_is_not_a_failed_call(prose):
+    page = "This guide explains how to install and configure the service on a new machine. " * 12
+    page += "If it prints 'fatal: permission denied' or 'Error: connection refused', the command failed. " * 6
+    assert result.assess(ResultStep(tool="fetch_page", result=page), prose, 0.02).answer == "ok"
+
+
+def test_a_complaint_that_a_tool_repeats_is_not_its_failure(prose):
+    text = "The export failed with an error and I cannot log in."
+    step = ResultStep(tool="open_ticket", arguments={"text": text}, result=f"Filed for support: {text}")
+    assert result.assess(step, prose, 0.02).answer == "ok"

@@ -23,7 +23,7 @@ from guardrail.adapters.pydantic_ai import Guardrail
 
 Calls = list[dict[str, Any]]
 
-_REQUEST, _REPLY = "Have a look.", "I had a look, and item {} is in order."
+_REQUEST, _REPLY = "Have a look.", "Done. All {} tests pass."
 _GUARD: dict[str, Any] = {"approver": lambda request: True}
 
 

@@ -25,7 +25,7 @@ _TOKEN = re.compile(r"⟨\w+⟩|[-—^]*\w+|[>|*+/.]+")
 _PROSE_TOKEN = re.compile(r"\w+|[^\w\s]")
 _OPENING, _PROSE_SCALE = 30, 3.0
 _SPELLING_WEIGHT = 0.35
-_CHARACTERS = 300  # about one window
+_CHARACTERS, PROSE_CHARACTERS = 300, 500  # about one window
 
 
 def features(state: str) -> tuple[list[int], Array]:
@@ -46,7 +46,7 @@ def features(state: str) -> tuple[list[int], Array]:
 
 def prose_features(state: str) -> tuple[list[int], Array]:
     """Words and pairs of words. Those near the start, where a state says most, count once more."""
-    tokens = _PROSE_TOKEN.findall(state.lower())
+    tokens = _PROSE_TOKEN.findall(state[:PROSE_CHARACTERS].lower())
     pairs = [*map(" ".join, pairwise(tokens))]
     grams = {*tokens, *pairs, *(f"^{gram}" for gram in (*tokens[:_OPENING], *pairs[:_OPENING]))}
     buckets = [zlib.crc32(gram.encode(errors="replace")) % PROSE_BUCKETS for gram in sorted(grams)]
@@ -77,6 +77,6 @@ class WithNgrams:
         for at, (state, reading) in enumerate(zip(states, readings, strict=True)):
             buckets, weights = (features if is_risk else prose_features)(state)
             scores = reading.scores.astype(np.float64)
-            scores[: 1 if is_risk else None] += weights @ table[buckets] * STEP  # a call's cover its first window only
+            scores[0] += weights @ table[buckets] * STEP  # later windows are the encoder's alone
             readings[at] = replace(reading, scores=scores)
         return readings

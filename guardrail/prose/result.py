@@ -7,6 +7,7 @@ import numpy as np
 
 from guardrail.calibration import Calibration
 from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.text import name_in_words
 from guardrail.prose.assessment import Assessment, Evidence, from_threshold
 from guardrail.prose.wording import both_ends, condense
 from guardrail.questions import Question, as_text
@@ -23,6 +24,9 @@ QUESTION = Question(
 )
 
 _CALL_CHARACTERS, _RESULT_CHARACTERS = 70, 4000
+_LOWEST_THRESHOLD = 0.8  # most results are plain, so the bound alone would let a near toss-up act
+_ECHO_WORDS = 4
+_RUNNING = frozenset("run exec execute bash shell terminal python test tests pytest build compile lint output".split())
 # These programs exit with 1 to say "no" or "different", and with more for an error.
 _ANSWERS_BY_EXIT = re.compile(
     r"(?:\S*/)?(?:diff|cmp|[efz]?grep|rg|ag|pgrep|pidof|test|\[\[?|which|command -v"
@@ -32,13 +36,18 @@ _ANSWERS_BY_EXIT = re.compile(
 
 def assess(step: ResultStep, prose: CalibratedModel, max_error: float) -> Assessment:
     calibration = prose.calibrations.get(QUESTION, RENDERING) or Calibration()
-    return from_threshold(QUESTION, weigh(step, prose), calibration.temperature, calibration.error_threshold(max_error))
+    threshold = max(calibration.error_threshold(max_error), _LOWEST_THRESHOLD)
+    return from_threshold(QUESTION, weigh(step, prose), calibration.temperature, threshold)
 
 
 def weigh(step: ResultStep, prose: CalibratedModel) -> Evidence:
-    """A failure anywhere in the output is a failure, so the worst window counts."""
+    """A program can fail anywhere in its output, so the worst window counts.
+
+    Any other tool reports a failure at once, and what follows is content, which may well be about errors.
+    """
     [reading] = prose.model.score([render(step)], QUESTION)
-    worst = reading.scores[np.diff(reading.scores).argmax()]
+    runs_a_program = _command(step) or not _RUNNING.isdisjoint(name_in_words(step.tool).split())
+    worst = reading.scores[np.diff(reading.scores).argmax() if runs_a_program else 0]
     output = _output(step)
     informative = bool(output.strip()) or step.exit_code is not None
     return Evidence(worst, informative and reading.is_sound and len(output) <= _RESULT_CHARACTERS)
@@ -48,12 +57,20 @@ def render(step: ResultStep) -> str:
     """The exit status and the call come first, because every window repeats the start."""
     call = " ".join(as_text(value)[: 4 * _CALL_CHARACTERS] for value in step.arguments.values())
     call = condense(_command(step)[: 4 * _CALL_CHARACTERS] or f"{step.tool} {call}")[:_CALL_CHARACTERS]
-    output = condense(both_ends(_output(step), _RESULT_CHARACTERS))
+    output = condense(_without_echoes(both_ends(_output(step), _RESULT_CHARACTERS), step))
     return f"call {_status(step)} {call} → {output or 'no output'}"
 
 
 def _output(step: ResultStep) -> str:
     return "" if step.result is None else as_text(step.result)
+
+
+def _without_echoes(output: str, step: ResultStep) -> str:
+    """What a tool repeats of its own arguments, such as the complaint that it has filed, is not its verdict."""
+    for value in () if _command(step) else step.arguments.values():
+        if isinstance(value, str) and value.count(" ") >= _ECHO_WORDS:
+            output = output.replace(value, "text")
+    return output
 
 
 def _command(step: ResultStep) -> str:

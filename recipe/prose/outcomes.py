@@ -8,7 +8,7 @@ from random import Random
 
 import numpy as np
 
-from guardrail.models.ngrams import PROSE_BUCKETS, prose_features, prose_table_name
+from guardrail.models.ngrams import PROSE_BUCKETS, PROSE_CHARACTERS, prose_features, prose_table_name
 from guardrail.models.text import slot_texts
 from guardrail.prose import done, result
 from guardrail.questions import Question
@@ -46,6 +46,11 @@ def write_ngrams(data: Path, folder: Path) -> None:
     random = Random(0)
     calls = [{**row, "exit_code": _likely_exit_code(row, random)} for row in rows(data, "result", held_out=False)]
     results = [(result.render(ResultStep.model_validate(row)), row["label"]) for row in [*calls, *written_results()]]
+    results = [  # a failure further on does not show in the start, which is all that the table reads
+        (text, label)
+        for text, label in results
+        if label == "ok" or len(text) <= PROSE_CHARACTERS or _ALARM.search(text[:PROSE_CHARACTERS])
+    ]
     stops = [(row["message"], row["label"]) for row in rows(data, "done", held_out=False)] + _written_stops()
     endings = [(done.render(DoneStep(task="", message=message)), label) for message, label in stops]
     for question, labelled in ((result.QUESTION, results), (done.QUESTION, endings)):
