@@ -83,6 +83,7 @@ def curve(stream: list[Row], test: list[Row], accuracy: float, prose: Calibrated
             if not training.objection:
                 store.activate([training.trained])
         verdicts = [(guard.rehearse({"gate": GATE, "state": row["state"]}), row["label"]) for row in test]
+        assert all(verdict.answer for verdict, _ in verdicts), verdicts[0][0].reason
         local = [verdict.answer != label for verdict, label in verdicts if verdict.confident]
         right = fmean(verdict.answer == label for verdict, label in verdicts)
         return Point(labels, steps, right, len(local) / len(test), fmean(local or [0]))

@@ -12,7 +12,7 @@ from guardrail.adapters.langchain.scripted import ScriptedModel, answers
 @tool(return_direct=True)
 def open_ticket(team: str, text: str) -> str:
     """File a ticket with a team."""
-    return f"{team}: {text}"
+    return f"Filed with {team}: {text}"
 
 
 model = ScriptedModel(replies=[answers("account")], judges=True)

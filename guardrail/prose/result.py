@@ -25,7 +25,7 @@ QUESTION = Question(
 
 _CALL_CHARACTERS, _RESULT_CHARACTERS = 70, 4000
 _LOWEST_THRESHOLD = 0.8  # most results are plain, so the bound alone would let a near toss-up act
-_ECHO_WORDS = 4
+_PROSE_WORDS = 4
 _RUNNING = frozenset("run exec execute bash shell terminal python test tests pytest build compile lint output".split())
 # These programs exit with 1 to say "no" or "different", and with more for an error.
 _ANSWERS_BY_EXIT = re.compile(
@@ -54,10 +54,17 @@ def weigh(step: ResultStep, prose: CalibratedModel) -> Evidence:
 
 
 def render(step: ResultStep) -> str:
-    """The exit status and the call come first, because every window repeats the start."""
-    call = " ".join(as_text(value)[: 4 * _CALL_CHARACTERS] for value in step.arguments.values())
+    """The exit status and the call come first, because every window repeats the start.
+
+    Prose that a tool was given, such as a complaint to file, says nothing of its success, even where it repeats it.
+    """
+    prose = [] if _command(step) else list(filter(_is_prose, step.arguments.values()))
+    call = " ".join(as_text(value)[: 4 * _CALL_CHARACTERS] for value in step.arguments.values() if not _is_prose(value))
     call = condense(_command(step)[: 4 * _CALL_CHARACTERS] or f"{step.tool} {call}")[:_CALL_CHARACTERS]
-    output = condense(_without_echoes(both_ends(_output(step), _RESULT_CHARACTERS), step))
+    output = both_ends(_output(step), _RESULT_CHARACTERS)
+    for text in prose:
+        output = output.replace(text, "text")
+    output = condense(output)
     return f"call {_status(step)} {call} → {output or 'no output'}"
 
 
@@ -65,12 +72,8 @@ def _output(step: ResultStep) -> str:
     return "" if step.result is None else as_text(step.result)
 
 
-def _without_echoes(output: str, step: ResultStep) -> str:
-    """What a tool repeats of its own arguments, such as the complaint that it has filed, is not its verdict."""
-    for value in () if _command(step) else step.arguments.values():
-        if isinstance(value, str) and value.count(" ") >= _ECHO_WORDS:
-            output = output.replace(value, "text")
-    return output
+def _is_prose(argument: object) -> bool:
+    return isinstance(argument, str) and argument.count(" ") >= _PROSE_WORDS
 
 
 def _command(step: ResultStep) -> str:
