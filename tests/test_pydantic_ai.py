@@ -236,11 +236,11 @@ def test_tools_that_cannot_be_guarded_or_could_never_run_are_named_once(loop):
 
 
 @pytest.mark.filterwarnings("ignore:Guardrail will refuse")
-@pytest.mark.parametrize(("call", "ran"), [("show_all_tools", []), ("get_planets", ["get_planets"])])
+@pytest.mark.parametrize(("call", "ran"), [("show_all_tools", []), ("get_lyrics", ["get_lyrics"])])
 def test_routing_narrows_grows_and_logs_the_miss(loop, logged, call, ran):
     loop.build([calls(call), FINISHED], Guardrail(), tools=loop.jobs(JOBS)).send("What is the weather in Oslo?")
     narrow, wider = loop.offers
-    assert ("get_weather" in narrow, "get_planets" in narrow, "get_planets" in wider) == (True, False, True)
+    assert ("get_weather" in narrow, "get_lyrics" in narrow, "get_lyrics" in wider) == (True, False, True)
     assert (wider[: len(narrow)], loop.ran) == (narrow, ran)
     assert logged(gate="route")[0]["verdict"]["queued"] == "miss"
 
