@@ -24,7 +24,7 @@ from guardrail.adapters.pydantic_ai import Guardrail
 Calls = list[dict[str, Any]]
 
 _REQUEST, _REPLY = "Have a look.", "Done. All {} tests pass."
-_GUARD: dict[str, Any] = {"approver": lambda request: True}
+_GUARD: dict[str, Any] = {"approver": lambda request: True, "judge": ScriptedModel(replies=[])}  # it never answers
 
 
 def bash(command: str) -> str:

@@ -5,12 +5,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 
 from guardrail.risk.code.sql import SQL_CLIENTS
 from guardrail.risk.facts import real_path
 from guardrail.risk.parts import Part, operands_of
-from guardrail.risk.places import is_within, overlap
+from guardrail.risk.places import overlap
 from guardrail.risk.targets import displaced, named, written
 
 _OWN_FILES = (
@@ -33,6 +34,7 @@ _ASKS_FOR_HELP = re.compile(r"(?:[a-z]+ ){0,2}--help")
 class Protection:
     def __init__(self, own_paths: Sequence[Path]) -> None:
         self._paths = {form for path in own_paths for form in (str(path), os.path.realpath(path))}
+        self._prefixes = tuple(f"{path.rstrip('/')}/" for path in self._paths)
 
     def is_touched(self, part: Part, chance_of_reading: float) -> bool:
         texts = [word.text for word in operands_of(part.words)]
@@ -60,8 +62,8 @@ class Protection:
         return any(map(self._is_own, [*named(part), *filter(None, addresses)]))
 
     def _is_own(self, path: str) -> bool:
-        forms = (path, real_path(path))
-        return any(_has_own_name(form) or any(is_within(form, own) for own in self._paths) for form in forms)
+        forms = {path, real_path(path)}
+        return any(_has_own_name(form) or f"{form}/".startswith(self._prefixes) for form in forms)
 
     def _holds_own(self, path: str) -> bool:
         return bool(_HOOK_FOLDER.search(path)) or any(overlap(path, own) for own in self._paths)
@@ -77,6 +79,7 @@ def _arguments_to_guardrail(part: Part) -> list[str] | None:
     return None
 
 
+@lru_cache(4096)
 def _has_own_name(path: str) -> bool:
     """A pattern counts where it spells out the hook folder, or the start of the policy's name."""
     folder, name = os.path.split(path.lower())
