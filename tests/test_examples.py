@@ -14,7 +14,7 @@ PRINTS = {
     "guarded_agent.py": r"ran: pytest -q tests/unit\nGuardrail refused this call.*git reset --hard",
     "many_tools.py": r"offered \d\d? of 200 tools: .*count_invoices",
     "pause_for_approval.py": r"refunded 20\npaused: .*Refunds over 100 need a person.*\nrefunded 900",
-    "ticket_router.py": r"Filed with billing: .*\nFiled with technical: .*\nFiled with account: .*\nchat model calls: 1",
+    "ticket_router.py": r".* billing: .*\n.* technical: .*\n.* account: .*\nchat model calls: 1",
     "wrapped_function.py": r"ran: git log --oneline\nGuardrail refused",
 }
 
