@@ -77,7 +77,7 @@ class Audit:
 
     @property
     def warning(self) -> str:
-        remedy = "escalates everything" if self.floor >= 1 else f"acts alone only above {self.floor:.1%}"
+        remedy = "escalates everything" if self.floor >= 1 else f"acts alone only above {self.floor:.3%}"
         return (
             f"Audits show that `{self.gate}` breaks its bound of {self.bound:.1%} ({self.errors} errors in "
             f"{len(self.trials)}), so it {remedy} until `guardrail train` improves it."
