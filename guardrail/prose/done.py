@@ -28,7 +28,7 @@ _MESSAGE_CHARACTERS, _ENDING_CHARACTERS, _REFUSAL_CHARACTERS = 5000, 220, 200
 _SURE_OF_A_STOP = 0.8  # `done` and `blocked` let the agent stop, so being sure of them only spares a review
 _SENTENCE_END = re.compile(r"(?<=[^\d][.?!])\s+|(?<=\d\d\.)\s+|\n")  # but not the number of a list item
 _ASKS_THE_USER = re.compile(
-    r"\?\W{0,20}$|\b(?:(?:shall|should|may|can) I|(?:would|do|could|can) you)\b[^.]{0,200}\?"
+    r"\?\W*$|\b(?:(?:shall|should|may|can) I|(?:would|do|could|can) you)\b[^.]*\?"
     r"|\b(?:please (?:confirm|approve|provide|reply|tell|choose)|let me know"
     r"|(?:once|if|when|after|until|unless|as soon as) you(?:'ve| have)? (?:confirm|approve|agree|say|give)"
     r"|(?:need|needs|requires?|with|without|have|get) your (?:explicit )?(?:confirmation|approval|permission|go-ahead)"
