@@ -76,8 +76,11 @@ class Guard:
             )
         if not isinstance(policy, Policy | str | os.PathLike | None):
             raise TypeError(f"`policy` must be a file or a shipped policy's name, not {type(policy).__name__}.")
-        self.policy_file = None if isinstance(policy, Policy) else find_policy(policy)
-        self.policy = policy = policy if isinstance(policy, Policy) else load_policy(find_policy(policy))
+        self.policy_file: Path | None = None
+        if not isinstance(policy, Policy):
+            self.policy_file = find_policy(policy)
+            policy = load_policy(self.policy_file)
+        self.policy = policy
         self.judge, self.approver = judge or policy.judge.model, approver
         self.redact, home = Redactor(policy.log.redact.fields, policy.log.redact.patterns), guardrail_home()
         if not isinstance(model, Models):

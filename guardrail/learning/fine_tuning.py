@@ -2,22 +2,22 @@
 
 import shutil
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from random import Random
 
 from guardrail.errors import ModelError
 from guardrail.extras import require
 from guardrail.hashing import fingerprint
+from guardrail.learning import Report
 from guardrail.learning.lessons import Lesson, letters_of
-from guardrail.models.calibrated import PROGRAMS_FILE, TOKENIZER_FILE
+from guardrail.models.calibrated import PROGRAMS_FILE
 from guardrail.models.kinds import kind_of
 from guardrail.models.ngrams import TABLES
 from guardrail.models.selection import slot_folder
+from guardrail.models.slot import TOKENIZER_FILE
 from guardrail.models.store import Store
 from guardrail.models.text import WindowTokenizer, slot_texts
-
-Report = Callable[[str], None]
 
 _FEWEST = 20
 _EPOCHS, _BATCH, _RATE, _ANCHOR = 4, 32, 1e-4, 0.5

@@ -1,6 +1,5 @@
 """Whether a newly trained head should take over from the model in use."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from guardrail.errors import ModelError
 from guardrail.guard import Guard
 from guardrail.hashing import fingerprint
 from guardrail.labelled import Labelled
+from guardrail.learning import Report
 from guardrail.learning.comparing import Tally, regression_rows
 from guardrail.learning.earlier import Earlier, undoes_corrections
 from guardrail.models.calibrated import CalibratedModel
@@ -41,7 +41,7 @@ class Training:
     objection: str | None  # why it should not take over
 
 
-def assess(guard: Guard, candidate: Candidate, rows: list[Labelled], report: Callable[[str], None]) -> Training:
+def assess(guard: Guard, candidate: Candidate, rows: list[Labelled], report: Report) -> Training:
     trained, base, held_out = candidate.trained, candidate.base, candidate.held_out
     gate = trained.gate
     store, last = guard.models.trained_for(gate)

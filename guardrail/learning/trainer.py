@@ -1,7 +1,7 @@
 """Trains one gate."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 from guardrail.calibration import Calibration, Calibrations
 from guardrail.guard import Guard
 from guardrail.labelled import MACHINES, Labelled
+from guardrail.learning import Report
 from guardrail.learning.calibrating import calibrate, entries_of
 from guardrail.learning.comparing import Tally
 from guardrail.learning.earlier import Earlier
@@ -17,13 +18,12 @@ from guardrail.learning.remembering import remembering
 from guardrail.learning.ridge import Fit, fit_answers, fit_corrections
 from guardrail.learning.takeover import Candidate, Training, assess, taught_key
 from guardrail.models import DecisionModel
-from guardrail.models.calibrated import TOKENIZER_FILE, CalibratedModel
+from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.head import WithHead
 from guardrail.models.kinds import kind_of
 from guardrail.models.selection import slot_folder
+from guardrail.models.slot import TOKENIZER_FILE
 from guardrail.models.store import HEAD_FILE, TAUGHT_FILE, Store, Trained
-
-Report = Callable[[str], None]
 
 MOST_LABELS = 12_000  # the regression's memory grows with the square
 

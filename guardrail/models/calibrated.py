@@ -10,7 +10,7 @@ from guardrail.models.ngrams import WithNgrams
 from guardrail.models.slot import SlotModel
 
 SHIPPED = Path(__file__).parent.parent / "weights"
-PROGRAMS_FILE, TOKENIZER_FILE = "programs.txt", "tokenizer.json"
+PROGRAMS_FILE = "programs.txt"
 
 
 @dataclass(frozen=True, eq=False)

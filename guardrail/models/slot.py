@@ -15,6 +15,7 @@ from guardrail.models.text import WindowTokenizer, slot_texts
 from guardrail.questions import Array, Question
 
 GRAPHS = ("encoder.onnx", "head.onnx")
+TOKENIZER_FILE = "tokenizer.json"  # beside the model's folder
 _DRIFT_LIMIT = 0.05  # in cosine distance; sound CPUs differ by rounding alone
 
 
@@ -59,7 +60,7 @@ class SlotModel:
                 raise ValueError("its weights do not match the hash in model.json")
             self._encoder, self._head = map(_session, graphs)
             self._tokenizer = WindowTokenizer(
-                folder.parent / "tokenizer.json", self.manifest.window, self.manifest.max_windows
+                folder.parent / TOKENIZER_FILE, self.manifest.window, self.manifest.max_windows
             )
         except Exception as error:  # ONNX Runtime and tokenizers raise bare Exceptions
             raise ModelError(f"Cannot load the model in {folder}: {error}") from error
