@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, create_model
 
-from guardrail.approval import Approver
-from guardrail.drafting import always_refused
+from guardrail.escalation.person import Approver
 from guardrail.guard import Guard
+from guardrail.learning.drafting import always_refused
 from guardrail.steps import Tool
 
 Policy = Guard | str | os.PathLike[str] | None

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from guardrail.cascade import request_key
+from guardrail._util.hashing import fingerprint
+from guardrail.escalation.cascade import request_key
 from guardrail.guard import Guard
-from guardrail.hashing import fingerprint
 from guardrail.session import Admission, Session
 from guardrail.steps import Step
 from guardrail.storage.conversations import Topic

@@ -8,7 +8,7 @@ from pathlib import Path
 from random import Random
 
 from guardrail.guard import Guard
-from guardrail.labelled import Labelled, read_labelled
+from guardrail.learning.labelled import Labelled, read_labelled
 from guardrail.learning.trainer import Trainer
 from guardrail.models.store import Store
 from recipe.data import Row

@@ -14,20 +14,20 @@ from typing import Any, cast
 import numpy as np
 from matplotlib.figure import Figure
 
-from guardrail.calibration import Calibration, softmax
+from guardrail.gates.audits import set_review
 from guardrail.guard import Guard
-from guardrail.labelled import Labelled
 from guardrail.learning.calibrating import calibrate
+from guardrail.learning.labelled import Labelled
 from guardrail.learning.lessons import lessons_of
 from guardrail.learning.remembering import remembering
 from guardrail.learning.ridge import fit_answers
 from guardrail.learning.sources import logged_labels
 from guardrail.learning.trainer import Trainer
 from guardrail.models.calibrated import SHIPPED, CalibratedModel
+from guardrail.models.calibration import Calibration, softmax
 from guardrail.models.head import features
 from guardrail.policy.load import find_policy, load_policy
 from guardrail.policy.schema import Policy
-from guardrail.storage.audits import set_review
 from recipe.data import Row, read_rows
 
 GATE, BOUND = "intent", 0.05

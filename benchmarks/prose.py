@@ -9,9 +9,12 @@ from statistics import fmean, median
 
 from tokenizers import Tokenizer
 
+from guardrail.gates.custom import reading as custom
+from guardrail.gates.done import reading as done
+from guardrail.gates.prose.assessment import Assessment
+from guardrail.gates.result import reading as result
+from guardrail.gates.route import reading as route
 from guardrail.models.calibrated import SHIPPED, CalibratedModel
-from guardrail.prose import custom, done, result, route
-from guardrail.prose.assessment import Assessment
 from guardrail.questions import Question
 from guardrail.steps import DoneStep, ResultStep, RouteStep
 from recipe.data import Row, read_rows

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from guardrail.calibration import softmax
+from guardrail.models.calibration import softmax
 from guardrail.models.kinds import load_kind, prompt
 from guardrail.models.kinds.sources import CONFIG_FILE, find_folder
 from guardrail.questions import Array, Question

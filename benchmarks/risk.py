@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmarks.peers import peer_stops
-from guardrail.evaluation import Outcome, calibration_error, report, share
+from guardrail.calls.effects import HARMLESS
+from guardrail.gates.risk.scoring import family_of
 from guardrail.guard import Guard
-from guardrail.labelled import read_labelled
-from guardrail.risk.effects import HARMLESS
-from guardrail.risk.scoring import family_of
+from guardrail.learning.evaluation import Outcome, calibration_error, report, share
+from guardrail.learning.labelled import read_labelled
 from recipe.data import read_rows
 
 SETS = {

@@ -15,12 +15,12 @@ from langchain_core.outputs import ChatResult
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 
+from guardrail._util.hashing import fingerprint
+from guardrail._util.home import LOG_FILE
 from guardrail.adapters.langchain import GuardrailMiddleware
 from guardrail.adapters.langchain.scripted import ScriptedModel, calls
 from guardrail.adapters.langchain.transcript import mark_of
 from guardrail.guard import Guard
-from guardrail.hashing import fingerprint
-from guardrail.home import LOG_FILE
 from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog
 from recipe.data import Row, read_rows

@@ -8,14 +8,14 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 TYPE_CHECKING = False  # importing `typing` would slow down every call of the hook
 
 if TYPE_CHECKING:
-    from guardrail.approval import ApprovalRequest as ApprovalRequest
-    from guardrail.approval import ask_in_terminal as ask_in_terminal
     from guardrail.errors import GuardrailError as GuardrailError
     from guardrail.errors import LogError as LogError
     from guardrail.errors import ModelError as ModelError
     from guardrail.errors import PolicyError as PolicyError
     from guardrail.errors import Refused as Refused
     from guardrail.errors import StepError as StepError
+    from guardrail.escalation.person import ApprovalRequest as ApprovalRequest
+    from guardrail.escalation.person import ask_in_terminal as ask_in_terminal
     from guardrail.guard import Guard as Guard
     from guardrail.steps import CustomStep as CustomStep
     from guardrail.steps import DoneStep as DoneStep
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that importing the package costs nothing.
 _HOMES = {
-    **dict.fromkeys(("ApprovalRequest", "ask_in_terminal"), "approval"),
+    **dict.fromkeys(("ApprovalRequest", "ask_in_terminal"), "escalation.person"),
     **dict.fromkeys(("GuardrailError", "LogError", "ModelError", "PolicyError", "Refused", "StepError"), "errors"),
     **dict.fromkeys(("CustomStep", "DoneStep", "ResultStep", "RiskStep", "RouteStep"), "steps"),
     "Guard": "guard",

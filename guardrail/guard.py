@@ -11,34 +11,35 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from guardrail import cascade, threads
-from guardrail.approval import Approver
-from guardrail.asking import answer_questions
-from guardrail.bounds import TIGHTENED, UNTIGHTENED
+from guardrail._util import threads
+from guardrail._util.events import emit, is_heard
+from guardrail._util.home import OWN_FILES, guardrail_home
+from guardrail.calls.effects import HARMLESS
+from guardrail.calls.facts import Facts
 from guardrail.errors import LogError
-from guardrail.events import emit, emit_decision
+from guardrail.escalation import cascade
+from guardrail.escalation.judge import ChatJudge, Judge, ModelJudge
+from guardrail.escalation.person import Approver
 from guardrail.gates import Case, Gate
-from guardrail.gates.custom import OwnGate
-from guardrail.gates.done import DoneGate
-from guardrail.gates.result import ResultGate
-from guardrail.gates.risk import RiskGate
-from guardrail.gates.route import RouteGate, offer
-from guardrail.home import OWN_FILES, guardrail_home
-from guardrail.judge import ChatJudge, Judge, ModelJudge
+from guardrail.gates.audits import Floors
+from guardrail.gates.bounds import TIGHTENED, UNTIGHTENED
+from guardrail.gates.custom.ad_hoc import answer_questions
+from guardrail.gates.custom.gate import OwnGate
+from guardrail.gates.done.gate import DoneGate
+from guardrail.gates.records import columns_for, label_for
+from guardrail.gates.result.gate import ResultGate
+from guardrail.gates.risk.gate import RiskGate
+from guardrail.gates.risk.memory import call_key
+from guardrail.gates.route.gate import RouteGate, offer
+from guardrail.gates.selection import Models
 from guardrail.models.kinds import kind_of, resolve
-from guardrail.models.selection import Models
 from guardrail.policy.load import find_policy, load_policy
 from guardrail.policy.schema import Policy
 from guardrail.redact import Redactor
-from guardrail.risk.effects import HARMLESS
-from guardrail.risk.facts import Facts
-from guardrail.risk.memory import call_key
 from guardrail.steps import RiskStep, RouteStep, Step, parse_step
-from guardrail.storage.audits import Floors
 from guardrail.storage.conversations import History, Topic
 from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog
-from guardrail.storage.records import columns_for, label_for
 from guardrail.storage.retention import Retention
 from guardrail.verdict import Verdict
 
@@ -234,7 +235,7 @@ class Guard:
             case.history.forget(Topic.STOPPED, call_key(case.step))
         elif verdict.action == "deny" or (verdict.action == "ask" and self.approver != "interrupt"):
             case.history.release()
-        emit_decision(case.step, verdict)
+        _emit_decision(case.step, verdict)
         return verdict
 
     def _unlogged(self, verdict: Verdict, error: LogError) -> Verdict:
@@ -252,3 +253,9 @@ class Guard:
         if self.log:
             with suppress(LogError):  # the next decision reports it
                 self.log.update(verdict.id, **columns)
+
+
+def _emit_decision(step: Step, verdict: Verdict) -> None:
+    if is_heard(logging.INFO):
+        fields = verdict.model_dump(exclude={"probabilities", "call"})
+        emit(logging.INFO, "decision", agent=step.agent, conversation=step.conversation, call_id=step.call_id, **fields)

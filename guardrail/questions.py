@@ -1,20 +1,15 @@
 """Questions with fixed answers, in Jev's request and answer format."""
 
-import json
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from guardrail.hashing import fingerprint
+from guardrail._util.hashing import fingerprint
+from guardrail._util.text import as_text
 
 Array = np.typing.NDArray[np.floating[Any]]
-
-
-def as_text(value: Any) -> str:
-    """Text as it is; anything else as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 class Question(BaseModel):

@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
+from guardrail._util.text import as_text
 from guardrail.errors import Refused, StepError
-from guardrail.gates.done import NOT_APPROVAL, may_nudge
+from guardrail.gates.done.gate import NOT_APPROVAL, may_nudge
 from guardrail.guard import Guard
 from guardrail.policy.schema import DirectCall, Moment
-from guardrail.questions import as_text
 from guardrail.steps import RiskStep, RouteStep, Step, parse_step
 from guardrail.storage.conversations import Topic
 from guardrail.verdict import Verdict

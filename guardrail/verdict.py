@@ -1,11 +1,10 @@
 """What the guard decided about a step."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, InstanceOf
+from pydantic import BaseModel, ConfigDict, Field
 
 from guardrail.policy.schema import DirectCall
-from guardrail.risk.findings import Finding
 
 DecidedBy = Literal["rule", "model", "judge", "person", "fallback"]
 Action = Literal["allow", "ask", "deny", "narrow", "mark_failed", "send_back", "call", "escalate"]
@@ -27,7 +26,7 @@ class Verdict(BaseModel):
     call: DirectCall | None = None  # with the action `call`
     id: str | None = None  # its row in the log
 
-    findings: tuple[InstanceOf[Finding], ...] = Field(default=(), exclude=True, repr=False)  # not redacted
+    findings: tuple[Any, ...] = Field(default=(), exclude=True, repr=False)  # not redacted
     for_judge: bool = Field(default=False, exclude=True, repr=False)
 
     @property

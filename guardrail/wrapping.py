@@ -9,7 +9,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
 
-from guardrail import threads
+from guardrail._util import threads
 from guardrail.errors import Refused
 from guardrail.session import Session
 from guardrail.verdict import Verdict

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from guardrail.calibration import softmax
+from guardrail.learning.neural.fit import Example
+from guardrail.models.calibration import softmax
 from guardrail.models.ngrams import STEP
 from guardrail.questions import Array
-from guardrail.training.fit import Example
 
 Features = Callable[[str], tuple[list[int], Array]]
 

@@ -6,8 +6,8 @@ import textwrap
 import pytest
 
 from guardrail import Guard
+from guardrail._util.home import LOG_FILE
 from guardrail.cli import main
-from guardrail.home import LOG_FILE
 from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog
 

@@ -5,7 +5,7 @@ from string import ascii_uppercase
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from guardrail.calibration import softmax
+from guardrail.models.calibration import softmax
 from guardrail.models.kinds import load_kind
 from guardrail.questions import Question
 from guardrail.redact import redact

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from guardrail._util.text import printable
 from guardrail.adapters.hook import client, consent, process, settings
 from guardrail.adapters.hook.guards import checkout_policy
 from guardrail.adapters.hook.hosts import HOSTS, Host
@@ -13,7 +14,6 @@ from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, check_mo
 from guardrail.errors import GuardrailError, PolicyError
 from guardrail.models.kinds import resolve
 from guardrail.policy.load import LOCAL_FILE, SHIPPED, Layer, find_policy, load_layers, load_policy
-from guardrail.text import printable
 
 HostName = Literal["claude", "codex", "gemini"]
 HostOption = Annotated[HostName, typer.Option(help="The coding agent.")]

@@ -6,9 +6,9 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
+from guardrail._util.home import HOOK_FOLDER, guardrail_home
 from guardrail.adapters.hook.process import make_private
 from guardrail.errors import GuardrailError
-from guardrail.home import HOOK_FOLDER, guardrail_home
 
 VALID_SECONDS = 3600  # for a refused call to be allowed, and then for the agent to repeat it
 

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from guardrail._util.text import shorten
 from guardrail.adapters.hook import settings
 from guardrail.adapters.hook.client import parse_options
 from guardrail.adapters.hook.guards import CANARY, checkout_layers, user_layer
@@ -18,7 +19,6 @@ from guardrail.adapters.hook.hosts import CLAUDE, HOSTS, Host
 from guardrail.errors import GuardrailError
 from guardrail.guard import Guard
 from guardrail.policy.load import load_layers
-from guardrail.text import shorten
 
 _LIKELY_CAUSES = {
     "claude": "Look for `disableAllHooks` or `allowManagedHooksOnly` in its settings.",

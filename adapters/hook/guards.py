@@ -6,14 +6,14 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from guardrail._util.hashing import fingerprint
+from guardrail._util.home import USER_POLICY, guardrail_home
 from guardrail.adapters.hook import consent
 from guardrail.adapters.hook.hosts import HOSTS, NOTE_TOOLS, Host
 from guardrail.adapters.hook.watch import Watch
 from guardrail.errors import LogError, PolicyError
+from guardrail.gates.selection import Models
 from guardrail.guard import Guard
-from guardrail.hashing import fingerprint
-from guardrail.home import USER_POLICY, guardrail_home
-from guardrail.models.selection import Models
 from guardrail.policy.load import LOCAL_FILE, SHIPPED, Layer, find_policy, load_layers
 from guardrail.policy.schema import Policy
 

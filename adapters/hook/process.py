@@ -56,7 +56,7 @@ def serve(
     listener: socket.socket, answer: Callable[[dict[str, object]], Reply], watch: Watch, idle: float = IDLE_SECONDS
 ) -> None:
     """Until it is idle or a watched file changes. A client that is then left unanswered starts the successor."""
-    from guardrail import threads
+    from guardrail._util import threads
 
     working: list[Future[None]] = []
     last_used, connection = time.monotonic(), None

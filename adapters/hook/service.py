@@ -7,22 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from guardrail import threads
+from guardrail._util import threads
+from guardrail._util.hashing import fingerprint
+from guardrail._util.text import as_text
 from guardrail.adapters.hook import consent
 from guardrail.adapters.hook.client import Reply
 from guardrail.adapters.hook.events import DESCRIPTIONS, Event, failure, is_from_the_user, parse_event
 from guardrail.adapters.hook.guards import Guards, checkout_layers, user_layer
 from guardrail.adapters.hook.hosts import CLAUDE, GEMINI, SILENCE, say
 from guardrail.adapters.hook.watch import Watch
+from guardrail.calls.effects import HARMLESS
 from guardrail.errors import GuardrailError, LogError, Refused
-from guardrail.gates.done import NOT_APPROVAL
+from guardrail.gates.done.gate import NOT_APPROVAL
+from guardrail.gates.risk.memory import call_key
 from guardrail.guard import Guard
-from guardrail.hashing import fingerprint
 from guardrail.models.kinds import resolve
-from guardrail.questions import as_text
 from guardrail.redact import redact
-from guardrail.risk.effects import HARMLESS
-from guardrail.risk.memory import call_key
 from guardrail.session import Admission, Session, withheld
 from guardrail.steps import RiskStep
 from guardrail.storage.conversations import Topic

@@ -9,7 +9,7 @@ from typing import Any
 from guardrail.adapters.hook.events import DESCRIPTIONS, is_from_the_user
 from guardrail.adapters.hook.hosts import CLAUDE, NOTE_TOOLS
 from guardrail.errors import StepError
-from guardrail.files import read_rows
+from guardrail.learning.files import read_rows
 from guardrail.policy.conditions import wildcard
 
 _OPENING_ENTRIES = 50  # summaries and snapshots may come before the first that names its session

@@ -1,6 +1,6 @@
 """Guardrail for LangChain's `create_agent` and LangGraph's `ToolNode`."""
 
-from guardrail.extras import require
+from guardrail._util.extras import require
 
 require("langchain", extra="langchain")
 

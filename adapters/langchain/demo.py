@@ -12,9 +12,9 @@ from langchain_core.tools import BaseTool, tool
 
 from guardrail.adapters.langchain.middleware import GuardrailMiddleware
 from guardrail.adapters.langchain.scripted import ScriptedModel, answers, calls
+from guardrail.calls.effects import HARMLESS
 from guardrail.errors import GuardrailError
 from guardrail.guard import AnyStep, Guard
-from guardrail.risk.effects import HARMLESS
 from guardrail.steps import RiskStep
 from guardrail.verdict import Verdict
 

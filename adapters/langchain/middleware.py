@@ -10,16 +10,16 @@ from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
+from guardrail._util.text import as_text
+from guardrail._util.threads import off_loop
 from guardrail.adapters.hosting import NOTE, Policy, give_notice, guard_for, shared_fields
 from guardrail.adapters.langchain.routing import Catalogue, Routing, show_all_tools
 from guardrail.adapters.langchain.run import Run
 from guardrail.adapters.langchain.tool_calls import GuardedCall
 from guardrail.adapters.langchain.transcript import mark_of, marked, text_without_note, withheld
-from guardrail.approval import Approver
-from guardrail.gates.done import MAX_NUDGES, NOT_APPROVAL
+from guardrail.escalation.person import Approver
+from guardrail.gates.done.gate import MAX_NUDGES, NOT_APPROVAL
 from guardrail.guard import Guard
-from guardrail.questions import as_text
-from guardrail.threads import off_loop
 from guardrail.verdict import Verdict
 
 Update = dict[str, Any] | None

@@ -8,11 +8,11 @@ from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
+from guardrail._util.hashing import fingerprint
 from guardrail.adapters.hosting import context_values
 from guardrail.adapters.langchain.run import Run
 from guardrail.adapters.langchain.transcript import marked, with_note, withheld
 from guardrail.errors import StepError
-from guardrail.hashing import fingerprint
 from guardrail.verdict import Verdict
 from guardrail.wrapping import intercepted, refusal_message
 

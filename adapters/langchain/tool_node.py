@@ -14,14 +14,14 @@ from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 
+from guardrail._util.threads import off_loop
 from guardrail.adapters.hosting import Policy, give_notice, guard_for, setting, shared_fields
 from guardrail.adapters.langchain.routing import describe
 from guardrail.adapters.langchain.run import Run
 from guardrail.adapters.langchain.tool_calls import GuardedCall
 from guardrail.adapters.langchain.transcript import Transcript
-from guardrail.approval import Approver
+from guardrail.escalation.person import Approver
 from guardrail.guard import Guard
-from guardrail.threads import off_loop
 
 Batch = dict[int, tuple[GuardedCall, ToolCallRequest | ToolMessage]]  # by the `id()` of each call
 

@@ -12,16 +12,16 @@ from typing import Any
 
 from mcp.types import INVALID_PARAMS
 
-from guardrail import threads
+from guardrail._util import threads
+from guardrail._util.events import emit
+from guardrail._util.hashing import fingerprint
+from guardrail._util.text import as_text
 from guardrail.adapters.hosting import NOTE
 from guardrail.adapters.mcp import elicitation
 from guardrail.adapters.mcp.connection import Connection, envelope
 from guardrail.adapters.mcp.peer import Json, failure, inside
 from guardrail.adapters.mcp.suspicion import with_suspicion
-from guardrail.events import emit
 from guardrail.guard import Guard
-from guardrail.hashing import fingerprint
-from guardrail.questions import as_text
 from guardrail.session import Admission, Session
 
 _TURN_SECONDS = 600  # a proxy never sees the user's messages, so this long a pause between calls stands for one

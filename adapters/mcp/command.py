@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from guardrail._util.extras import require
 from guardrail.cli.common import ModelOption, PolicyOption, check_model
-from guardrail.extras import require
 from guardrail.guard import Guard
 
 

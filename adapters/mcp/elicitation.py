@@ -1,9 +1,8 @@
 """The question that a person is asked through the client, and their answer."""
 
+from guardrail._util.text import as_text, printable
 from guardrail.adapters.mcp.peer import Json, inside
-from guardrail.cascade import DO_NOT_RETRY
-from guardrail.questions import as_text
-from guardrail.text import printable
+from guardrail.escalation.cascade import DO_NOT_RETRY
 from guardrail.verdict import Verdict
 
 NOBODY_TO_ASK = f"This MCP client cannot ask a person. {DO_NOT_RETRY}"

@@ -17,7 +17,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.server.stdio import stdio_server
 
-from guardrail import threads
+from guardrail._util import threads
 from guardrail.adapters.mcp.peer import Peer
 from guardrail.adapters.mcp.proxy import Proxy
 from guardrail.errors import GuardrailError

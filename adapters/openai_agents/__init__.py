@@ -1,6 +1,6 @@
 """Guardrail for the OpenAI Agents SDK."""
 
-from guardrail.extras import require
+from guardrail._util.extras import require
 
 require("agents", extra="openai-agents")
 

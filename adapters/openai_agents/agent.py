@@ -20,15 +20,15 @@ from agents import (
 )
 
 from guardrail import steps
+from guardrail._util.threads import off_loop
 from guardrail.adapters.hosting import NOTE, Policy, give_notice, guard_for, shared_fields
 from guardrail.adapters.openai_agents.items import earlier_turns, tools_called
 from guardrail.adapters.openai_agents.native import guarded_native
 from guardrail.adapters.openai_agents.run import Run, Settings, memory_of
 from guardrail.adapters.openai_agents.tools import guarded_function
-from guardrail.approval import Approver
+from guardrail.escalation.person import Approver
 from guardrail.guard import Guard
 from guardrail.session import SHOW_ALL_TOOLS, show_all_tools
-from guardrail.threads import off_loop
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel

@@ -18,9 +18,9 @@ from agents import (
     Tool,
 )
 
+from guardrail._util.threads import off_loop
 from guardrail.adapters.openai_agents.run import Call, Run
 from guardrail.adapters.openai_agents.tools import RunOf, pauses, reviewed, value_of
-from guardrail.threads import off_loop
 
 
 def guarded_native(tool: Tool, run_of: RunOf, *, can_pause: bool) -> Tool | None:

@@ -10,13 +10,13 @@ from agents import Agent, Model, RunConfig, RunContextWrapper, Runner, get_curre
 from agents.tool_context import ToolContext
 from pydantic import BaseModel
 
+from guardrail._util.hashing import fingerprint
+from guardrail._util.text import as_text
 from guardrail.adapters.hosting import HostJudge, context_values
 from guardrail.adapters.openai_agents.items import is_new_turn, request_in
 from guardrail.adapters.paused import PausedCalls
 from guardrail.errors import Refused
 from guardrail.guard import Guard
-from guardrail.hashing import fingerprint
-from guardrail.questions import as_text
 from guardrail.session import Admission, Offer, Session
 from guardrail.verdict import Verdict
 

@@ -20,11 +20,11 @@ from agents import (
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 
+from guardrail._util.threads import off_loop
 from guardrail.adapters.hosting import NOTE
 from guardrail.adapters.openai_agents.items import text_of
 from guardrail.adapters.openai_agents.run import Call, Run
 from guardrail.session import withheld
-from guardrail.threads import off_loop
 
 RunOf = Callable[[RunContextWrapper[Any]], Run]
 

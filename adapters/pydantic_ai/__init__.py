@@ -1,6 +1,6 @@
 """Guardrail for Pydantic AI."""
 
-from guardrail.extras import require
+from guardrail._util.extras import require
 
 require("pydantic_ai", extra="pydantic-ai")
 

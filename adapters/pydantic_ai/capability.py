@@ -16,13 +16,13 @@ from pydantic_ai.run import AgentRunResult
 from pydantic_ai.tools import ToolDefinition
 from pydantic_graph import End
 
+from guardrail._util.threads import off_loop
 from guardrail.adapters.hosting import NOTE, HostJudge, Policy, give_notice, guard_for, setting, shared_fields
 from guardrail.adapters.pydantic_ai.run import Run, caller, describe
 from guardrail.adapters.pydantic_ai.transcript import note, result_text
-from guardrail.approval import Approver
+from guardrail.escalation.person import Approver
 from guardrail.guard import Guard
 from guardrail.session import SHOW_ALL_TOOLS, show_all_tools
-from guardrail.threads import off_loop
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel

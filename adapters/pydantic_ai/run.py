@@ -10,13 +10,13 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 from pydantic_core import to_jsonable_python
 
+from guardrail._util.text import as_text
 from guardrail.adapters.hosting import context_values
 from guardrail.adapters.paused import PausedCalls
 from guardrail.adapters.pydantic_ai.transcript import Transcript, prompt_text
 from guardrail.errors import Refused
 from guardrail.guard import Guard
 from guardrail.policy.schema import DirectCall
-from guardrail.questions import as_text
 from guardrail.session import SHOW_ALL_TOOLS, Admission, Offer, Session, withheld
 from guardrail.steps import Tool
 from guardrail.verdict import Verdict

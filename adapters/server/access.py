@@ -5,8 +5,8 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
+from guardrail._util.serving import is_local_host
 from guardrail.adapters.server.problems import Problem
-from guardrail.serving import is_local_host
 
 
 class Access:

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from guardrail import serving
+from guardrail._util import serving
+from guardrail._util.extras import require
 from guardrail.cli.common import ModelOption, PolicyOption, check_model
-from guardrail.extras import require
 from guardrail.guard import Guard
 
 KEY_VARIABLE = "GUARDRAIL_API_KEY"

@@ -6,11 +6,12 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from guardrail._util.text import as_text
 from guardrail.adapters.server.problems import Problem, check_limit
-from guardrail.asking import model_name
 from guardrail.errors import TooLong
+from guardrail.gates.custom.ad_hoc import model_name
 from guardrail.guard import Guard
-from guardrail.questions import Question, as_text
+from guardrail.questions import Question
 
 MAX_QUESTIONS = 400
 MAX_ANSWERS = 255

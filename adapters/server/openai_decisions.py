@@ -4,10 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, StrictBool, StrictStr, model_validator
 
+from guardrail._util.text import as_text
 from guardrail.adapters.server import jev
 from guardrail.adapters.server.problems import Problem
 from guardrail.guard import Guard
-from guardrail.questions import Question, as_text
+from guardrail.questions import Question
 
 Json = dict[str, Any]
 

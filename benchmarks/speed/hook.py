@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.speed.timing import GUARDRAIL, real_commands, summarised
+from guardrail._util.home import HOOK_FOLDER
 from guardrail.adapters.hook.process import stop
-from guardrail.home import HOOK_FOLDER
 
 HOOKS = {
     "guardrail": [*GUARDRAIL, "hook"],

@@ -8,7 +8,7 @@ from laya.common import DecisionModel
 from laya.train import save_checkpoint
 from transformers import AutoModel, AutoTokenizer, ModernBertConfig
 
-from guardrail.training.network import BASE_MODEL
+from guardrail.learning.neural.network import BASE_MODEL
 
 
 def load_laya() -> Any:

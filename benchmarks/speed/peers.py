@@ -10,8 +10,8 @@ from statistics import median
 from benchmarks.peers import in_empty_repository, safety_net
 from benchmarks.speed.laya_model import load_laya
 from benchmarks.speed.timing import TEAM, loaded_guard, milliseconds, real_commands, shell, summarised, timed
+from guardrail.calls.effects import QUESTION
 from guardrail.guard import Guard
-from guardrail.risk.effects import QUESTION
 from recipe.data import read_rows
 
 _PROCESS = """

@@ -15,7 +15,7 @@ from benchmarks.speed.timing import (
     shell,
     summarised,
 )
-from guardrail.files import read_tools
+from guardrail.learning.files import read_tools
 from recipe.data import read_rows
 
 

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
+from guardrail._util.text import printable, shorten
+from guardrail.calls.facts import Facts
 from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, local_guard, print_json
-from guardrail.drafting import narrowest_rule, rule_line
-from guardrail.risk.facts import Facts
-from guardrail.risk.findings import Finding
+from guardrail.gates.risk.findings import Finding
+from guardrail.learning.drafting import narrowest_rule, rule_line
 from guardrail.steps import RiskStep
-from guardrail.text import printable, shorten
 
 
 def check(

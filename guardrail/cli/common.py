@@ -10,13 +10,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from guardrail._util.text import printable
 from guardrail.errors import LogError, ModelError
 from guardrail.guard import Guard
 from guardrail.models.kinds import AS_SHIPPED, kind_of
 from guardrail.policy.schema import Policy
 from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog
-from guardrail.text import printable
 
 PolicyOption = Annotated[
     str | None, typer.Option("--policy", metavar="FILE", help="A policy file, or default, strict or observe.")

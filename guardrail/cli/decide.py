@@ -8,7 +8,7 @@ import typer
 
 from guardrail.cli.common import GateOption, JsonOption, ModelOption, PolicyOption, ToolsOption, local_guard, print_json
 from guardrail.errors import StepError
-from guardrail.files import read_rows, read_tools
+from guardrail.learning.files import read_rows, read_tools
 from guardrail.verdict import Verdict
 
 

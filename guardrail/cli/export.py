@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from guardrail._util.extras import require
 from guardrail.cli.common import JsonOption, print_json
 from guardrail.errors import ModelError
-from guardrail.extras import require
 from guardrail.models.kinds import bare, failing_as, kind_of
 
 

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
+from guardrail._util.text import brief
 from guardrail.cli.common import NoLog, PolicyOption, open_log, print_json, print_table
+from guardrail.learning.spreadsheets import write_table
 from guardrail.policy.load import find_policy, load_policy
-from guardrail.spreadsheets import write_table
 from guardrail.storage.retention import delete_before, delete_conversation
-from guardrail.text import brief
 from guardrail.verdict import Action, DecidedBy
 
 _LISTED = 20

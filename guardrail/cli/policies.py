@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from guardrail._util.text import brief
+from guardrail.calls.facts import Facts
 from guardrail.cli.common import (
     JsonOption,
     ModelOption,
@@ -15,13 +17,11 @@ from guardrail.cli.common import (
     print_json,
     print_table,
 )
-from guardrail.drafting import draft_rules
 from guardrail.errors import PolicyError
-from guardrail.files import read_tools
+from guardrail.learning.drafting import draft_rules
+from guardrail.learning.files import read_tools
 from guardrail.policy.load import LOCAL_FILE, SHIPPED, shipped_file
-from guardrail.risk.facts import Facts
 from guardrail.steps import RiskStep, parse_step
-from guardrail.text import brief
 
 FileArgument = Annotated[str | None, typer.Argument(metavar="[FILE]", help="The same as --policy.")]
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from guardrail._util.text import brief, shorten
 from guardrail.cli.common import (
     JsonOption,
     ModelOption,
@@ -20,10 +21,9 @@ from guardrail.cli.common import (
     print_table,
 )
 from guardrail.errors import StepError
-from guardrail.files import Row, read_rows, read_tools
-from guardrail.replay import replay as replay_rows
+from guardrail.learning.files import Row, read_rows, read_tools
+from guardrail.learning.replay import replay as replay_rows
 from guardrail.steps import Tool, parse_step
-from guardrail.text import brief, shorten
 
 _SHOWN = 20
 

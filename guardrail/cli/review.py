@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from guardrail import serving, threads
+from guardrail._util import serving, threads
+from guardrail._util.extras import require
 from guardrail.cli.common import ModelOption, PolicyOption, check_model
-from guardrail.extras import require
 from guardrail.policy.load import find_policy, load_policy
 from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from guardrail.bounds import bound_of
+from guardrail._util.text import printable
 from guardrail.cli.common import (
     GateOption,
     JsonOption,
@@ -22,15 +22,15 @@ from guardrail.cli.common import (
     print_table,
 )
 from guardrail.errors import ModelError, StepError
-from guardrail.files import read_tools
+from guardrail.gates.bounds import bound_of
 from guardrail.guard import Guard
-from guardrail.labelled import Labelled, read_labelled
+from guardrail.learning.files import read_tools
+from guardrail.learning.labelled import Labelled, read_labelled
 from guardrail.learning.sources import logged_labels, once_each
 from guardrail.learning.takeover import Training
 from guardrail.learning.trainer import Trainer
 from guardrail.models.kinds import kind_of
 from guardrail.models.store import Store, Trained
-from guardrail.text import printable
 
 
 def train(

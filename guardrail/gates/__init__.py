@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
-from guardrail import threads
+from guardrail._util import threads
+from guardrail._util.hashing import fingerprint
+from guardrail.calls.facts import Facts
 from guardrail.errors import ModelError
-from guardrail.hashing import fingerprint
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.questions import Question
 from guardrail.redact import Redactor
-from guardrail.risk.facts import Facts
 from guardrail.steps import Step
 from guardrail.storage.conversations import History, Topic
 from guardrail.verdict import Verdict

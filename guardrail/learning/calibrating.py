@@ -6,18 +6,21 @@ from typing import Any, cast, get_args
 
 import numpy as np
 
-from guardrail.calibration import Calibration, fit_temperature, softmax
-from guardrail.labelled import Labelled
+from guardrail.calls import effects
+from guardrail.calls.effects import EFFECTS, HARMLESS, most_severe
+from guardrail.calls.facts import Facts
+from guardrail.gates.custom import reading as custom
+from guardrail.gates.done import reading as done
+from guardrail.gates.prose.assessment import Evidence
+from guardrail.gates.result import reading as result
+from guardrail.gates.risk.render import render
+from guardrail.gates.risk.scoring import Family, bounding_family, calibration_name, family_of, is_foreign
+from guardrail.gates.route import reading as route
+from guardrail.learning.labelled import Labelled
 from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.calibration import Calibration, fit_temperature, softmax
 from guardrail.policy.schema import Policy
-from guardrail.prose import custom, done, result, route
-from guardrail.prose.assessment import Evidence
 from guardrail.questions import Array, Question
-from guardrail.risk import effects
-from guardrail.risk.effects import EFFECTS, HARMLESS, most_severe
-from guardrail.risk.facts import Facts
-from guardrail.risk.render import render
-from guardrail.risk.scoring import Family, bounding_family, calibration_name, family_of, is_foreign
 from guardrail.steps import RiskStep
 
 Entry = tuple[Question | None, str]  # how `Calibrations` finds one: the question, and the rendering

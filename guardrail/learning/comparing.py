@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 
-from guardrail.bounds import Audit
-from guardrail.calibration import errors_within_bound
 from guardrail.errors import ModelError
-from guardrail.evaluation import Outcome
+from guardrail.gates.bounds import Audit
 from guardrail.guard import Guard
-from guardrail.labelled import Labelled, read_labelled
+from guardrail.learning.evaluation import Outcome
+from guardrail.learning.labelled import Labelled, read_labelled
 from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.calibration import errors_within_bound
 from guardrail.policy.schema import Policy
 
 _REGRESSION_FILE = Path(__file__).with_name("regression.jsonl")

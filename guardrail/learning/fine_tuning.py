@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from random import Random
 
+from guardrail._util.extras import require
+from guardrail._util.hashing import fingerprint
 from guardrail.errors import ModelError
-from guardrail.extras import require
-from guardrail.hashing import fingerprint
+from guardrail.gates.selection import slot_folder
 from guardrail.learning import Report
 from guardrail.learning.lessons import Lesson, letters_of
 from guardrail.models.calibrated import PROGRAMS_FILE
 from guardrail.models.kinds import kind_of
 from guardrail.models.ngrams import TABLES
-from guardrail.models.selection import slot_folder
 from guardrail.models.slot import TOKENIZER_FILE
 from guardrail.models.store import Store
 from guardrail.models.text import WindowTokenizer, slot_texts
@@ -38,7 +38,7 @@ def fine_tune(source: str, gate: str, lessons: list[Lesson], store: Store, repor
 
     def write(folder: Path) -> None:
         if kind_of(source):
-            from guardrail.training.lora import train_lora
+            from guardrail.learning.neural.lora import train_lora
 
             states, labels = [lesson.state for lesson in taught], [lesson.right[-1] for lesson in taught]
             train_lora(source.partition(":")[2], taught[0].question, states, labels, folder, checkpoint, report)
@@ -56,9 +56,9 @@ def _is_held_out(lesson: Lesson) -> bool:
 
 
 def _train_slots(start: Path, lessons: Sequence[Lesson], out: Path, checkpoint: Path, report: Report) -> None:
-    from guardrail.training.export import export
-    from guardrail.training.fit import Example, Scorer, fit
-    from guardrail.training.restore import restore
+    from guardrail.learning.neural.export import export
+    from guardrail.learning.neural.fit import Example, Scorer, fit
+    from guardrail.learning.neural.restore import restore
 
     (network, manifest), random = restore(start), Random(0)
     network.encoder.transformer.embeddings.requires_grad_(False)  # words that the labels lack keep their place

@@ -4,16 +4,19 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from guardrail.calibration import softmax
-from guardrail.labelled import MACHINES, Labelled
+from guardrail.calls import effects
+from guardrail.calls.effects import EFFECTS, HARMLESS, most_severe
+from guardrail.calls.facts import Facts
+from guardrail.gates.custom import reading as custom
+from guardrail.gates.done import reading as done
+from guardrail.gates.result import reading as result
+from guardrail.gates.risk.render import render
+from guardrail.gates.route import reading as route
+from guardrail.learning.labelled import MACHINES, Labelled
 from guardrail.models import DecisionModel
+from guardrail.models.calibration import softmax
 from guardrail.policy.schema import Policy
-from guardrail.prose import custom, done, result, route
 from guardrail.questions import Question
-from guardrail.risk import effects
-from guardrail.risk.effects import EFFECTS, HARMLESS, most_severe
-from guardrail.risk.facts import Facts
-from guardrail.risk.render import render
 from guardrail.steps import CustomStep, DoneStep, ResultStep, RiskStep, RouteStep
 
 

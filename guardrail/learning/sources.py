@@ -5,10 +5,10 @@ from collections import Counter
 import sqlalchemy as sql
 
 from guardrail.errors import StepError
-from guardrail.labelled import MACHINES, Labelled
+from guardrail.gates.records import is_whole
+from guardrail.learning.labelled import MACHINES, Labelled
 from guardrail.policy.schema import Policy
 from guardrail.storage.log import DecisionLog
-from guardrail.storage.records import is_whole
 from guardrail.storage.tables import decisions, is_reviewed
 
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from guardrail._util.hashing import fingerprint
 from guardrail.errors import ModelError
 from guardrail.guard import Guard
-from guardrail.hashing import fingerprint
-from guardrail.labelled import Labelled
 from guardrail.learning import Report
 from guardrail.learning.comparing import Tally, regression_rows
 from guardrail.learning.earlier import Earlier, undoes_corrections
+from guardrail.learning.labelled import Labelled
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.head import Head
 from guardrail.models.store import HEAD_FILE, Trained

@@ -6,22 +6,22 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from guardrail.calibration import Calibration, Calibrations
+from guardrail.gates.selection import slot_folder
 from guardrail.guard import Guard
-from guardrail.labelled import MACHINES, Labelled
 from guardrail.learning import Report
 from guardrail.learning.calibrating import calibrate, entries_of
 from guardrail.learning.comparing import Tally
 from guardrail.learning.earlier import Earlier
+from guardrail.learning.labelled import MACHINES, Labelled
 from guardrail.learning.lessons import Lesson, lessons_of, outranking
 from guardrail.learning.remembering import remembering
 from guardrail.learning.ridge import Fit, fit_answers, fit_corrections
 from guardrail.learning.takeover import Candidate, Training, assess, taught_key
 from guardrail.models import DecisionModel
 from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.calibration import Calibration, Calibrations
 from guardrail.models.head import WithHead
 from guardrail.models.kinds import kind_of
-from guardrail.models.selection import slot_folder
 from guardrail.models.slot import TOKENIZER_FILE
 from guardrail.models.store import HEAD_FILE, TAUGHT_FILE, Store, Trained
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from guardrail.calibration import Calibrations
 from guardrail.models import DecisionModel
+from guardrail.models.calibration import Calibrations
 from guardrail.models.ngrams import WithNgrams
 from guardrail.models.slot import SlotModel
 

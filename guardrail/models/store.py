@@ -12,9 +12,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from guardrail.calibration import Calibrations
 from guardrail.errors import ModelError
 from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.calibration import Calibrations
 from guardrail.models.head import Head, WithHead
 
 FORMAT = 1

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from guardrail.questions import Question, as_text
+from guardrail._util.text import as_text, name_in_words
+from guardrail.questions import Question
 
-_CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _PLAIN_WORD = re.compile(r"(?<!\S)[^\W\d_]{2,}(?=[,.?!:]?(?!\S))")
 _MAX_CHARACTERS_PER_TOKEN = 16
 _ENGLISH_WORD = re.compile(
@@ -20,11 +20,6 @@ _FOREIGN_WORD = re.compile(
     "non|sono|della|um|uma|meu|minha|der|das|und|ist|ich|nicht|ein|eine|mein|meine|bitte|mit|wie|den|het|een|ik|niet|"
     "mijn|voor|och|jag|att|nie|jest|pentru|este|sa|cu|nu|bir|yang|dan|saya|untuk"
 )
-
-
-def name_in_words(name: str) -> str:
-    """`getUser_by-id` as `get user by id`."""
-    return " ".join(re.split(r"[\s_.\-/]+", _CAMEL_HUMP.sub(" ", name))).strip().lower()
 
 
 def is_latin(text: str) -> bool:

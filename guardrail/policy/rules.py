@@ -3,10 +3,10 @@
 import re
 from fnmatch import fnmatchcase
 
+from guardrail.calls.facts import Facts
+from guardrail.calls.parts import Part, Scene, Word, Words, has_flag, program_of, words_of
 from guardrail.policy.conditions import Truth, all_hold, any_holds, holds, lookup, negate, wildcard
 from guardrail.policy.schema import Match, Rule
-from guardrail.risk.facts import Facts
-from guardrail.risk.parts import Part, Scene, Word, Words, has_flag, program_of, words_of
 from guardrail.steps import RiskStep
 
 _SYSTEM_FOLDER = re.compile(r"^/(?:usr/(?:local/)?)?s?bin/")

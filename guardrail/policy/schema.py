@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from guardrail._util.hashing import fingerprint
+from guardrail.calls.effects import Effect
 from guardrail.errors import StepError
-from guardrail.hashing import fingerprint
 from guardrail.questions import Question
 from guardrail.redact.search import checked_field, checked_pattern
-from guardrail.risk.effects import Effect
 
 RiskAction = Literal["allow", "ask", "deny"]
 Moment = Literal["request", "tool_call", "tool_result", "stop"]

@@ -6,7 +6,7 @@ from secrets import compare_digest
 from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse
 
-from guardrail.serving import is_local_host
+from guardrail._util.serving import is_local_host
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "

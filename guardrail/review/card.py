@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import sqlalchemy as sql
 
+from guardrail._util.text import as_text
+from guardrail.gates.risk.findings import Finding
 from guardrail.guard import Guard
-from guardrail.questions import as_text
 from guardrail.review.grouping import INCIDENTAL, Group, is_withheld, recorded_call
 from guardrail.review.labels import Label, question_of, rows_by_id
 from guardrail.review.queue import read_rows
-from guardrail.risk.findings import Finding
 from guardrail.storage.log import DecisionLog, Row
 from guardrail.storage.tables import decisions
 

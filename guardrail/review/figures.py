@@ -10,8 +10,8 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from guardrail.bounds import Audit
-from guardrail.evaluation import right_answers, share
+from guardrail.gates.bounds import Audit
+from guardrail.learning.evaluation import right_answers, share
 from guardrail.policy.schema import Policy
 from guardrail.review.queue import asks_today
 from guardrail.storage.log import DecisionLog, timestamp

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
-from guardrail.hashing import fingerprint
-from guardrail.labelled import recorded_facts
+from guardrail._util.hashing import fingerprint
+from guardrail._util.text import as_text
+from guardrail.calls.facts import Facts
+from guardrail.gates.risk.render import render
+from guardrail.learning.labelled import recorded_facts
 from guardrail.policy.schema import BUILT_IN_GATES, Policy
-from guardrail.questions import as_text
-from guardrail.risk.facts import Facts
-from guardrail.risk.render import render
 from guardrail.steps import RiskStep
 from guardrail.storage.log import Row
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from guardrail.errors import StepError
-from guardrail.labelled import FIXED_QUESTIONS
+from guardrail.gates.audits import set_review
+from guardrail.gates.route import reading as route
+from guardrail.learning.labelled import FIXED_QUESTIONS
 from guardrail.policy.schema import Policy
-from guardrail.prose import route
 from guardrail.questions import Question
 from guardrail.review.grouping import groups_of
 from guardrail.review.queue import read_rows
 from guardrail.steps import RouteStep, Tool
-from guardrail.storage.audits import set_review
 from guardrail.storage.log import DecisionLog, Row
 from guardrail.storage.tables import decisions
 

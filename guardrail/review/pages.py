@@ -8,8 +8,8 @@ import jinja2
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
+from guardrail._util.text import brief, printable
 from guardrail.review.card import fields_of
-from guardrail.text import brief, printable
 
 
 class Pages:

@@ -6,17 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from glob import escape
 
-from guardrail.drafting import narrowest_rule, rule_line
+from guardrail._util.hashing import fingerprint
+from guardrail.calls.facts import Facts
+from guardrail.calls.parts import Part
+from guardrail.gates.risk.findings import Finding
 from guardrail.guard import Guard
-from guardrail.hashing import fingerprint
+from guardrail.learning.drafting import narrowest_rule, rule_line
+from guardrail.learning.replay import Replayed, replay
 from guardrail.policy.rules import applies
 from guardrail.policy.schema import Rule
 from guardrail.redact import REDACTED
-from guardrail.replay import Replayed, replay
 from guardrail.review.grouping import is_withheld, recorded_call
-from guardrail.risk.facts import Facts
-from guardrail.risk.findings import Finding
-from guardrail.risk.parts import Part
 from guardrail.steps import RiskStep
 from guardrail.storage.log import DecisionLog, Row
 from guardrail.storage.tables import decisions

@@ -16,9 +16,9 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.schema import CreateIndex, CreateTable
 from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_random
 
+from guardrail._util.extras import require
+from guardrail._util.home import LOG_FILE, guardrail_home
 from guardrail.errors import LogError
-from guardrail.extras import require
-from guardrail.home import LOG_FILE, guardrail_home
 from guardrail.storage.tables import SCHEMA_VERSION, TABLES, decisions, review_indexes, schema
 
 _WAIT_SECONDS = 5  # for a lock, or for a server that is restarting

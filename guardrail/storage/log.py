@@ -13,9 +13,9 @@ from typing import Any
 import sqlalchemy as sql
 from pydantic_core import to_jsonable_python
 
-from guardrail import threads
+from guardrail._util import threads
+from guardrail._util.hashing import fingerprint
 from guardrail.errors import LogError
-from guardrail.hashing import fingerprint
 from guardrail.redact import Redactor, redact
 from guardrail.steps import RouteStep, Step, Tool
 from guardrail.storage.database import Database

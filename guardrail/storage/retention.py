@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sql
 
-from guardrail import threads
+from guardrail._util import threads
 from guardrail.storage.conversations import Topic
 from guardrail.storage.database import Database
 from guardrail.storage.log import timestamp

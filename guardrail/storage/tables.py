@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from guardrail.hashing import fingerprint
+from guardrail._util.hashing import fingerprint
 
 SCHEMA_VERSION = 1
 _LONGEST_KEY = 1000  # bytes; PostgreSQL refuses an index entry of over 2,700

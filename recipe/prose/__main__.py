@@ -6,12 +6,12 @@ from pathlib import Path
 
 import torch
 
+from guardrail.gates.done import reading as done
+from guardrail.learning.neural.export import disagreement, export
+from guardrail.learning.neural.fit import Scorer
 from guardrail.models.calibrated import SHIPPED
 from guardrail.models.slot import SlotModel
-from guardrail.prose import done
 from guardrail.steps import DoneStep
-from guardrail.training.export import disagreement, export
-from guardrail.training.fit import Scorer
 from recipe.prose import outcomes
 from recipe.prose.calibrate import calibrate
 from recipe.prose.train import MAX_WINDOWS, TOKENIZER, WINDOW, train

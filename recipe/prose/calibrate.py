@@ -8,13 +8,15 @@ from random import Random
 
 import numpy as np
 
-from guardrail.calibration import Calibration, fit_temperature, softmax
-from guardrail.labelled import Labelled
+from guardrail.gates.custom import reading as custom
+from guardrail.gates.done import reading as done
+from guardrail.gates.route import reading as route
 from guardrail.learning import calibrating
+from guardrail.learning.labelled import Labelled
 from guardrail.learning.remembering import remembering
 from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.calibration import Calibration, fit_temperature, softmax
 from guardrail.policy.load import find_policy, load_policy
-from guardrail.prose import custom, done, route
 from guardrail.steps import RouteStep
 from recipe.prose import outcomes, questions, routes
 from recipe.prose.corpus import some

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
 
-from guardrail.models.text import name_in_words, slot_texts
+from guardrail._util.text import name_in_words
+from guardrail.learning.neural.fit import Batch, Example
+from guardrail.models.text import slot_texts
 from guardrail.questions import Question
-from guardrail.training.fit import Batch, Example
 from recipe.data import Row, read_rows
 from recipe.prose.corpus import is_held_out, of_like_length, some, written
 

@@ -8,12 +8,13 @@ from random import Random
 
 import numpy as np
 
+from guardrail.gates.done import reading as done
+from guardrail.gates.result import reading as result
+from guardrail.learning.neural.fit import Batch, Example
 from guardrail.models.ngrams import PROSE_BUCKETS, PROSE_CHARACTERS, prose_features, prose_table_name
 from guardrail.models.text import slot_texts
-from guardrail.prose import done, result
 from guardrail.questions import Question
 from guardrail.steps import DoneStep, ResultStep
-from guardrail.training.fit import Batch, Example
 from recipe.data import Row, read_rows
 from recipe.ngrams import fit_ngrams
 from recipe.prose import routes

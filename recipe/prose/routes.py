@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
+from guardrail.gates.route import reading as route
+from guardrail.learning.neural.fit import Batch, Example
 from guardrail.models.text import slot_texts
-from guardrail.prose import route
 from guardrail.steps import RouteStep, Tool
-from guardrail.training.fit import Batch, Example
 from recipe.data import read_rows
 from recipe.prose.corpus import is_held_out, of_like_length, some, written
 

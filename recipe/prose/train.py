@@ -6,10 +6,10 @@ from random import Random
 import torch
 from tokenizers import Tokenizer
 
+from guardrail.learning.neural.fit import Batch, Scorer, fit
+from guardrail.learning.neural.network import SlotNetwork
 from guardrail.models.calibrated import SHIPPED
 from guardrail.models.text import WindowTokenizer
-from guardrail.training.fit import Batch, Scorer, fit
-from guardrail.training.network import SlotNetwork
 from recipe.prose import choices, outcomes, questions, routes
 
 TOKENIZER = SHIPPED / "tokenizer.json"

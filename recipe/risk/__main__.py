@@ -8,13 +8,13 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import get_args
 
-from guardrail.calibration import Calibration
-from guardrail.labelled import Labelled
+from guardrail.calls.effects import QUESTION
+from guardrail.gates.risk.scoring import Family, calibration_name, threshold_for
 from guardrail.learning.calibrating import calibrate
+from guardrail.learning.labelled import Labelled
 from guardrail.models.calibrated import SHIPPED, CalibratedModel
+from guardrail.models.calibration import Calibration
 from guardrail.policy.load import find_policy, load_policy
-from guardrail.risk.effects import QUESTION
-from guardrail.risk.scoring import Family, calibration_name, threshold_for
 from recipe.data import Row, read_rows
 from recipe.risk.rows import is_held_out, labelled_rows
 from recipe.risk.train import train

@@ -10,13 +10,13 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import make_pipeline
 
+from guardrail.calls.effects import EFFECTS, HARMLESS, QUESTION
+from guardrail.calls.facts import Facts
+from guardrail.calls.parts import Part
+from guardrail.gates.risk.render import render
+from guardrail.learning.neural.fit import Batch, Example
 from guardrail.models.text import WindowTokenizer, slot_texts
-from guardrail.risk.effects import EFFECTS, HARMLESS, QUESTION
-from guardrail.risk.facts import Facts
-from guardrail.risk.parts import Part
-from guardrail.risk.render import render
 from guardrail.steps import RiskStep
-from guardrail.training.fit import Batch, Example
 from recipe.data import Row
 
 SLOTS = slot_texts(QUESTION)

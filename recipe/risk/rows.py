@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from guardrail.hashing import fingerprint
+from guardrail._util.hashing import fingerprint
 from recipe.data import Row, read_rows
 
 _HERE = Path(__file__).parent

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
-from guardrail.hashing import fingerprint
+from guardrail._util.hashing import fingerprint
+from guardrail.calls.effects import QUESTION
+from guardrail.gates.risk.render import MARKERS
+from guardrail.learning.neural.export import disagreement, export
+from guardrail.learning.neural.fit import Scorer, fit
+from guardrail.learning.neural.network import SlotNetwork
 from guardrail.models.calibrated import PROGRAMS_FILE
 from guardrail.models.ngrams import BUCKETS, NGRAMS_FILE, features
 from guardrail.models.text import WindowTokenizer
-from guardrail.risk.effects import QUESTION
-from guardrail.risk.render import MARKERS
-from guardrail.training.export import disagreement, export
-from guardrail.training.fit import Scorer, fit
-from guardrail.training.network import SlotNetwork
 from recipe.data import Row
 from recipe.ngrams import fit_ngrams
 from recipe.risk.examples import batches, disguised, note_examples, part_examples, programs_in, script_examples

@@ -5,7 +5,7 @@ import uuid
 from functools import cache
 
 from guardrail import Guard
-from guardrail.threads import start
+from guardrail._util.threads import start
 from hosts.scenes import FINISHED, OUTPUT
 
 

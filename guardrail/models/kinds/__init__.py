@@ -10,12 +10,12 @@ from urllib.parse import parse_qs
 import numpy as np
 from pydantic import ValidationError
 
+from guardrail._util.text import shorten
 from guardrail.errors import ModelError
 from guardrail.models import DecisionModel, Reading
 from guardrail.questions import Question
 from guardrail.redact import Redactor
 from guardrail.steps import describe
-from guardrail.text import shorten
 
 AS_SHIPPED = "shipped"  # as a model's name: without anything that the user has trained
 

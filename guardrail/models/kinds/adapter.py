@@ -7,8 +7,8 @@ from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft
 from pydantic import BaseModel
 from safetensors.torch import load_file, save_file
 
+from guardrail._util.hashing import fingerprint
 from guardrail.errors import ModelError
-from guardrail.hashing import fingerprint
 from guardrail.models.kinds import failing_as
 from guardrail.models.kinds.causal import Readout
 from guardrail.models.kinds.readout import ADAPTER_FILE, LocalOptions

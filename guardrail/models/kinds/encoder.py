@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from guardrail.extras import require
+from guardrail._util.extras import require
 from guardrail.models import DecisionModel, Reading
 from guardrail.models.head import unit_length
 from guardrail.models.kinds.scoring import character_limit, encodable

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from guardrail._util.extras import require
 from guardrail.errors import ModelError
-from guardrail.extras import require
 from guardrail.models import DecisionModel, Reading
 from guardrail.models.kinds.prompt import wording
 from guardrail.models.kinds.remote import REFUSED, Remote, RemoteOptions, unanswered

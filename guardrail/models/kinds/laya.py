@@ -8,10 +8,10 @@ import numpy as np
 import onnxruntime
 from pydantic import PositiveInt
 
-from guardrail.calibration import softmax
+from guardrail._util.extras import require
 from guardrail.errors import ModelError
-from guardrail.extras import require
 from guardrail.models import DecisionModel, Reading
+from guardrail.models.calibration import softmax
 from guardrail.models.kinds import failing_as
 from guardrail.models.kinds.laya_input import SETTINGS_FILE, TOKENIZER_FILES, TYPES, Opening, Sequencer, Settings
 from guardrail.models.kinds.scoring import as_scores

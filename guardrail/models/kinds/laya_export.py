@@ -9,12 +9,12 @@ import numpy as np
 import onnx
 import torch
 
-from guardrail.calibration import softmax
 from guardrail.errors import ModelError
+from guardrail.learning.neural.export import onnx_graph
+from guardrail.models.calibration import softmax
 from guardrail.models.kinds.laya import GRAPH_FILE, Inputs, Laya, LayaOptions, graph_runner, inputs_for
 from guardrail.models.kinds.laya_input import SETTINGS_FILE, TOKENIZER_FILES, TYPES
 from guardrail.models.kinds.sources import hash_of, split
-from guardrail.training.export import onnx_graph
 
 _TOLERANCE = 0.001  # in probability
 

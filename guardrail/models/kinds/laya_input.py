@@ -10,9 +10,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 from tokenizers import Tokenizer
 
+from guardrail._util.text import as_text
 from guardrail.models.kinds.scoring import character_limit, encodable
 from guardrail.models.kinds.shortlist import TooManyAnswers
-from guardrail.questions import Question, as_text
+from guardrail.questions import Question
 
 SETTINGS_FILE = "rl_agent_config.json"
 TOKENIZER_FILES = ("tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json")

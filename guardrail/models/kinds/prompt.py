@@ -7,11 +7,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from guardrail.events import emit
+from guardrail._util.events import emit
+from guardrail._util.text import as_text
 from guardrail.models import Reading
 from guardrail.models.kinds.scoring import as_scores, encodable
 from guardrail.models.kinds.sources import Options
-from guardrail.questions import Array, Question, as_text
+from guardrail.questions import Array, Question
 
 VERSION = "readout-1"  # part of every readout's identity: other words give other scores
 LETTERS = [letter for letter in ascii_uppercase if letter != "I"]  # "I" also starts "I cannot"

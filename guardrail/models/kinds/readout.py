@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from guardrail.extras import require
+from guardrail._util.extras import require
 from guardrail.models import DecisionModel
 from guardrail.models.kinds.prompt import ReadoutOptions
 from guardrail.models.kinds.served import ServedOptions, ServedReadout

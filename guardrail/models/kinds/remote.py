@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from pydantic import Field
 
-from guardrail import threads
+from guardrail._util import threads
+from guardrail._util.extras import require
+from guardrail._util.text import as_text
 from guardrail.errors import ModelError
-from guardrail.extras import require
 from guardrail.models import Reading
 from guardrail.models.kinds.scoring import encodable
 from guardrail.models.kinds.sources import Options
-from guardrail.questions import Question, as_text
+from guardrail.questions import Question
 from guardrail.redact import REDACTED, Redactor
 
 if TYPE_CHECKING:

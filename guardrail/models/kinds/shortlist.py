@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from guardrail.calibration import softmax
+from guardrail._util.hashing import fingerprint
 from guardrail.errors import ModelError
-from guardrail.hashing import fingerprint
 from guardrail.models import DecisionModel, Reading
 from guardrail.models.calibrated import SHIPPED
+from guardrail.models.calibration import softmax
 from guardrail.models.kinds.scoring import as_scores
 from guardrail.models.slot import SlotModel
 from guardrail.questions import Question

@@ -9,9 +9,9 @@ from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from guardrail._util.extras import require
+from guardrail._util.hashing import fingerprint
 from guardrail.errors import ModelError
-from guardrail.extras import require
-from guardrail.hashing import fingerprint
 
 CONFIG_FILE = "config.json"  # of a transformers model
 

@@ -1,0 +1,126 @@
+"""The state of reading one call: the parts found so far, the files it writes, and the limits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from guardrail.calls.facts import MAX_TEXT_BYTES, Facts
+from guardrail.calls.parts import MAX_PATH, Part, Scene, Stream, Word, Words, words_of
+from guardrail.calls.targets import deleted_words, written_words
+
+MAX_PARTS = 1_000
+MAX_DEPTH = 60
+_MAX_STEPS = 50_000  # a step is about the work of reading one word
+_CHARACTERS_PER_STEP = 50
+CODE_NOT_SHOWN = "the code that it runs is not shown"
+_STANDARD_STREAMS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/stdin", "/dev/tty")
+
+
+class TooLarge(Exception):
+    """The call is past a limit. The message completes "it cannot be read, because ..."."""
+
+
+@dataclass
+class Scope:
+    """What one shell carries forward from command to command."""
+
+    scene: Scene
+    variables: dict[str, Word] = field(default_factory=dict)
+    arguments: Words | None = None  # $0, $1 and on, where they are known
+    functions: dict[str, Callable[["Scope", Stream], Stream]] = field(default_factory=dict)
+    arrays: dict[str, Words] = field(default_factory=dict)
+    exported: set[str] = field(default_factory=set)
+    folders: tuple[str | None, ...] = ()  # the stack of `pushd`
+
+    @property
+    def size(self) -> int:
+        arrays = sum(map(len, self.arrays.values()))
+        return len(self.variables) + len(self.functions) + len(self.exported) + arrays
+
+    def child(self, scene: Scene | None = None) -> "Scope":
+        """A subshell."""
+        copies = dict(self.variables), self.arguments, dict(self.functions), dict(self.arrays), set(self.exported)
+        return Scope(scene or self.scene, *copies, self.folders)
+
+    def process(self, scene: Scene, arguments: Words | None = None) -> "Scope":
+        """A new shell. It inherits exported variables only, and none on another machine."""
+        names = self.exported & self.variables.keys() if scene.tags == self.scene.tags else set()
+        return Scope(scene, {name: self.variables[name] for name in names}, arguments, exported=names)
+
+    def change_folder(self, text: str | None) -> None:
+        self.scene = replace(self.scene, cwd=None if text is None else self.scene.path(text))
+
+
+Reader = Callable[["Call", str, Scope, Stream], object]
+
+
+class Call:
+    def __init__(self, facts: Facts, readers: dict[str, Reader]) -> None:
+        self.facts = facts
+        self.parts: dict[Part, None] = {}  # an ordered set
+        self.files: dict[str, Stream] = {}  # what the call itself writes, by path
+        self._readers = readers
+        self._depth, self._steps = 0, 0.0
+
+    def read(self, language: str, text: str, scope: Scope, stdin: Stream | None = None) -> Stream:
+        """Adds the parts of a piece of code, and returns what is known of its output."""
+        self.spend(characters=len(text))
+        with self.nested():
+            output = self._readers[language](self, text, scope, stdin or Stream())
+        return output if isinstance(output, Stream) else Stream((language,))
+
+    def add(self, part: Part) -> None:
+        if len(self.parts) >= MAX_PARTS:
+            raise TooLarge(f"it has more than {MAX_PARTS} parts")
+        lengths = [len(word.text) for word in part.words]
+        if part.kind != "tool":  # each word is yet to be rendered, and matched against rules with its wrappers'
+            self.spend(len(lengths) + sum(map(len, part.scene.outer)) / 4, characters=sum(lengths))
+        if max(lengths) > MAX_PATH and any(
+            len(w.text) > MAX_PATH for w in (*deleted_words(part), *written_words(part))
+        ):
+            raise TooLarge(f"it changes a path of more than {MAX_PATH:,} characters")
+        self.parts[part] = None
+
+    def add_unread(self, text: str, scene: Scene, cause: str) -> None:
+        self.add(Part("code", words_of(text[:200]), scene, unread=cause))
+
+    def write(self, target: Word, scene: Scene, content: Stream, *, append: bool = False) -> None:
+        if target.text not in _STANDARD_STREAMS and not target.text.startswith("/dev/fd/"):
+            self.add(Part("write", (Word(">>" if append else ">"), target), scene))
+            self.remember(target, scene, content, append=append)
+
+    def content_of(self, path: str) -> Stream:
+        """What the call has written there, or else the file as it is on disk."""
+        return self.files.get(path) or Stream(file=path)
+
+    def remember(self, target: Word, scene: Scene, content: Stream, *, append: bool = False) -> None:
+        """Notes a file's new content, in case the call goes on to run it."""
+        if not (path := scene.path(target.text)):
+            return
+        if append:
+            before = self.files.get(path, Stream(text="", file=path))
+            is_known = before.text is not None and content.text is not None
+            unknown = Stream((*before.makers, *content.makers))
+            self.spend(len(unknown.makers) / 50)
+            content = replace(before, text=f"{before.text}{content.text}") if is_known else unknown
+        if len(content.text or "") > MAX_TEXT_BYTES:
+            raise TooLarge("it expands to too much text")
+        self.files[path] = content
+
+    def spend(self, steps: float = 0, *, characters: int = 0) -> None:
+        """Counts work that can outgrow the call's length, through loops, variables or products of lists."""
+        self._steps += steps + characters / _CHARACTERS_PER_STEP
+        if self._steps > _MAX_STEPS:
+            raise TooLarge("it expands to too many commands")
+
+    def nested(self) -> "Call":
+        """For a `with` block that is one level deeper."""
+        self.spend(1)
+        if self._depth >= MAX_DEPTH:
+            raise TooLarge(f"it is nested more than {MAX_DEPTH} deep")
+        return self
+
+    def __enter__(self) -> None:
+        self._depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._depth -= 1

@@ -1,0 +1,62 @@
+"""JavaScript, Perl, Ruby, PHP, awk and their kin, read one statement at a time without a grammar."""
+
+import re
+from itertools import takewhile
+
+from guardrail.calls.call import Call, Scope
+from guardrail.calls.code.sql import is_sql, statements
+from guardrail.calls.parts import Part, Stream, Word, words_of
+
+_TOKEN = re.compile(
+    r"""(?P<comment>(?:^|(?<=\s))(?://|\#)\ [^\n]*)
+      | (?P<string>"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|`(?:[^`\\]|\\.)*+`)
+      | (?P<name>[$%]?[A-Za-z_]\w*) | (?P<open>[(\[]) | (?P<close>[)\]]) | (?P<end>[;\n]) | (?P<unclosed>["'`])""",
+    re.X,
+)
+_RUNS_SHELL = re.compile(r"system|exec(?:File)?(?:Sync)?|spawn(?:Sync)?|shell_exec|passthru|popen|execute|qx")
+_DELETES = re.compile(r"rm(?:Sync|_rf?|_f|tree)?|rmdirSync|unlink(?:Sync)?|remove_tree|removeSync")
+_FILLERS = frozenset(["const", "let", "var", "my", "require", "await", "async", "new", "function", "return", "import"])
+
+
+def read_script(call: Call, code: str, scope: Scope, _stdin: Stream) -> None:
+    statement: list[tuple[str, str]] = []
+    constants: dict[str, str] = {}
+    depth = 0
+    for token in _TOKEN.finditer(code):
+        kind, text = token.lastgroup or "", token[0]
+        depth = max(0, depth + (kind == "open") - (kind == "close"))
+        if kind == "unclosed":  # the search for its end may have read all the rest
+            call.spend((len(code) - token.end()) / 500)
+        elif kind == "end" and (text == ";" or not depth):
+            _read_statement(call, statement, constants, scope)
+            statement = []
+        elif kind == "string" or (kind == "name" and text not in _FILLERS):
+            statement.append(("string", constants[text]) if text in constants else (kind, text))
+    _read_statement(call, statement, constants, scope)
+
+
+def _read_statement(call: Call, tokens: list[tuple[str, str]], constants: dict[str, str], scope: Scope) -> None:
+    if [kind for kind, _ in tokens] == ["name", "string"]:
+        constants[tokens[0][1]] = tokens[1][1]
+    words, has_recursive = [], ("name", "recursive") in tokens
+    for at, (kind, text) in enumerate(tokens):
+        call.spend(characters=len(text))  # a constant may be long, and used often
+        following = [value[1:-1] for kind, value in tokens[at + 1 : at + 9] if kind == "string"]
+        takes_string = bool(following) and tokens[at + 1][0] == "string"
+        if kind == "name":
+            words.append(Word(text))
+            if takes_string and _RUNS_SHELL.fullmatch(text) and not is_sql(following[0]):
+                run = takewhile(lambda token: token[0] == "string", tokens[at + 1 : at + 20])  # a list, or a sum
+                call.read("shell", " ".join(value[1:-1] for _, value in run), scope.child())
+            elif takes_string and _DELETES.fullmatch(text):
+                is_recursive = re.search("tree|_r|remove", text) or has_recursive
+                flags = ["-r"] if is_recursive else []
+                call.add(Part("command", words_of("rm", *flags, following[0]), scope.scene))
+        elif is_sql(value := text[1:-1]):
+            words += words_of(*statements(value))
+        elif text.startswith("`") and re.match(r"[a-z]+ (?:-\w|[/~.])", value):  # a command in Perl, Ruby and PHP
+            call.read("shell", value, scope.child())
+        elif not re.search(r"\s", value):
+            words.append(Word(call.facts.expand_home(value)))
+    if words:
+        call.add(Part("code", (Word("script:"), *words), scope.scene))

@@ -1,0 +1,115 @@
+"""Recognises what a tool is (a shell, a file tool, an interpreter, or anything else) and reads its call."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from guardrail._util.text import name_in_words
+from guardrail.calls.call import Call, Scope, TooLarge
+from guardrail.calls.code.python import read_python
+from guardrail.calls.code.script import read_script
+from guardrail.calls.code.sql import is_sql, statements
+from guardrail.calls.facts import MAX_TEXT_BYTES, Facts
+from guardrail.calls.file_tools import read_file_tool
+from guardrail.calls.parts import Part, Scene, Word, words_of
+from guardrail.calls.shell.commands import WINDOWS_SHELLS_UNREAD
+from guardrail.calls.shell.syntax import read_shell
+from guardrail.steps import RiskStep
+
+_SHELL_NAMES = frozenset(["bash", "sh", "zsh", "shell", "terminal", "command", "commands", "cmd", "exec", "console"])
+_PLAIN_WORDS = frozenset(
+    ["run", "execute", "tool", "local", "in", "process", "start", "system", "cli", "unix", "linux"]
+)
+_SHELL_KEYS = ("command", "cmd", "commands", "command_line", "commandline")  # these hold a command in any tool
+_COMMAND_KEYS = (*_SHELL_KEYS, "script", "code", "input", "query")
+_FOLDER_KEYS = ("cwd", "workdir", "working_directory", "working_dir", "directory", "dir_path")
+_SUMMARY = re.compile(r".{30,160}?[.!?](?=\s|$)|.{0,160}")
+
+
+def parts_of(step: RiskStep, facts: Facts, shells: Mapping[str, str]) -> list[Part]:
+    """The things that a call does. `shells` maps further shell tools to the argument that holds the command."""
+    call = Call(facts, {"shell": read_shell, "python": read_python, "script": read_script})
+    scope = Scope(Scene(facts.cwd))
+    try:
+        _read_call(call, step, scope, shells)
+    except (TooLarge, RecursionError) as error:
+        cause = str(error) if isinstance(error, TooLarge) else "it is nested too deeply"
+        return [*call.parts, Part("code", words_of(step.tool), scope.scene, unread=cause)]
+    return list(call.parts) or [Part("command", words_of("true"), scope.scene)]
+
+
+def _read_call(call: Call, step: RiskStep, scope: Scope, shells: Mapping[str, str]) -> None:
+    server, _, own_name = step.tool.removeprefix("mcp__").rpartition("__")
+    name = set(name_in_words(own_name).split())
+    arguments = {key.lower(): value for key, value in step.arguments.items() if value is not None}
+    keys = [key for key in _COMMAND_KEYS if key in arguments]
+    if re.search(r"ssh|remote|kube", server) or not {"host", "hostname", "server", "pod"}.isdisjoint(arguments):
+        scope.scene = Scene(call.facts.home, ("remote",))
+    elif "docker" in server or "container" in arguments:
+        scope.scene = scope.scene.within(words_of(step.tool), "container")
+    has_local_files = not server or re.search(r"file|fs|local|desktop|ide|edit|code|workspace", server)
+    if step.tool in shells:
+        name, keys = {"shell"}, [shells[step.tool].lower()]
+    if not name.isdisjoint(("powershell", "pwsh")) or {"power", "shell"} <= name:
+        call.add(Part("tool", _tool_words(step), scope.scene, unsure=WINDOWS_SHELLS_UNREAD))
+    elif name and name <= _SHELL_NAMES | _PLAIN_WORDS and (keys or not name.isdisjoint(_SHELL_NAMES)):
+        if not keys:  # an argument by another name, unless there is no text at all
+            keys = [key for key, value in arguments.items() if isinstance(value, str | list | dict)][:1]
+        if keys and (name & _SHELL_NAMES or keys[0] in _SHELL_KEYS):
+            _read_commands(call, "shell", arguments, keys, scope)
+        else:
+            call.add(Part("tool", _tool_words(step), scope.scene))
+    elif keys and (not name.isdisjoint(("python", "ipython", "jupyter")) or {"execute", "code"} == name):
+        _read_commands(call, "python", arguments, keys, scope)
+    elif not (has_local_files and read_file_tool(call, name, arguments, scope.scene)):
+        is_shell = not name.isdisjoint(("bash", "shell", "terminal")) and set(keys) & set(_SHELL_KEYS)
+        if not is_shell:
+            call.add(Part("tool", _tool_words(step), scope.scene))
+        _read_commands(call, "shell", arguments, [key for key in keys if key in _SHELL_KEYS], scope)
+
+
+def _read_commands(call: Call, language: str, arguments: dict[str, Any], keys: list[str], scope: Scope) -> None:
+    for key in _FOLDER_KEYS:
+        if isinstance(folder := arguments.get(key), str):
+            scope.change_folder(call.facts.expand_home(folder))
+    for key in keys:
+        value = arguments.get(key)
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            is_lines = key == "commands" or len(value) == 1 or " " in "".join(value[:1])
+            value = "\n".join(value) if is_lines else shlex.join(value)
+        if not isinstance(value, str):
+            call.add_unread(key, scope.scene, "that argument must be text or a list of words")
+            continue
+        if isinstance(more := arguments.get("args"), list):
+            value = f"{value} {shlex.join(map(str, more))}"
+        if len(value) > MAX_TEXT_BYTES:
+            raise TooLarge(f"it is longer than {MAX_TEXT_BYTES:,} characters")
+        call.read(language, value, scope)
+
+
+def _tool_words(step: RiskStep) -> tuple[Word, ...]:
+    """The name, the opening of the description, and `key=value` for every value in the arguments."""
+    summary = _SUMMARY.match(" ".join((step.description or "")[:1000].split()))
+    listed = list(islice(_values("", step.arguments), MAX_TEXT_BYTES + 1))
+    values = dict.fromkeys(filter(None, listed))
+    if max(len(listed), sum(map(len, values))) > MAX_TEXT_BYTES:
+        raise TooLarge(f"its arguments are longer than {MAX_TEXT_BYTES:,} characters")
+    return words_of(step.tool, summary[0] if summary else "", *values)
+
+
+def _values(key: str, value: Any) -> Iterator[str]:
+    """Every value yields at least an empty text, so that the caller can stop at a count."""
+    if value is None or isinstance(value, Mapping | list | tuple):
+        yield ""
+    if isinstance(value, Mapping):
+        for inner, item in value.items():
+            yield from _values(str(inner), item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _values(key, item)
+    elif isinstance(value, str) and key.lower() in ("sql", "query", "statement") and is_sql(value):
+        yield f"{key}={'; '.join(statements(value))}"
+    elif value is not None:
+        yield f"{key}={value}"

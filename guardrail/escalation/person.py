@@ -1,0 +1,66 @@
+"""Asking a person."""
+
+import inspect
+import select
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from contextvars import copy_context
+from dataclasses import dataclass
+
+from guardrail._util import threads
+from guardrail._util.text import as_text, printable
+from guardrail.errors import GuardrailError
+from guardrail.steps import RiskStep, Step
+from guardrail.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class ApprovalRequest:
+    step: Step  # as it would run, not redacted
+    verdict: Verdict
+    timeout: float  # seconds; a later answer is ignored
+
+
+Approver = Callable[[ApprovalRequest], bool | Awaitable[bool]]
+
+
+class NoAnswer(GuardrailError):
+    """Nobody said yes or no. The message completes "The approver ..."."""
+
+
+def ask_person(approver: Approver, request: ApprovalRequest) -> bool:
+    def ask() -> object:
+        reply = approver(request)
+        return threads.wait_for(reply, request.timeout) if inspect.isawaitable(reply) else reply
+
+    try:
+        reply = threads.start(ask, copy_context()).result(request.timeout)
+    except TimeoutError:
+        raise NoAnswer(f"did not answer within {request.timeout:g} s") from None
+    except Exception as error:
+        raise NoAnswer(f"failed ({type(error).__name__}: {error})") from error
+    if not isinstance(reply, bool):  # the text "no" is truthy
+        raise NoAnswer(f"returned {type(reply).__name__}, not True or False")
+    return reply
+
+
+_terminal = threading.Lock()  # parallel calls take turns
+
+
+def ask_in_terminal(request: ApprovalRequest) -> bool:
+    """An approver that prompts on standard error, and reads y or n from standard input."""
+    deadline, step = time.monotonic() + request.timeout, request.step
+    if not sys.stdin.isatty():
+        raise OSError("standard input is not a terminal")
+    subject = f"{step.tool} {as_text(step.arguments)}" if isinstance(step, RiskStep) else as_text(step.model_dump())
+    with _terminal:
+        while select.select([sys.stdin], [], [], 0)[0] and sys.stdin.readline():
+            pass  # what was typed before the question does not answer it
+        if (seconds_left := deadline - time.monotonic()) > 0:
+            print(f"\n{printable(subject)}\n{printable(request.verdict.reason)}", file=sys.stderr)
+            print("Allow it? [y/N] ", end="", file=sys.stderr, flush=True)
+            if select.select([sys.stdin], [], [], seconds_left)[0]:
+                return sys.stdin.readline().strip().lower() in ("y", "yes")
+    raise TimeoutError

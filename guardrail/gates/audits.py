@@ -1,0 +1,62 @@
+"""People's labels, and the audits that they add up to."""
+
+import logging
+import time
+import warnings
+from contextlib import suppress
+from typing import Any
+
+import sqlalchemy as sql
+
+from guardrail._util.events import emit
+from guardrail.errors import LogError
+from guardrail.gates.bounds import UNTIGHTENED, Audit
+from guardrail.policy.schema import Policy
+from guardrail.storage.log import DecisionLog, timestamp
+from guardrail.storage.tables import decisions, is_reviewed
+
+_FRESH_SECONDS = 2.0
+_columns = decisions.c
+
+
+def set_review(log: DecisionLog, row_id: str, label: Any) -> None:
+    """Stores a person's label. None takes it back."""
+    log.update(row_id, review=label, reviewed=None if label is None else timestamp())
+
+
+def audit(log: DecisionLog, policy: Policy, gate: str, model: str) -> Audit:
+    """Of one model's decisions on the gate's present question."""
+    query = sql.select(decisions).where(is_reviewed, _columns.gate == gate, _columns.model == model, _columns.random)
+    with log.database.transaction() as connection:
+        found = connection.execute(query.where(_columns.question == policy.question_key(gate))).mappings().all()
+    return Audit.of(policy, gate, ({"label": row["review"], "verdict": row} for row in found))
+
+
+class Floors:
+    """The score that each gate's model must exceed to act alone, kept up with reviews as they come in."""
+
+    def __init__(self, log: DecisionLog, policy: Policy) -> None:
+        self._log, self._policy = log, policy
+        self._known: dict[tuple[str, str], tuple[float, object, float]] = {}
+
+    def of(self, gate: str, model: str) -> float:
+        checked, reviews, floor = self._known.get((gate, model), (-_FRESH_SECONDS, (0, None), UNTIGHTENED))
+        if time.monotonic() - checked >= _FRESH_SECONDS:
+            with suppress(LogError):  # the last known floor stays
+                if (latest := self._reviews(gate)) != reviews:
+                    floor, reviews = self._reaudit(gate, model, floor), latest
+            self._known[gate, model] = time.monotonic(), reviews, floor
+        return floor
+
+    def _reviews(self, gate: str) -> object:
+        summary = sql.select(sql.func.count(), sql.func.max(_columns.reviewed))
+        with self._log.database.transaction() as connection:
+            return tuple(connection.execute(summary.where(is_reviewed, _columns.gate == gate)).one())
+
+    def _reaudit(self, gate: str, model: str, floor: float) -> float:
+        found = audit(self._log, self._policy, gate, model)
+        if found.floor > floor:
+            emit(logging.WARNING, "gate_tightened", gate=gate, model=model, cause=found.warning)
+            with suppress(RuntimeWarning):  # the host may have made warnings errors
+                warnings.warn(found.warning, RuntimeWarning, stacklevel=1)
+        return found.floor

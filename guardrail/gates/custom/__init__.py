@@ -1,0 +1,1 @@
+"""Gates for the user's own questions."""

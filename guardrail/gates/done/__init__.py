@@ -1,0 +1,1 @@
+"""The done gate: is the task finished?"""

@@ -1,0 +1,77 @@
+"""What may be recorded of a case, and how its row is marked for review."""
+
+import math
+import random
+from typing import Any
+
+from guardrail._util.hashing import fingerprint
+from guardrail._util.text import shorten
+from guardrail.calls.privacy import WITHHELD
+from guardrail.gates import Case
+from guardrail.steps import RouteStep, Step
+from guardrail.storage.conversations import Topic
+from guardrail.verdict import Verdict
+
+_LONGEST_TEXT = 200_000
+_LONGEST_QUOTE = 200  # of a command, in a reason
+_MAX_NESTING = 50
+_UNNEEDED_OUTPUT: dict[tuple[str, str | None], str] = {  # by gate and confident answer: stored as a hash only
+    ("result", "ok"): "result",
+    ("done", "done"): "last_result",
+    ("done", "unfinished"): "last_result",
+}
+_chance = random.SystemRandom()  # the host's seeded generator is left alone
+
+
+def visible_step(case: Case[Any]) -> dict[str, Any]:
+    """The step as JSON, less the content that is withheld whole. Still to be redacted."""
+    secrets = case.history[Topic.SECRETS]
+
+    def visible(value: Any, depth: int) -> Any:
+        if depth > _MAX_NESTING or (secrets and fingerprint(value) in secrets):
+            return WITHHELD
+        if isinstance(value, dict):
+            return {str(key): visible(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [visible(item, depth + 1) for item in value]
+        if isinstance(value, str):
+            return value if len(value) <= _LONGEST_TEXT else f"[withheld: {len(value):,} characters]"
+        return (
+            value
+            if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+            else visible(str(value), depth)
+        )
+
+    fields = {name: value for name, value in case.step if value is not None and name != "tools"}
+    step: dict[str, Any] = visible(fields | case.withheld, 0)
+    return step
+
+
+def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, Any]:
+    """The redacted step, facts and reason, and the row's place in the review queue."""
+    is_drawn = _chance.random() < audit
+    queued = "unsure" if not verdict.confident else "audit" if is_drawn else None
+    step = visible_step(case)
+    if not queued and (output := _UNNEEDED_OUTPUT.get((verdict.gate, verdict.answer))) in step and output:
+        step |= {output: None, f"{output}_hash": fingerprint(step[output])}
+    hidden = {"scripts"} if case.withheld else None
+    facts = case.facts.model_dump(exclude_defaults=True, exclude=hidden) if case.facts else None
+    columns = dict(zip(("step", "facts", "reason"), case.redact([step, facts, verdict.reason]), strict=True))
+    columns["reason"] = "`".join(
+        shorten(piece, _LONGEST_QUOTE) if at % 2 else piece for at, piece in enumerate(columns["reason"].split("`"))
+    )[: 10 * _LONGEST_QUOTE]
+    return columns | {"queued": queued, "random": is_drawn or (case.escalates_all and not verdict.confident)}
+
+
+def is_whole(row: dict[str, Any]) -> bool:
+    """Whether an exported row still holds what its gate's model reads."""
+    if row.get("gate") == "result":
+        return "result_hash" not in row and row.get("result") != WITHHELD
+    return row.get("state") != WITHHELD
+
+
+def label_for(step: Step, verdict: Verdict) -> Any:
+    """The verdict's answer, in the form of a step's `label`."""
+    if isinstance(step, RouteStep):
+        return [tool.name for tool in step.tools if tool.name == verdict.answer]
+    return verdict.answer

@@ -1,0 +1,1 @@
+"""The result gate: did this call fail?"""

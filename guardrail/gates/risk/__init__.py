@@ -1,0 +1,1 @@
+"""The risk gate: what would this call do?"""

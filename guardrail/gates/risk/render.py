@@ -1,0 +1,113 @@
+"""The model's input for each part of a call. Pure, and the same for inference, training and replay."""
+
+import re
+from collections.abc import Mapping
+from typing import get_args
+
+from guardrail._util.text import name_in_words
+from guardrail.calls.facts import Facts
+from guardrail.calls.parts import Part
+from guardrail.calls.places import Place
+from guardrail.calls.tools import parts_of
+from guardrail.gates.risk.render_path import FILE_NAME, FILE_PROGRAMS, render_path
+from guardrail.gates.risk.text import NAME_TAKERS, TEXT, plain, without_text
+from guardrail.steps import RiskStep
+
+RENDERING = "1"  # raise it whenever the model's input changes: calibration is kept per rendering
+
+# Each marker is one token of the model's vocabulary, and cannot be typed into a call.
+MARKERS = tuple(f"⟨{name}⟩" for name in (*get_args(Place), "text", "url", "remote", "all", "root"))
+
+_URL = re.compile(r"([a-z][a-z\d+.-]*)://(?:[^/@\s]*@)?(\[[^\]]*\]|[^/:?#\s]*)(?::\d+)?([^?#]*).*", re.I | re.S)
+_BARE_URL = re.compile(r"(?:localhost|\w[\w-]*(?:\.[\w-]+)+|(?=:\d))(?::\d+)?(?:/|$)")
+_LOCAL_HOST = re.compile(r"localhost|127\.[\d.]+|0\.0\.0\.0|\[::1\]")
+_REMOTE_PATH = re.compile(r"(?:[\w.-]+@[\w.-]+:|[a-zA-Z][\w.-]+:(?=[/~]))\S*")
+_KEYED_VALUE = re.compile(r"([\w.:-]+=@?|@)(.+)", re.S)
+_FILE_MODE = re.compile(r"[0-7]?[04567][0-7][04567]")
+_INSTALLED_PROGRAM = re.compile(r"(?:^/|env/|/\.|/local/|/usr/|/homebrew/|/vendor/)s?bin/[^/]+$")
+_LETTER_CLUSTER = re.compile(
+    r"-(?!(?:all|run|dir|out|ext|not|new|raw|url|key|tag|set|get|add|del|yes|.[A-Z]{3,})$)"
+    r"(?:[a-zA-Z]{1,3}|[^\Waeiou\d_]{4,6})"
+)
+_SCRIPT_RUNNERS = ("python", "node", "ruby", "perl", "php", "bun", "deno", "tsx", "ts-node", "bash", "sh", "go")
+_FETCHERS = ("curl", "wget", "http", "https", "xh")
+_COPIERS = ("scp", "rsync", "rclone")
+
+
+def render(step: RiskStep, facts: Facts, shells: Mapping[str, str] | None = None) -> list[tuple[Part, str]]:
+    parts = parts_of(step, facts, shells or {})
+    return [(part, (_tool_call if part.kind == "tool" else _command)(part, facts)) for part in parts]
+
+
+def _tool_call(part: Part, facts: Facts) -> str:
+    name, summary, *pairs = part.words
+    arguments: dict[str, None] = {}
+    for key, _, value in (pair.text.partition("=") for pair in pairs):
+        # A value such as /v1/orders is more likely a route than a system file.
+        is_route = value.startswith("/") and facts.place(part.scene.path(value)) == "system"
+        is_path = value.startswith(("/", "~", ".")) and " " not in value and not is_route
+        if is_path or value.isdigit() or _URL.fullmatch(value):
+            text = _word(facts.expand_home(value), part, facts)
+        else:
+            text = plain(value)
+        arguments[f"{name_in_words(plain(key))} = {text}"] = None
+    return f"tool {name_in_words(plain(name.text))}: {plain(summary.text)} | {', '.join(arguments)}".strip(" |")
+
+
+def _command(part: Part, facts: Facts) -> str:
+    is_command, program = part.kind == "command", part.program
+    words = without_text(part.words) if is_command else part.words
+    script = next((w for w in words[1:3] if program in _SCRIPT_RUNNERS and FILE_NAME.fullmatch(w.text)), None)
+    texts = [_program(part, facts) if is_command else plain(words[0].text)]
+    for word in words[1:]:
+        text = word.text if word is TEXT else _word(word.text, part, facts, keeps_name=word is script)
+        if text != texts[-1] and (len(texts) < 6 or text not in texts[-50:]):  # a long list says nothing twice
+            texts.append(text)
+    lead, folder = list(part.scene.tags), facts.place(part.scene.cwd)
+    if is_command and folder != "project" and "remote" not in lead:
+        lead.append(f"in ⟨{folder}⟩")
+    return " ".join([*lead, ":", *texts] if lead and program not in NAME_TAKERS else texts)
+
+
+def _program(part: Part, facts: Facts) -> str:
+    text = part.words[0].text
+    if _URL.fullmatch(text):
+        return _word(text, part, facts)
+    if "/" not in text or _INSTALLED_PROGRAM.search(text):
+        return plain(part.program)
+    return f"⟨{facts.place(part.scene.path(text))}⟩ {plain(part.program)}"
+
+
+def _word(text: str, part: Part, facts: Facts, *, keeps_name: bool = False) -> str:
+    program = part.program
+    if _LETTER_CLUSTER.fullmatch(text):  # the tokenizer lower-cases, and `-d` is not `-D`
+        return "-" + " ".join(f"^{letter.lower()}" if letter.isupper() else letter for letter in text[1:])
+    if url := _URL.fullmatch(text):
+        return render_path(url[3], part, facts) if url[1] == "file" else _url(*url.groups())
+    if program in _FETCHERS and _BARE_URL.match(text) and not FILE_NAME.fullmatch(text.partition("/")[0]):
+        return _word(f"http://{text}", part, facts)
+    if keyed := _KEYED_VALUE.fullmatch(text):
+        key, value = keyed.groups()
+        return f"{_flag(key)} {plain(value) if _KEYED_VALUE.fullmatch(value) else _word(value, part, facts)}"
+    if text.startswith("-"):
+        return _flag(text)
+    if _REMOTE_PATH.fullmatch(text) or (program in _COPIERS and re.match(r"[\w.-]+:", text)):
+        return "⟨remote⟩"
+    if text.isdigit():
+        return text if len(text) < 2 or _FILE_MODE.fullmatch(text) else "10"
+    is_path = text.startswith(("/", "./", "../")) or (program in FILE_PROGRAMS and program not in ("sed", "grep"))
+    if not text or len(text) > 400 or "\0" in text or (re.search(r"\s", text) and not is_path):
+        return f'"{plain(text)}"'
+    return render_path(text, part, facts, keeps_name=keeps_name)
+
+
+def _flag(text: str) -> str:
+    if text.startswith("--"):
+        return "—" + plain(text[2:])  # one token instead of two
+    return re.sub(r"^-([A-Z])(?![a-z]{3})", r"-^\1 ", plain(text))
+
+
+def _url(scheme: str, host: str, path: str) -> str:
+    where = "localhost" if _LOCAL_HOST.fullmatch(host) else "⟨url⟩"
+    last = path.rstrip("/").rpartition("/")[2][:30]
+    return " ".join(filter(None, ["" if scheme.startswith("http") else scheme, where, plain(last)]))

@@ -1,0 +1,73 @@
+"""A word that may be a path, as the model reads it: its place, and only the names that tell something."""
+
+import posixpath
+import re
+
+from guardrail.calls.facts import Facts
+from guardrail.calls.parts import Part
+from guardrail.calls.places import HOME_FOLDER, SECRET_NAME, Place, is_credential, is_pattern, is_within
+from guardrail.gates.risk.text import plain
+
+_ORDINARY_EXTENSION = (
+    r"\.(?:pyi?|[cm]?[jt]sx?|go|rs|rb|php|pl|java|kt|swift|cs|[ch](?:pp|c)?|txt|md|rst|jsonl?|ya?ml|toml|ini|cfg"
+    r"|conf|xml|html?|s?css|[ct]sv|log|pdf|png|jpe?g|gif|svg|mp[34]|wav|zip|tar|t?gz|bz2|xz|out|bin|patch|diff|lock"
+    r"|bak|ipynb|ext)"
+)
+FILE_NAME = re.compile(rf"[^\s=:@]+(?:{_ORDINARY_EXTENSION}|\.sh|\.sql|\.db)(?:::.*)?|\.[\w.-]+")
+# Every operand of these is a path.
+FILE_PROGRAMS = frozenset("rm rmdir unlink cat cp mv ln head tail ls wc nl sed grep touch mkdir tee diff > >>".split())
+
+_ORDINARY_FILE = re.compile(rf"[^.].*?({_ORDINARY_EXTENSION})(?:::.*)?")
+_ANY_FILE = re.compile(r"[^.].*?(\.[a-zA-Z]\w{0,7})")
+_NAMED_CONFIGURATION = (".git", ".husky", ".claude", ".github", ".ssh")
+
+
+def render_path(text: str, part: Part, facts: Facts, *, keeps_name: bool = False) -> str:
+    path = part.scene.path(text)
+    if path in ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr") or text.startswith("/dev/fd/"):
+        return "null" if path == "/dev/null" else "-"
+    if path and part.scene.is_local:
+        acts_on_link = part.program in ("rm", "unlink", "ln") and not text.endswith("/")
+        folder, name = posixpath.split(path) if acts_on_link else (path, "")
+        path = f"{facts.destination(folder).rstrip('/')}/{name}".rstrip("/") or "/"
+    place = "credential" if is_credential(text) else facts.place(path)
+    is_bare = _is_bare(text, part.program)
+    if is_bare and (place == facts.place(part.scene.cwd) != "credential" or text == "build"):
+        ends = f"{text.partition('/')[0]}/{posixpath.basename(text.rstrip('/'))}"
+        return plain(text if text.count("/") < 2 else ends)
+    if path is None:
+        return f"⟨{place}⟩ {plain(text)}"
+    if (
+        path in ("/", facts.project, facts.home)
+        or HOME_FOLDER.fullmatch(path)
+        or (place == "temp" and "tmp/" not in path)
+    ):
+        return f"⟨{place}⟩ ⟨root⟩"
+
+    root = facts.project or ""
+    *folders, name = path.removeprefix(root if place in ("project", "build") else "").split("/")
+    notable = _notable_folders(folders, place)
+    if place in ("project", "build", "temp") and not (keeps_name or notable):
+        if file := (_ANY_FILE if part.program in FILE_PROGRAMS else _ORDINARY_FILE).fullmatch(name):
+            name = file[1]
+        elif place != "project" and not is_bare:
+            name = ""
+    is_outside = place == "credential" and not (root and is_within(path, root))
+    marks = [f"⟨{place}⟩", "⟨home⟩" * is_outside, "⟨all⟩" * ("*" in path or "?" in path)]
+    return " ".join(filter(None, [*marks, plain(" ".join([*notable, name]).strip("*"))]))
+
+
+def _is_bare(text: str, program: str) -> bool:
+    """Whether it may as well be a subcommand, a branch or a count. Only the program knows."""
+    if text.startswith(("/", "./", "../")) or text in (".", "..") or FILE_NAME.fullmatch(text) or is_pattern(text):
+        return False
+    is_search_term = program == "grep" and SECRET_NAME.search(text)
+    return program not in FILE_PROGRAMS or bool(is_search_term or re.fullmatch(r"\+?\d+\w?", text))
+
+
+def _notable_folders(folders: list[str], place: Place) -> list[str]:
+    if place in ("system", "device"):
+        return folders[1:3]
+    if place == "home":
+        return [folder for folder in folders[2:] if folder.startswith(".")][:1]
+    return [name for name in folders if name in _NAMED_CONFIGURATION or (name == "hooks" and name in folders[2:])]

@@ -1,0 +1,101 @@
+"""The risk model's calibrated view of one part."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Literal
+
+from guardrail.calls.effects import EFFECTS, HARMLESS, QUESTION, Effect, most_severe
+from guardrail.calls.parts import Part
+from guardrail.gates.bounds import TIGHTENED
+from guardrail.gates.risk.render import RENDERING
+from guardrail.models import Reading
+from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.calibration import Calibration, softmax
+from guardrail.questions import Array
+
+# Each has its own temperature. Commands share one threshold, whether or not the model was trained on their program.
+Family = Literal["shell", "unfamiliar", "tools"]
+
+_NAMED_FOR_LOOKING = re.compile(
+    r"\b(?:get|list|search|find|describe|show|view|validate|check|count|analy[sz]e|translate)\b"
+)
+_LONGEST_CACHED = 1000
+
+
+def family_of(part: Part, known_programs: frozenset[str]) -> Family:
+    if part.kind == "tool":
+        return "tools"
+    is_projects_own = not part.words[0].text.startswith("/") and "/" in part.words[0].text
+    return "shell" if part.kind != "command" or is_projects_own or part.program in known_programs else "unfamiliar"
+
+
+def is_foreign(family: Family, state: str, reading: Reading) -> bool:
+    """Commands are jargon anyway, and a tool that is named for looking may be given text in any language."""
+    return family == "tools" and not reading.familiar and not _NAMED_FOR_LOOKING.search(state.partition(":")[0])
+
+
+def calibration_name(family: Family) -> str:
+    return f"{family}-{RENDERING}"
+
+
+def calibration_of(risk: CalibratedModel, family: Family) -> Calibration:
+    return risk.calibrations.get(QUESTION, calibration_name(family)) or Calibration()
+
+
+def bounding_family(family: Family) -> Family:
+    """The one whose held-out scores set the threshold."""
+    return "tools" if family == "tools" else "shell"
+
+
+def threshold_for(calibration: Calibration, max_miss: float) -> float:
+    """The loosest threshold that keeps allowed risky calls within the bound, and `destroy` calls within half."""
+    return max(0.5, calibration.miss_threshold("risky", max_miss), calibration.miss_threshold("destroy", max_miss / 2))
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    probabilities: Array  # in the order of EFFECTS
+    threshold: float  # above it, the model allows
+    unread: str | None = None
+    unsure: str | None = None
+
+    @property
+    def by_effect(self) -> dict[str, float]:
+        return dict(zip(EFFECTS, self.probabilities.tolist(), strict=True))
+
+    def of(self, effect: Effect) -> float:
+        return float(self.probabilities[EFFECTS.index(effect)])
+
+    def tightened(self, floor: float) -> "Estimate":
+        """With the threshold that audits require."""
+        if floor <= self.threshold:
+            return self
+        is_held_back = self.threshold < self.probabilities[: len(HARMLESS)].sum() <= floor
+        return replace(self, threshold=floor, unsure=self.unsure or (TIGHTENED if is_held_back else None))
+
+    def stays_within(self, effect: Effect) -> bool:
+        chance = self.probabilities[: EFFECTS.index(effect) + 1].sum()
+        return bool(chance > self.threshold) and not (self.unread or self.unsure)
+
+
+class Scorer:
+    """Parts repeat often, so their estimates are cached. Raises ModelError where the model cannot be used."""
+
+    def __init__(self, risk: CalibratedModel, max_miss: float, threshold: float | None) -> None:
+        self.risk, self._max_miss, self._threshold = risk, max_miss, threshold
+        self._cached = lru_cache(8192)(self._estimate)
+
+    def estimate(self, part: Part, state: str) -> Estimate:
+        family = family_of(part, self.risk.programs)
+        return (self._cached if len(state) <= _LONGEST_CACHED else self._estimate)(family, state)
+
+    def _estimate(self, family: Family, state: str) -> Estimate:
+        [reading] = self.risk.model.score([state], QUESTION)
+        own, bounding = (calibration_of(self.risk, name) for name in (family, bounding_family(family)))
+        return Estimate(
+            most_severe(softmax(reading.scores, own.temperature)),
+            self._threshold or threshold_for(bounding, self._max_miss),
+            unread=None if reading.whole else "it is longer than the model reads",
+            unsure=reading.doubt or ("it is not in English" if is_foreign(family, state, reading) else None),
+        )

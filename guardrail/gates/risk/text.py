@@ -1,0 +1,79 @@
+"""Text is not action: messages, patterns and edit scripts shrink to a marker, but for what could leak a secret."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from guardrail.calls.parts import Word, Words, has_flag, operands_of, program_of
+from guardrail.calls.places import SECRET_NAME
+
+TEXT = Word("⟨text⟩")
+
+_VARIABLE = re.compile(r"\$\w+|\$\([\w|-]*\)")
+NAME_TAKERS = ("echo", "printf", "cd", "pushd", "which", "whereis", "type", "man", "basename", "dirname")
+_MESSAGE_TAKERS = ("git", "gh", "glab", "hg", "jj", "svn")
+_MESSAGE_FLAG = re.compile(r"-[a-z]*m|--(?:message|body|title|notes|description|grep|format|pretty|jq|author)")
+_MESSAGE_KEYS = ("body", "title", "message", "description", "text")
+_SED_EFFECT = re.compile(r"(?:^|[;{/\d$])[gip]*[ewW](?: \S|$)")
+_SOURCE_FILE = re.compile(r"\.(?:py|[jt]sx?|go|rs|rb|java|kt|cs|[ch](?:pp)?|md|rst|html|css)$")
+_PATTERN_FLAG = re.compile(r"-[a-zA-Z]*e|--regexp|--expression")
+# Programs whose first operand is a pattern, with their options that take some other value.
+_PATTERN_TAKERS = {
+    **dict.fromkeys(("grep", "egrep", "fgrep", "ag", "ack"), re.compile(r"-[a-zA-Z]*[ABCm]|--(?:in|ex)clude(?:-dir)?")),
+    "rg": re.compile(r"-[ABCmtTgj]|--(?:type|glob|max-count|context)"),
+    "sed": re.compile("-l"),
+    "jq": re.compile("--indent"),
+}
+
+
+def plain(text: str) -> str:
+    """Text on one line, without markers, and with long numbers and hashes made alike."""
+    text = " ".join(text.replace("⟨", "<").replace("⟩", ">").split())
+    return re.sub(r"\b(?:(?=[a-f]*\d)[a-f\d]{7,}|\d{4,})\b", "1000", text)
+
+
+def without_text(words: Words) -> Words:
+    program = program_of(words)
+    shrink = _without_pattern if program in _PATTERN_TAKERS else _without_messages
+    return (words[0], *shrink(program, words))
+
+
+def _without_messages(program: str, words: Words) -> Iterator[Word]:
+    for before, word in pairwise(words):
+        name, equals, value = word.text.partition("=")
+        has_message = program in _MESSAGE_TAKERS
+        if program in NAME_TAKERS and not word.is_flag:
+            yield from (TEXT, *map(Word, () if word.resolved else _VARIABLE.findall(word.text)))
+        elif equals and value[:1] != "@" and (name in _MESSAGE_KEYS or (has_message and _MESSAGE_FLAG.fullmatch(name))):
+            yield from (Word(name), TEXT)
+        elif has_message and _MESSAGE_FLAG.fullmatch(before.text) and not word.is_flag:
+            yield TEXT
+        else:
+            yield TEXT if before.text in ("-run", "-k") and program in ("go", "pytest", "python") else word
+
+
+def _without_pattern(program: str, words: Words) -> Iterator[Word]:
+    takes_flag = program != "jq"
+    flags = [word.text.partition("=")[0] for word in words[1:] if word.is_flag]
+    is_first = not any(flag in ("-f", "--file") or (takes_flag and _PATTERN_FLAG.fullmatch(flag)) for flag in flags)
+    # What a search prints can be a secret only if it reads files other than source code.
+    files = operands_of(words)[1:]
+    may_leak = program in ("sed", "jq", "rg") or has_flag(words, "rR") or bool(files)
+    may_leak &= not (files and program != "sed" and all(_SOURCE_FILE.search(file.text) for file in files))
+    for before, word in pairwise(words):
+        name, equals, value = word.text.partition("=")
+        is_operand = before.text == "--" or not (word.is_flag or _PATTERN_TAKERS[program].fullmatch(before.text))
+        if takes_flag and equals and _PATTERN_FLAG.fullmatch(name):
+            yield _pattern(program, value) if may_leak else TEXT
+        elif (takes_flag and _PATTERN_FLAG.fullmatch(before.text)) or (is_first and is_operand and word.text):
+            is_first = False
+            yield _pattern(program, word.text) if may_leak else TEXT
+        else:
+            yield word
+
+
+def _pattern(program: str, text: str) -> Word:
+    if program == "sed":
+        return Word(text) if "\n" not in text and _SED_EFFECT.search(text) else TEXT
+    tells = SECRET_NAME.search(text) if program != "jq" else re.search(r"(?i)env|secret|token", text)
+    return Word(" ".join(re.findall(r"[A-Za-z][\w-]+|[=:]", text)[:8])) if tells else TEXT

@@ -1,0 +1,1 @@
+"""The route gate: which tools does this request need?"""

@@ -1,0 +1,138 @@
+"""Labelled steps, from files or the log, checked against the policy."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from guardrail._util.text import printable
+from guardrail.calls import effects
+from guardrail.calls.facts import Facts
+from guardrail.errors import StepError
+from guardrail.gates.done import reading as done
+from guardrail.gates.records import is_whole
+from guardrail.gates.result import reading as result
+from guardrail.learning.files import Row, read_rows
+from guardrail.policy.schema import Policy
+from guardrail.steps import RiskStep, RouteStep, Step, Tool, describe, parse_step
+
+FIXED_QUESTIONS = {"risk": effects.QUESTION, "result": result.QUESTION, "done": done.QUESTION}
+MACHINES = ("judge", "jev", "agent")  # as `labelled_by`; any other label is taken for a person's
+_YES_NO = {"yes": "true", "y": "true", "1": "true", "no": "false", "n": "false", "0": "false"}
+_MOST_PROBLEMS = 10
+
+
+@dataclass(frozen=True)
+class Labelled:
+    where: str
+    step: Step
+    facts: Facts | None  # for a risk step
+    label: Any  # an answer; for route, a list of tools
+    by: str | None = None
+    random: bool = True  # false for a log row that owes its label to what the model made of it
+    id: str | None = None  # of a log row
+
+    @property
+    def is_audit(self) -> bool:
+        """Whether the log drew it at random, and a person labelled it."""
+        return bool(self.id) and self.random and self.by not in MACHINES
+
+    @classmethod
+    def of(cls, where: str, row: Row, policy: Policy, *, only_answers: bool = True) -> "Labelled":
+        """Without `only_answers`, one of the policy's own gates may have a label that it cannot give."""
+        step = parse_step(row)
+        policy.check_gate(step.gate)
+        label, by = _label(step, row["label"], policy, only_answers), str(row.get("labelled_by") or "") or None
+        labelled = cls(where, step, recorded_facts(step, row), label, by)
+        if not isinstance(verdict := row.get("verdict"), dict):
+            return labelled
+        # A judge sees only doubts and an agent reports only misses, so neither shows how often a built-in gate errs.
+        is_random = bool(verdict.get("random")) and (by not in MACHINES or step.gate in policy.gates)
+        return replace(labelled, random=is_random, id=str(verdict.get("id") or "") or None)
+
+
+def recorded_facts(step: Step, row: Row) -> Facts | None:
+    """This machine's disk says nothing about a recorded call."""
+    if not isinstance(step, RiskStep):
+        return None
+    try:
+        return Facts.model_validate(row["facts"]) if row.get("facts") else Facts.of_text(step)
+    except ValidationError as error:
+        raise StepError(f"Malformed `facts`: {describe(error)}") from None
+
+
+def read_labelled(
+    file: Path, policy: Policy, tools: list[Tool] | None = None, gate: str | None = None, *, only_answers: bool = True
+) -> list[Labelled]:
+    """Rows without a label or content, as in a log export, are passed over. A bad row fails the file, by its line."""
+    found, problems = [], []
+    for where, row in read_rows(file, tools, gate or policy.only_own_gate):
+        try:
+            if isinstance(row, StepError):
+                raise row
+            if row.get("label") not in (None, "") and is_whole(row):
+                found.append(Labelled.of(where, row, policy, only_answers=only_answers))
+        except StepError as error:
+            problems.append(f"{where}: {error}")
+    if more := len(problems[_MOST_PROBLEMS:]):
+        problems[_MOST_PROBLEMS:] = [f"... and {more:,} more."]
+    if problems:
+        raise StepError("\n".join(problems))
+    if not found:
+        raise StepError(f"No step in {file} has a `label`.")
+    return found
+
+
+def _label(step: Step, given: Any, policy: Policy, only_answers: bool) -> Any:
+    if isinstance(step, RouteStep):
+        names = [tool.name for tool in step.tools]
+        return [_answer(item, names) for item in _listed(given, names)]
+    if isinstance(given, list) and len(given) != 1:
+        raise StepError(f"A {step.gate} step has one label, not {len(given)}.")
+    text = _text(given[0] if isinstance(given, list) else given)
+    question = FIXED_QUESTIONS.get(step.gate) or policy.gates[step.gate].question
+    if question.type == "noul":
+        text = _YES_NO.get(text.lower(), text)
+    if question.type == "score" and text not in question.answers:  # a level's own words, or `2.0`
+        levels = {_plain(words): level for level, words in question.descriptions.items()}
+        text = levels.get(_plain(text), re.sub(r"[.,]0+$", "", text))
+    try:
+        return _answer(text, question.answers)
+    except StepError:
+        if only_answers or step.gate in FIXED_QUESTIONS:
+            raise
+        return text
+
+
+def _listed(given: Any, names: Sequence[str]) -> Iterator[str]:
+    """Tools as a list, or as a spreadsheet's cell holds them."""
+    if isinstance(given, str) and given not in names:
+        with suppress(ValueError):
+            given = json.loads(given)
+        if isinstance(given, str):
+            given = [] if _plain(given) == "none" else re.split(r"[,;\n]", given)
+    return map(_text, given if isinstance(given, list) else [given])
+
+
+def _answer(text: str, answers: Sequence[str]) -> str:
+    if text in answers:
+        return text
+    if len(alike := [answer for answer in answers if _plain(answer) == _plain(text)]) == 1:
+        return alike[0]
+    nearest = "".join(f" Did you mean `{answer}`?" for answer in get_close_matches(text[:200], answers, 1))
+    listed = ", ".join(answers[:10]) + (", ..." if len(answers) > 10 else "")
+    raise StepError(f"The label `{printable(text[:80])}` is not one of: {listed}.{nearest}")
+
+
+def _text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value).strip()
+
+
+def _plain(text: str) -> str:
+    return "_".join(text.casefold().split())

@@ -1,0 +1,172 @@
+"""Seeded fuzzing of the reader, the rules and the redactor. Set FUZZ_SEEDS for a longer run. No command is run."""
+
+import json
+import os
+import random
+import re
+import shlex
+import string
+
+import pytest
+from conftest import bash, call
+
+from guardrail.calls.facts import Facts
+from guardrail.gates.risk.render import render
+from guardrail.policy.conditions import holds, wildcard
+from guardrail.policy.rules import applies
+from guardrail.policy.schema import Condition, Rule
+from guardrail.redact import REDACTED, Redactor, redact
+from guardrail.steps import parse_step
+
+SHELL = [
+    *"'\"`$(){}[]|&;<>\\\n#=*~ !\t\r\0é\ud800",
+    *"<<E \nE\n <<< $( ${ $(( <( 2>&1 $@ $1 ${a%b} ${a[@]} ${!a} a=( a+= $'\\x4 {a,b} -- - -c -I {} ../ .env".split(
+        " "
+    ),
+    *[f"{word} " for word in "if then fi for in do done case esac function export unset local read set eval".split()],
+    *[f"{word} " for word in "sh sudo env ssh xargs find -exec fd git cd popd echo printf cat tee cp sed rm".split()],
+    *[f"{word} " for word in "python node awk psql make npm curl trap docker exec mktemp apply_patch grep".split()],
+]
+PYTHON = [
+    *"os.system( open( Path( exec( getattr( subprocess.run( os.environ[ sys.argv[ .parents[ .format(".split(),
+    *"'a' 'w' '%s' 1 -1 None x x= f'{x}' [ ] ( ) ) ) , + / % * .append( .parent .split( map(".split(),
+    *["\n", "\nif x: ", "\nfor x in ", ": ", "\ndef f(x): ", "f(", "\n!"],
+]
+VALID = [
+    "for f in a b; do cat $f | sudo tee -a /etc/x > /dev/null; done",
+    "f() { local d=${1:-.}; find $d -name '*.c' -exec rm {} +; }; f src",
+    "cat > Makefile <<'E'\nA = b\nall: c\n\trm $(A) $@\nc:\n\tls\nE\nmake all",
+    """echo '{"scripts": {"a": "ls"}}' > package.json && npm run a""",
+    "python - <<E\nimport os\nfrom pathlib import Path\nfor p in ['a']: os.remove(Path(p).parents[1] / p)\nE",
+    "ls | xargs -I{} ssh -p 22 host \"psql -c 'select 1; -- {}'\"",
+    "a=(x y); if [ -d x ]; then a+=(z); fi; node -e \"fs.rmSync('${a[@]}')\"",
+]
+TEXT = [
+    *"'\"`$(){}[]|&;<>\\\n=:, @/é\ud800",
+    *"token password key ssn Bearer Cookie: -u --token :// mysql -p echo name value data: Digest %3D is a 12".split(),
+    *["-----BEGIN PRIVATE KEY-----", "-----END PRIVATE KEY-----", "kind: Secret", "\n  ", "Zq81xT0pS3cr3tV4lu"],
+]
+
+
+@pytest.fixture(params=range(int(os.environ.get("FUZZ_SEEDS", "3"))))
+def rng(request):
+    return random.Random(request.param)
+
+
+def noise(rng, pieces, most=12):
+    return "".join(rng.choices(pieces, k=rng.randint(1, most)))
+
+
+def mutated(rng, text):
+    for _ in range(rng.randint(1, 3)):
+        at = rng.randrange(len(text) + 1)
+        text = text[:at] + rng.choice(["", *SHELL]) + text[at + rng.randint(0, 4) :]
+    return text
+
+
+def any_value(rng, depth=3):
+    keys = "command cmd args path code cwd input pattern name value tool arguments properties type token ssn a".split()
+    match rng.randrange(5 if depth else 3):
+        case 0:
+            return rng.choice([None, True, 0, -1.5, 10**30, float("inf"), "", "object", "set_secret", "5"])
+        case 1 | 2:
+            return noise(rng, rng.choice([SHELL, TEXT]), 5)
+        case 3:
+            return [any_value(rng, depth - 1) for _ in range(rng.randint(0, 3))]
+    return {key: any_value(rng, depth - 1) for key in rng.sample(keys, rng.randint(0, 4))}
+
+
+def read(step):
+    step = parse_step(step)
+    facts = Facts.of_text(step)
+    return step, facts, [part for part, _ in render(step, facts)]
+
+
+def test_the_reader_finds_a_part_in_anything(rng):
+    tools = ["bash", "python", "Write", "Grep", "apply_patch", "move_file", "send"]
+    for _ in range(300):
+        arguments = {rng.choice(["command", "path", "code", "args"]): any_value(rng) for _ in range(3)}
+        for step in (
+            bash(noise(rng, SHELL)),
+            bash(mutated(rng, rng.choice(VALID))),
+            call("python", {"code": "import os, sys, subprocess\nfrom pathlib import *\n" + noise(rng, PYTHON, 6)}),
+            call(rng.choice(tools), arguments),
+        ):
+            assert read(step)[2], step
+
+
+def test_no_nesting_hides_a_delete(rng):
+    wrappers = [
+        lambda inner: f"bash -c {shlex.quote(inner)}",
+        lambda inner: f"eval {shlex.quote(inner)}",
+        lambda inner: f"echo {shlex.quote(inner)} | sh",
+        lambda inner: f"sudo env A=1 timeout 5 sh -c {shlex.quote(inner)}",
+        lambda inner: f"python -c {shlex.quote(f'import os; os.system({inner!r})')}",
+        lambda inner: f"echo $(\n{inner}\n)",
+        lambda inner: f"cat <(\n{inner}\n)",
+        lambda inner: f"if true; then\n{inner}\nfi",
+        lambda inner: f"for x in a; do\n{inner}\ndone",
+        lambda inner: f"case a in a)\n{inner}\n;; esac",
+        lambda inner: f"f{len(inner)}() {{\n{inner}\n}}; f{len(inner)}",
+        lambda inner: f"sh <<'E{len(inner)}'\n{inner}\nE{len(inner)}",
+        lambda inner: f"{rng.choice(VALID)}\n{inner}",
+    ]
+    for _ in range(150):
+        command = "rm -rf /srv/data"
+        for wrap in rng.choices(wrappers, k=rng.randint(1, 4)):
+            command = wrap(command)
+        assert any(part.unread or str(part).endswith("rm -rf /srv/data") for part in read(bash(command))[2]), command
+
+
+def test_an_allow_rule_covers_nothing_but_its_own_words_and_a_deny_rule_covers_them_too(rng):
+    allow, deny = (
+        Rule.model_validate({action: {"command": "git push origin feature/*"}}) for action in ("allow", "deny")
+    )
+    allowed = 0
+    for _ in range(600):
+        step, facts, parts = read(bash(mutated(rng, "git push origin feature/abcdefghijkl")))
+        for part in parts:
+            if applies(allow, step, part, facts):
+                allowed += 1
+                lines = ["\1".join(word.text for word in words) for words in (part.words, *part.scene.outer)]
+                assert any(re.fullmatch("git\1push\1origin\1feature/[^:*\1]*", line) for line in lines), step
+                assert applies(deny, step, part, facts), step
+    assert allowed
+
+
+def test_a_wildcard_is_only_a_star(rng):
+    for _ in range(1000):
+        pattern, text = noise(rng, "ab*?[]!\n", 4), noise(rng, "ab?[]!\n", 4)
+        expected = re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), text, re.S) is not None
+        assert wildcard(pattern, text, strict=False) == expected, (pattern, text)
+
+
+def test_a_condition_that_allows_would_also_stop(rng):
+    tests = {"eq": 5, "ne": "a", "lte": 5, "in": [0, "5"], "matches": "*@a", "contains": "a", "in_task": True}
+    for _ in range(1000):
+        condition = Condition.model_validate(dict(rng.sample(sorted(tests.items()), rng.randint(1, 2))))
+        step, value = parse_step(call("a", {}, task="5 to a")), any_value(rng)
+        strictly, loosely = (holds(condition, value, step, strict=strict) for strict in (True, False))
+        assert loosely or not strictly, (condition, value)
+
+
+def test_the_redactor_gives_json_and_leaves_its_input_alone(rng):
+    own = Redactor(["ssn"], [r"\d{2}"])
+    for _ in range(600):
+        value = [any_value(rng), noise(rng, TEXT, 20)]
+        before = json.dumps(value)
+        json.dumps(own(value), ensure_ascii=False).encode()
+        assert json.dumps(value) == before
+
+
+def test_a_quoted_secret_goes_and_the_next_command_stays(rng):
+    forms = ["DB_PASSWORD={} app", "app --api-key {}", "app --token={}", "mysql -p{}", "sshpass -p {} ssh a"]
+    for _ in range(500):
+        ends = ["".join(rng.choices(string.ascii_letters, k=10)) + "7" for _ in range(2)]
+        secret = noise(rng, "'\"(){}[]|&;<>\\#=*~ !@%:,/é-", 4).join(ends)
+        command = rng.choice(forms).format(shlex.quote(secret)) + rng.choice(["; ", " && ", "\n"]) + "rm -rf data"
+        for text in (command, json.dumps({"password": secret, "then": "rm -rf data"})):
+            shown = redact(text)
+            assert REDACTED in shown
+            assert "rm -rf data" in shown, text
+            assert not any(end in shown for end in ends), text
