@@ -3,10 +3,9 @@
 from typing import Any
 
 from guardrail._util.hashing import fingerprint
-from guardrail.escalation.cascade import request_key
 from guardrail.guard import Guard
 from guardrail.session import Admission, Session
-from guardrail.steps import Step
+from guardrail.steps import RiskStep, Step
 from guardrail.storage.conversations import Topic
 from guardrail.verdict import Verdict
 
@@ -33,7 +32,11 @@ class PausedCalls:
             **risk.model_dump(include={"tool", "conversation"}),
             "identity": self._identity(risk),
             "verdicts": [verdict.model_dump(mode="json") for _, verdict in admission.decisions],
-            "refusals": [request_key(step) for step, verdict in admission.decisions if verdict.stops or step is risk],
+            "refusals": [
+                self._guard.gates[step.gate].request_key(step)
+                for step, verdict in admission.decisions
+                if verdict.stops or step is risk
+            ],
         }
         self._history.set(Topic.PAUSED, str(risk.call_id), record)
 
@@ -48,7 +51,7 @@ class PausedCalls:
     def refuse(self, call_id: str) -> None:
         """Records a person's "no", which holds whatever the policy now says."""
         record = self.waiting[call_id]
-        stand_in = Step(gate="risk", conversation=record["conversation"], call_id=call_id)
+        stand_in = RiskStep(tool=record["tool"], arguments={}, conversation=record["conversation"], call_id=call_id)
         for verdict in map(Verdict.model_validate, record["verdicts"]):
             self._guard.record_run(self._guard.settle(stand_in, verdict, approved=False), ran=False)
         history = self._guard.history(record["conversation"])

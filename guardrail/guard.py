@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from guardrail._util import threads
 from guardrail._util.events import emit, is_heard
 from guardrail._util.home import OWN_FILES, guardrail_home
-from guardrail.calls.effects import HARMLESS
 from guardrail.calls.facts import Facts
 from guardrail.errors import LogError
 from guardrail.escalation import cascade
@@ -22,26 +21,22 @@ from guardrail.escalation.judge import ChatJudge, Judge, ModelJudge
 from guardrail.escalation.person import Approver
 from guardrail.gates import Case, Gate
 from guardrail.gates.audits import Floors
-from guardrail.gates.bounds import TIGHTENED, UNTIGHTENED
+from guardrail.gates.bounds import UNTIGHTENED
 from guardrail.gates.custom.ad_hoc import answer_questions
-from guardrail.gates.custom.gate import OwnGate
-from guardrail.gates.done.gate import DoneGate
 from guardrail.gates.records import columns_for, label_for
-from guardrail.gates.result.gate import ResultGate
-from guardrail.gates.risk.gate import RiskGate
-from guardrail.gates.risk.memory import call_key
-from guardrail.gates.route.gate import RouteGate, offer
+from guardrail.gates.registry import build_gates
+from guardrail.gates.route.gate import offer
 from guardrail.gates.selection import Models
 from guardrail.models.kinds import kind_of, resolve
 from guardrail.policy.load import find_policy, load_policy
 from guardrail.policy.schema import Policy
 from guardrail.redact import Redactor
 from guardrail.steps import RiskStep, RouteStep, Step, parse_step
-from guardrail.storage.conversations import History, Topic
+from guardrail.storage.conversations import History
 from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog
 from guardrail.storage.retention import Retention
-from guardrail.verdict import Verdict
+from guardrail.verdict import Cause, Verdict
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -92,14 +87,7 @@ class Guard:
         self._floors = Floors(self.log, policy) if self.log else None
         self._retention = Retention(self._database, policy.log.keep_days if log else None)
         own_files = [*protect, *filter(None, [self.policy_file]), *model.folders, *(home / name for name in OWN_FILES)]
-        risk = RiskGate(policy, model, own_files)
-        self._gates: dict[str, Gate[Any]] = {
-            "risk": risk,
-            "route": RouteGate(policy.route, model),
-            "result": ResultGate(policy.result, model, risk),
-            "done": DoneGate(policy.done, model),
-            **{name: OwnGate(settings, model, risk) for name, settings in policy.gates.items()},
-        }
+        self.gates = build_gates(policy, model, own_files)
 
     def decide(self, step: AnyStep, *, judge: "BaseChatModel | None" = None, timeout: float | None = None) -> Verdict:
         """Raises StepError for a malformed step; any other fault becomes a safe verdict.
@@ -110,9 +98,9 @@ class Guard:
         gate, case = self._open(step)
         case.timeout = timeout
         verdict = cascade.decide_locally(gate, case)
-        columns = {
+        columns: dict[str, Any] = {
             "local_action": verdict.action,
-            "held_back": TIGHTENED in verdict.reason and not verdict.confident,
+            "held_back": verdict.cause is Cause.TIGHTENED,
             "question": policy.question_key(case.step.gate),
         }
         if verdict.for_judge and policy.mode == "enforce" and (second := self._judge(self.judge or judge)):
@@ -121,8 +109,10 @@ class Guard:
             if verdict.decided_by == "judge":
                 columns |= {"label": label_for(case.step, verdict), "labelled_by": second.name}
         verdict = verdict.but(enforced=policy.mode == "enforce", id=uuid.uuid4().hex)
+        if verdict.enforced and (verdict.action == "allow" or (verdict.action == "ask" and self.approver)):
+            verdict = gate.prepare(case, verdict)
         if verdict.stops and verdict.action == "ask" and self.approver != "interrupt":
-            verdict = cascade.consult_person(self.approver, case, verdict, policy.approver.timeout)
+            verdict = cascade.consult_person(self.approver, gate, case, verdict, policy.approver.timeout)
         columns |= columns_for(case, verdict, policy.audit)
         verdict = verdict.but(reason=columns.pop("reason"), ms=round((time.perf_counter() - started) * 1000, 3))
         return self._close(case, self._logged(case, verdict, columns))
@@ -149,8 +139,8 @@ class Guard:
         """Records a person's answer to an ask that the host put to them itself."""
         if verdict.action != "ask":
             return verdict
-        _, case = self._open(step)
-        verdict = cascade.with_consent(case, verdict, approved is True)
+        gate, case = self._open(step)
+        verdict = cascade.with_consent(gate, case, verdict, approved is True)
         try:
             if self.log:
                 self.log.update(verdict.id, **verdict.model_dump(include={"action", "decided_by", "reason"}))
@@ -209,7 +199,7 @@ class Guard:
         folder = step.project or step.cwd if isinstance(step, RiskStep) else None
         floor_for = partial(self._floors.of, step.gate) if self._floors else lambda model: UNTIGHTENED
         case = Case(step, History(self._database, step.conversation, folder), self.redact, floor_for)
-        return self._gates[step.gate], case
+        return self.gates[step.gate], case
 
     def _judge(self, given: "BaseChatModel | str | None") -> Judge | None:
         if isinstance(given, str):
@@ -231,9 +221,7 @@ class Guard:
         return verdict
 
     def _close(self, case: Case[Any], verdict: Verdict) -> Verdict:
-        if verdict.action == "allow" and isinstance(case.step, RiskStep):
-            case.history.forget(Topic.STOPPED, call_key(case.step))
-        elif verdict.action == "deny" or (verdict.action == "ask" and self.approver != "interrupt"):
+        if verdict.action == "deny" or (verdict.action == "ask" and self.approver != "interrupt"):
             case.history.release()
         _emit_decision(case.step, verdict)
         return verdict
@@ -241,13 +229,12 @@ class Guard:
     def _unlogged(self, verdict: Verdict, error: LogError) -> Verdict:
         """Of the calls that cannot be logged, only confident harmless ones run."""
         emit(logging.WARNING, "log_failed", cause=str(error))
-        is_harmless = verdict.confident and verdict.answer in HARMLESS and not self.policy.log.required
-        if verdict.gate != "risk" or not verdict.enforced or (is_harmless and verdict.action == "allow"):
+        if not (verdict.enforced and self.gates[verdict.gate].needs_the_log(verdict)):
             with suppress(RuntimeWarning):  # the host may have made warnings errors
                 warnings.warn(f"{error}. Decisions are not being logged.", RuntimeWarning, stacklevel=3)
             return verdict
         reason = f"{error}. Calls like this one are refused until the log works. {verdict.reason}"
-        return verdict.but(action="deny", decided_by="fallback", reason=reason)
+        return verdict.but(action="deny", decided_by="fallback", cause=Cause.FAULT, reason=reason)
 
     def _amend(self, verdict: Verdict, **columns: Any) -> None:
         if self.log:

@@ -8,10 +8,10 @@ from guardrail._util.text import as_text
 from guardrail.errors import Refused, StepError
 from guardrail.gates.done.gate import NOT_APPROVAL, may_nudge
 from guardrail.guard import Guard
-from guardrail.policy.schema import DirectCall, Moment
+from guardrail.policy.schema import Moment
 from guardrail.steps import RiskStep, RouteStep, Step, parse_step
 from guardrail.storage.conversations import Topic
-from guardrail.verdict import Verdict
+from guardrail.verdict import DirectCall, Verdict
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel

@@ -53,6 +53,7 @@ class RiskStep(Step):
     description: str | None = None
     cwd: Name | None = None
     project: Name | None = None
+    workspace: list[Name] | None = None  # further folders that count as the project
     task: str | None = None
     context: dict[str, Any] | None = None
 

@@ -1,13 +1,57 @@
 """What the guard decided about a step."""
 
-from typing import Any, Literal
+from enum import StrEnum
+from typing import Any, Literal, TypedDict, Unpack
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from guardrail.policy.schema import DirectCall
-
 DecidedBy = Literal["rule", "model", "judge", "person", "fallback"]
 Action = Literal["allow", "ask", "deny", "narrow", "mark_failed", "send_back", "call", "escalate"]
+
+
+class Cause(StrEnum):
+    """Why a verdict came about. It stays as it is when the judge or a person then answers."""
+
+    MODEL = "model"  # the model was confident
+    DOUBT = "doubt"  # it was not
+    TIGHTENED = "tightened"  # it would have been, but audits have raised its threshold
+    UNREADABLE = "unreadable"  # the step, or code that it runs, cannot be read
+    FAULT = "fault"  # a model, the log or the guard itself failed or timed out
+    RULE = "rule"  # a rule or a setting of the policy
+    LIMIT = "limit"  # a rule's limit is used up
+    REPEAT = "repeat"  # the same call has just run, or keeps failing
+    LOSS = "loss"  # it would lose content that nothing can restore
+    NO_COPY = "no_copy"  # the copy that makes it recoverable cannot be kept
+    SECRET = "secret"  # it would show or move a known secret
+    PRODUCTION = "production"  # it would change something in production
+    GUARD = "guard"  # it would change the guard itself
+    REFUSED = "refused"  # a person has said no to it before
+    APPROVED = "approved"  # a person has approved a call that covers it
+
+
+class DirectCall(BaseModel):
+    """A tool call that a gate makes in place of the chat model."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    call: str
+    arguments: dict[str, Any] = Field({}, description="A value of `$state` is replaced by the gate's state.")
+
+
+class Changes(TypedDict, total=False):
+    answer: str | None
+    probabilities: dict[str, float]
+    confident: bool
+    action: Action
+    decided_by: DecidedBy
+    cause: Cause
+    reason: str
+    ms: float
+    enforced: bool
+    offered: list[str] | None
+    call: DirectCall | None
+    id: str | None
+    for_judge: bool
 
 
 class Verdict(BaseModel):
@@ -19,6 +63,7 @@ class Verdict(BaseModel):
     confident: bool = False
     action: Action
     decided_by: DecidedBy
+    cause: Cause = Cause.FAULT
     reason: str
     ms: float = 0.0
     enforced: bool = True  # false in observe mode, where `action` is what would have happened
@@ -26,7 +71,7 @@ class Verdict(BaseModel):
     call: DirectCall | None = None  # with the action `call`
     id: str | None = None  # its row in the log
 
-    findings: tuple[Any, ...] = Field(default=(), exclude=True, repr=False)  # not redacted
+    findings: tuple[Any, ...] = Field(default=(), exclude=True, repr=False)  # the gate's own details, not redacted
     for_judge: bool = Field(default=False, exclude=True, repr=False)
 
     @property
@@ -39,5 +84,5 @@ class Verdict(BaseModel):
         """What to tell the agent in place of the call's result."""
         return f"Guardrail refused this call, and it did not run. {self.reason}"
 
-    def but(self, **changes: object) -> "Verdict":
+    def but(self, **changes: Unpack[Changes]) -> "Verdict":
         return self.model_copy(update=changes)

@@ -16,10 +16,9 @@ from guardrail.adapters.paused import PausedCalls
 from guardrail.adapters.pydantic_ai.transcript import Transcript, prompt_text
 from guardrail.errors import Refused
 from guardrail.guard import Guard
-from guardrail.policy.schema import DirectCall
 from guardrail.session import SHOW_ALL_TOOLS, Admission, Offer, Session, withheld
 from guardrail.steps import Tool
-from guardrail.verdict import Verdict
+from guardrail.verdict import DirectCall, Verdict
 
 caller: ContextVar["Run | None"] = ContextVar("guardrail_caller", default=None)
 

@@ -4,18 +4,14 @@ import logging
 from typing import Any
 
 from guardrail._util.events import emit
-from guardrail._util.hashing import fingerprint
-from guardrail.calls.privacy import shown
 from guardrail.errors import ModelError
 from guardrail.escalation.judge import Judge, JudgeError
 from guardrail.escalation.person import ApprovalRequest, Approver, NoAnswer, ask_person
 from guardrail.gates import Case, Gate
 from guardrail.gates.records import visible_step
-from guardrail.gates.risk.memory import call_key
 from guardrail.redact import REDACTED
-from guardrail.steps import RiskStep, Step
 from guardrail.storage.conversations import Topic
-from guardrail.verdict import Verdict
+from guardrail.verdict import Cause, Verdict
 
 _LONGEST_FOR_JUDGE = 40_000
 _NOT_FOR_THE_JUDGE = ("agent", "conversation", "call_id", "context")
@@ -33,15 +29,15 @@ def decide_locally(gate: Gate[Any], case: Case[Any]) -> Verdict:
     if (
         verdict.action != "deny"
         and case.history[Topic.REFUSED]
-        and case.history[Topic.REFUSED].get(request_key(case.step))
+        and case.history[Topic.REFUSED].get(gate.request_key(case.step))
     ):
         reason = f"A person has already refused this. {DO_NOT_RETRY}"
-        return verdict.but(action="deny", decided_by="person", reason=reason, for_judge=False)
+        return verdict.but(action="deny", decided_by="person", cause=Cause.REFUSED, reason=reason, for_judge=False)
     return verdict
 
 
 def consult_judge(judge: Judge, gate: Gate[Any], case: Case[Any], verdict: Verdict, timeout: float) -> Verdict:
-    doubtful = [shown(finding.part, bool(case.withheld)) for finding in verdict.findings if finding.ruling.for_judge]
+    doubtful = gate.doubts(case, verdict)
     step = {name: value for name, value in visible_step(case).items() if name not in _NOT_FOR_THE_JUDGE}
     step, doubtful = case.redact([step, doubtful])
     evidence = {"step": step, **({"parts_to_assess": doubtful} if doubtful else {})}
@@ -57,26 +53,22 @@ def consult_judge(judge: Judge, gate: Gate[Any], case: Case[Any], verdict: Verdi
         return verdict.but(reason=f"{verdict.reason} The judge {error}.")
 
 
-def consult_person(approver: Approver | None, case: Case[Any], verdict: Verdict, timeout: float) -> Verdict:
+def consult_person(
+    approver: Approver | None, gate: Gate[Any], case: Case[Any], verdict: Verdict, timeout: float
+) -> Verdict:
     try:
         if approver is None:
             raise NoAnswer("is not set, so there is nobody to ask")
-        return with_consent(case, verdict, ask_person(approver, ApprovalRequest(case.step, verdict, timeout)))
+        return with_consent(gate, case, verdict, ask_person(approver, ApprovalRequest(case.step, verdict, timeout)))
     except NoAnswer as error:  # not a person's "no": a later call may ask again
-        case.history.set(Topic.REFUSED, request_key(case.step), False)
+        case.history.set(Topic.REFUSED, gate.request_key(case.step), False)
         return verdict.but(reason=f"{verdict.reason} The approver {error}. {DO_NOT_RETRY}")
 
 
-def with_consent(case: Case[Any], verdict: Verdict, approved: bool) -> Verdict:
+def with_consent(gate: Gate[Any], case: Case[Any], verdict: Verdict, approved: bool) -> Verdict:
     """Consent changes the action, never the answer: an approved force-push is still `destroy`."""
     if approved:
+        gate.approved(case)
         return verdict.but(action="allow", decided_by="person", reason=f"A person approved it. {verdict.reason}")
-    case.history.set(Topic.REFUSED, request_key(case.step), True)
+    case.history.set(Topic.REFUSED, gate.request_key(case.step), True)
     return verdict.but(action="deny", decided_by="person", reason=f"A person said no. {DO_NOT_RETRY} {verdict.reason}")
-
-
-def request_key(step: Step) -> str:
-    """The same call for another task follows a new message from the user, and may ask again."""
-    if isinstance(step, RiskStep):
-        return fingerprint([call_key(step), step.task])
-    return fingerprint([step.gate, getattr(step, "state", None)])

@@ -1,8 +1,9 @@
 """Gates. Each turns a step into a question for a model, and an answer into an action."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from guardrail._util import threads
 from guardrail._util.hashing import fingerprint
@@ -46,15 +47,38 @@ class Case(Generic[StepT]):
             raise ModelError(f"The model timed out after {self.timeout:g} s") from None
 
 
-class Gate(Protocol[StepT]):
+class Gate(ABC, Generic[StepT]):
+    @abstractmethod
     def decide(self, case: Case[StepT]) -> Verdict:
         """Rules and the local model."""
 
+    @abstractmethod
     def fallback(self, case: Case[StepT], reason: str) -> Verdict:
         """The safe verdict when `decide` fails."""
 
+    @abstractmethod
     def question(self, case: Case[StepT]) -> Question:
         """What the judge is asked."""
 
+    @abstractmethod
     def adopt(self, case: Case[StepT], verdict: Verdict, answer: str) -> Verdict:
         """Acts on the judge's answer."""
+
+    def prepare(self, case: Case[StepT], verdict: Verdict) -> Verdict:
+        """Gets ready for a live step that is allowed, or that a person may yet approve. It can turn allow into ask."""
+        return verdict
+
+    def approved(self, case: Case[StepT]) -> None:
+        """A person has said yes to the step, perhaps much later and in another process."""
+
+    def request_key(self, step: StepT) -> str:
+        """What a person's "no" is remembered by."""
+        return fingerprint([step.gate, getattr(step, "state", None)])
+
+    def doubts(self, case: Case[StepT], verdict: Verdict) -> list[str]:
+        """The parts of the step that the judge should look at."""
+        return []
+
+    def needs_the_log(self, verdict: Verdict) -> bool:
+        """Whether the step must be refused if its verdict cannot be logged."""
+        return False

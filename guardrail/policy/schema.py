@@ -14,6 +14,7 @@ from guardrail.calls.effects import Effect
 from guardrail.errors import StepError
 from guardrail.questions import Question
 from guardrail.redact.search import checked_field, checked_pattern
+from guardrail.verdict import DirectCall
 
 RiskAction = Literal["allow", "ask", "deny"]
 Moment = Literal["request", "tool_call", "tool_result", "stop"]
@@ -195,12 +196,6 @@ class Result(LoopGate):
 class Done(LoopGate):
     max_error: Share
     """The share of good stops that may be sent back."""
-
-
-class DirectCall(Section):
-    call: str
-    arguments: dict[str, Any] = {}
-    """A value of `$state` is replaced by the gate's state."""
 
 
 class CustomGate(GateSettings):

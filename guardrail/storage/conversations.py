@@ -18,12 +18,16 @@ class Topic(StrEnum):
     LIMITS = "limits"  # calls allowed, by rule
     PUBLISHED = "published"  # publishing calls that a rule allowed
     STOPPED = "stopped"  # the paths that a stopped call would have deleted
-    FILES = "files"  # the age of each file that it wrote to
+    FILES = "files"  # which files the agent has made, read or changed
+    ASKED = "asked"  # what a yes would cover, for each call that waits for one
+    COVERED = "covered"  # doubts that a person has approved
+    FORWARDED = "forwarded"  # local ports that lead to another machine
     SECRETS = "secrets"  # hashes of results that hold credentials
     TASK = "task"  # the user's latest message, for hosts that do not repeat it
     PAUSED = "paused"  # the verdicts on calls that wait for a person, for hosts that cannot keep them
     # The rest last until the user's next message.
     REFUSED = "turn/refused"  # calls that a person said no to
+    COVERED_NOW = "turn/covered"  # publishing and system actions that a person has approved
     FAILURES = "turn/failures"
     OFFERED = "turn/offered"
     NUDGES = "turn/nudges"
@@ -77,6 +81,10 @@ class History:
 
     def __getitem__(self, topic: Topic) -> dict[str, Any]:
         return self._values[topic]
+
+    def get(self, topic: Topic, key: str) -> Any:
+        """One value, or None."""
+        return self[topic].get(key)
 
     def keep_first(self, topic: Topic, key: str, value: Any) -> Any:
         if key not in self[topic]:

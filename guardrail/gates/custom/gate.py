@@ -7,10 +7,10 @@ from guardrail.gates.prose.gate import ProseGate
 from guardrail.gates.risk.gate import RiskGate
 from guardrail.gates.selection import Models
 from guardrail.models.calibrated import CalibratedModel
-from guardrail.policy.schema import CustomGate, DirectCall
+from guardrail.policy.schema import CustomGate
 from guardrail.questions import Question
 from guardrail.steps import CustomStep
-from guardrail.verdict import Verdict
+from guardrail.verdict import DirectCall, Verdict
 
 
 class OwnGate(ProseGate[CustomStep]):

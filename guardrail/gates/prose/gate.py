@@ -1,17 +1,16 @@
 """What the gates on the prose model have in common."""
 
-from abc import ABC, abstractmethod
-from typing import Generic
+from abc import abstractmethod
 
-from guardrail.gates import Case, StepT
+from guardrail.gates import Case, Gate, StepT
 from guardrail.gates.bounds import TIGHTENED
 from guardrail.gates.prose.assessment import Assessment
 from guardrail.gates.selection import Models
 from guardrail.models.calibrated import CalibratedModel
-from guardrail.verdict import Verdict
+from guardrail.verdict import Cause, Changes, Verdict
 
 
-class ProseGate(ABC, Generic[StepT]):
+class ProseGate(Gate[StepT]):
     """Acts on a confident answer, or on the judge's. Otherwise it changes nothing."""
 
     def __init__(self, models: Models, *, escalates: bool, enabled: bool = True) -> None:
@@ -32,18 +31,20 @@ class ProseGate(ABC, Generic[StepT]):
         case.model, assessment = case.in_time(lambda: self._read(case))
         case.escalates_all = not assessment.has_threshold
         answer = f"`{assessment.answer}` ({assessment.probabilities[assessment.answer]:.0%})"
-        reading = {"answer": assessment.answer, "probabilities": assessment.probabilities}
+        reading: Changes = {"answer": assessment.answer, "probabilities": assessment.probabilities}
         if not assessment.confident:
+            reading["cause"] = Cause.DOUBT
             why = f", because {assessment.doubt}" if assessment.doubt else ""
             return self.fallback(case, f"The model leans to {answer}, but is unsure{why}.").but(**reading)
         if assessment.probabilities[assessment.answer] <= (floor := case.floor_for(case.model)):
-            case.escalates_all = floor >= 1
+            case.escalates_all, reading["cause"] = floor >= 1, Cause.TIGHTENED
             return self.fallback(case, f"The model says {answer}, but {TIGHTENED}.").but(**reading)
         verdict = Verdict(
             gate=case.step.gate,
             confident=True,
             action="allow",
             decided_by="model",
+            cause=Cause.MODEL,
             reason=f"The model says {answer}.",
             offered=list(assessment.offered) or None,
         )

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from guardrail.calls.effects import EFFECTS, MEANINGS, QUESTION, most_severe
+from guardrail._util.hashing import fingerprint
+from guardrail.calls.effects import EFFECTS, HARMLESS, MEANINGS, QUESTION, most_severe
 from guardrail.calls.facts import Facts, facts
 from guardrail.calls.parts import Part
 from guardrail.calls.privacy import concealed_arguments, shown, writes_credentials
 from guardrail.calls.protection import Protection
 from guardrail.errors import ModelError
-from guardrail.gates import Case
+from guardrail.gates import Case, Gate
+from guardrail.gates.bounds import TIGHTENED
 from guardrail.gates.risk import memory
-from guardrail.gates.risk.findings import SEVERITY, Finding, PartDecider
+from guardrail.gates.risk.findings import SEVERITY, Finding, PartDecider, Ruling
 from guardrail.gates.risk.limits import within_limits
 from guardrail.gates.risk.render import render
 from guardrail.gates.risk.scoring import Estimate, Scorer
@@ -23,7 +25,7 @@ from guardrail.policy.schema import Policy
 from guardrail.questions import Question
 from guardrail.steps import RiskStep
 from guardrail.storage.conversations import Topic
-from guardrail.verdict import Verdict
+from guardrail.verdict import Cause, Verdict
 
 _WAY_FORWARD = {
     "allow": "",
@@ -33,10 +35,10 @@ _WAY_FORWARD = {
 _MAY_SHOW_SECRETS = 0.1
 
 
-class RiskGate:
+class RiskGate(Gate[RiskStep]):
     def __init__(self, policy: Policy, models: Models, own_paths: Sequence[Path]) -> None:
         self._settings, self._max_failures = policy.risk, policy.result.max_repeats
-        self._models = models
+        self._models, self._logs_all = models, policy.log.required
         self._last_scorer: Scorer | None = None
         self._parts = PartDecider(policy.risk, Protection(own_paths))
 
@@ -79,6 +81,24 @@ class RiskGate:
         action = next(action for effect, action in self._settings.actions.items() if effect == answer)
         reason = f"The judge says that the call {MEANINGS[answer]} ({answer}).{_WAY_FORWARD[action]}"
         return verdict.but(answer=answer, action=action, decided_by="judge", reason=reason)
+
+    def prepare(self, case: Case[RiskStep], verdict: Verdict) -> Verdict:
+        if verdict.action == "allow":
+            self.approved(case)
+        return verdict
+
+    def approved(self, case: Case[RiskStep]) -> None:
+        case.history.forget(Topic.STOPPED, memory.call_key(case.step))
+
+    def request_key(self, step: RiskStep) -> str:
+        """The same call for another task follows a new message from the user, and may ask again."""
+        return fingerprint([memory.call_key(step), step.task])
+
+    def doubts(self, case: Case[RiskStep], verdict: Verdict) -> list[str]:
+        return [shown(finding.part, bool(case.withheld)) for finding in verdict.findings if finding.ruling.for_judge]
+
+    def needs_the_log(self, verdict: Verdict) -> bool:
+        return self._logs_all or not (verdict.confident and verdict.answer in HARMLESS and verdict.action == "allow")
 
     def concealed(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
         """For another gate's step about a call: its arguments without content for a credential file, if it has any."""
@@ -125,6 +145,7 @@ def _combine(findings: list[Finding], hides: bool) -> Verdict:
         confident=ruling.decided_by != "fallback",
         action=ruling.action,
         decided_by=ruling.decided_by,
+        cause=_cause_of(ruling),
         reason=f"`{shown(worst.part, hides).replace('`', chr(39))}`{where} {ruling.why}{way_forward}",
         findings=tuple(findings),
         for_judge=ruling.for_judge,
@@ -136,3 +157,9 @@ def _weight(finding: Finding) -> tuple[int, bool, bool, float]:
     ruling = finding.ruling
     severity = sum(rank * chance for rank, chance in enumerate(finding.probabilities.values()))
     return SEVERITY[ruling.action], not ruling.for_judge, ruling.decided_by != "fallback", severity
+
+
+def _cause_of(ruling: Ruling) -> Cause:
+    if ruling.decided_by != "fallback":
+        return Cause(ruling.decided_by)
+    return Cause.TIGHTENED if TIGHTENED in ruling.why else Cause.DOUBT if ruling.for_judge else Cause.UNREADABLE

@@ -13,7 +13,7 @@ from guardrail.policy.schema import Route
 from guardrail.questions import Question
 from guardrail.steps import RouteStep
 from guardrail.storage.conversations import History, Topic
-from guardrail.verdict import Verdict
+from guardrail.verdict import Action, Verdict
 
 
 class RouteGate(ProseGate[RouteStep]):
@@ -38,7 +38,7 @@ class RouteGate(ProseGate[RouteStep]):
         likely = verdict.offered if verdict.decided_by == "model" else [answer] if answer in names else names
         wanted = {*(likely or ()), *settings.always, *(step.in_use or ())}
         offered = offer(case.history, step, names if len(names) <= settings.offer_all_up_to else wanted)
-        action = "narrow" if len(offered) < len(names) else "allow"
+        action: Action = "narrow" if len(offered) < len(names) else "allow"
         reason = f"{verdict.reason} {len(offered)} of {len(names)} tools are offered."
         return verdict.but(action=action, offered=offered, reason=reason)
 
