@@ -3,6 +3,7 @@ version: 1
 
 risk:
   actions: {foreign_code: deny, secret: deny, destroy: deny}
+  remember: false
 
 log: {required: true}
 

@@ -170,6 +170,12 @@ class Risk(GateSettings):
     rules: list[Rule] = []
     shells: dict[str, str] = {}
     """Further shell tools, each with the argument that holds its command."""
+    workspace: list[str] = []
+    """Further folders that count as the project. A relative one starts at the project's root."""
+    production: list[str] = []
+    """Hosts, contexts and profiles to treat as production, besides those named so. `*` is a wildcard."""
+    remember: bool = True
+    """Whether a person's yes also covers calls like the one that they approved."""
 
 
 class LoopGate(GateSettings):
@@ -253,6 +259,13 @@ class Log(Section):
     """Whether even harmless calls are refused when they cannot be logged."""
 
 
+class Copies(Section):
+    keep_days: Annotated[float, Field(gt=0, le=36_500)] = 7
+    """Older copies are deleted."""
+    max_mb: Annotated[float, Field(gt=0, le=1_000_000)] = 500
+    """The room for all copies together. The oldest make way, and a call that needs more asks."""
+
+
 class PolicyTest(Section):
     """A command, a tool call or a custom gate's state, and the action that it must get."""
 
@@ -295,6 +308,7 @@ class Policy(Section):
     judge: Judge
     approver: Deadline
     log: Log = Log()
+    copies: Copies = Copies()
     tests: list[PolicyTest] = []
 
     @field_validator("gates")
