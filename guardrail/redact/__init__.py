@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from guardrail._util.hashing import fingerprint
 from guardrail.redact.names import LONGEST_NAME, Secrecy, is_secret, words_in
 from guardrail.redact.search import Search
 from guardrail.redact.values import Span
@@ -38,8 +39,17 @@ class Redactor:
         echoes = {secret for secret in spellings if len(secret) >= _SHORTEST_ECHO and secret.lower() not in _STOCK}
         return _Copier(self._search, echoes).copy(value) if echoes else copy
 
+    def identifier(self, name: str | None) -> str | None:
+        """An agent's, conversation's or call's name as it may be stored: a pseudonym, if it holds a secret."""
+        return pseudonym(name) if name and self._search.spans(name.encode(errors="replace").decode()) else name
+
 
 redact = Redactor()
+
+
+def pseudonym(name: str) -> str:
+    """Hides a name, and keeps it apart from all others."""
+    return name if name.startswith(REDACTED + "#") else f"{REDACTED}#{fingerprint(name)}"
 
 
 class _Copier:

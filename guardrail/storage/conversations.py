@@ -2,15 +2,16 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import Any
 
 import sqlalchemy as sql
 
 from guardrail.errors import LogError
+from guardrail.redact import Redactor, redact
 from guardrail.storage.database import Database
-from guardrail.storage.tables import conversations
+from guardrail.storage.tables import JsonText, Key, conversations
 
 
 class Topic(StrEnum):
@@ -33,10 +34,27 @@ class Topic(StrEnum):
     NUDGES = "turn/nudges"
 
 
+_FEW = 8  # a topic with fewer keys is read whole at the start
 _columns = conversations.c
 _THIS = _columns.conversation == sql.bindparam("conversation")
 _KEY = list(conversations.primary_key)
-_SELECT = sql.select(_columns.topic, _columns.key, _columns.value).where(_THIS)
+_IN_TOPIC, _AT_KEY = _columns.topic == sql.bindparam("topic"), _columns.key == sql.bindparam("key")
+_TOPIC = sql.select(_columns.key, _columns.value).where(_THIS, _IN_TOPIC)
+_VALUE = _TOPIC.where(_AT_KEY)
+_DELETE_TOPIC = sql.delete(conversations).where(_THIS, _IN_TOPIC)
+_DELETE_VALUE = _DELETE_TOPIC.where(_AT_KEY)
+_DELETE_TURN = sql.delete(conversations).where(_THIS, _columns.topic.in_([t for t in Topic if t.startswith("turn/")]))
+_FEW_OF_EACH = (
+    sql.text(  # as text, because SQLAlchemy is slow to compile so many subqueries
+        " UNION ALL ".join(
+            f"SELECT * FROM (SELECT topic, key, value FROM conversations "
+            f"WHERE conversation = :conversation AND topic = '{topic}' LIMIT {_FEW}) AS few"
+            for topic in Topic
+        )
+    )
+    .bindparams(sql.bindparam("conversation", type_=Key))
+    .columns(value=JsonText)
+)
 
 
 def _set(insert: Any) -> Any:
@@ -56,45 +74,63 @@ def _add(insert: Any) -> Any:
 
 
 class History:
-    """One conversation's memory, read once per decision. Without a conversation or a database, it holds nothing.
+    """One conversation's memory. Without a conversation or a database, it holds nothing.
 
+    One query reads all its small topics. Of a large topic, only what is asked for is read: prefer `get` to indexing.
     A read or write that fails is noted in `fault`, and the guard then treats the decision as one that it cannot log.
     """
 
-    def __init__(self, database: Database, conversation: str | None, folder: str | None = None) -> None:
-        self._database, self._conversation = database, None
+    def __init__(
+        self, database: Database, conversation: str | None, folder: str | None = None, redactor: Redactor = redact
+    ) -> None:
+        self._database, self._conversation = database, redactor.identifier(conversation)
         self._values: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self._absent: set[tuple[str, str]] = set()
         self._reserved: list[tuple[Topic, str]] = []
         self.fault: LogError | None = None
-        if conversation is not None:
-            try:
-                with database.transaction() as connection:
-                    for topic, key, value in connection.execute(_SELECT, {"conversation": conversation}):
-                        self._values[topic][key] = value
-                self._conversation = conversation
-            except LogError as error:
-                self.fault = error
+        found = self._execute(_FEW_OF_EACH)
+        if not found and self._conversation != conversation:  # it may have been stored before it counted as secret
+            self._execute(sql.update(conversations).where(_columns.conversation == conversation))
+            found = self._execute(_FEW_OF_EACH)
+        if self.fault:
+            self._conversation = None
+        for topic, key, value in found:
+            self._values[topic][key] = value
+        self._partly_read = {topic for topic, values in self._values.items() if len(values) == _FEW}
         self.started: float = self.keep_first(Topic.START, "time", time.time())
         self.folder: str | None = (
-            self.keep_first(Topic.START, "folder", folder) if folder else self[Topic.START].get("folder")
+            self.keep_first(Topic.START, "folder", folder) if folder else self.get(Topic.START, "folder")
         )
 
     def __getitem__(self, topic: Topic) -> dict[str, Any]:
+        """All of a topic."""
+        if topic in self._partly_read:
+            self._partly_read.remove(topic)
+            self._values[topic].update((key, value) for key, value in self._execute(_TOPIC, topic=topic))
         return self._values[topic]
+
+    def has_any(self, topic: Topic) -> bool:
+        return bool(self._values[topic] or self[topic])
 
     def get(self, topic: Topic, key: str) -> Any:
         """One value, or None."""
-        return self[topic].get(key)
+        values = self._values[topic]
+        if topic in self._partly_read and key not in values and (topic, key) not in self._absent:
+            if found := self._execute(_VALUE, topic=topic, key=key):
+                values[key] = found[0].value
+            else:
+                self._absent.add((topic, key))
+        return values.get(key)
 
     def keep_first(self, topic: Topic, key: str, value: Any) -> Any:
-        if key not in self[topic]:
+        if self.get(topic, key) is None and key not in self._values[topic]:
             self._write(_set_once, topic, key, value)
-        return self[topic].setdefault(key, value)
+        return self._values[topic].setdefault(key, value)
 
     def set(self, topic: Topic, key: str, value: Any) -> None:
-        if self[topic].get(key) != value:
+        if self._values[topic].get(key) != value or (value is None and topic in self._partly_read):
             self._write(_set, topic, key, value)
-            self[topic][key] = value
+            self._values[topic][key] = value
 
     def count(self, topic: Topic, key: str, amount: int = 1) -> int | None:
         """Adds to a counter atomically. None where nothing can be counted."""
@@ -111,29 +147,29 @@ class History:
             self.count(*self._reserved.pop(), amount=-1)
 
     def forget(self, topic: Topic, key: str | None = None) -> None:
-        if keys := [known for known in self[topic] if key in (None, known)]:
-            self._delete(_columns.topic == topic, _columns.key.in_(keys))
-            self._values[topic] = {known: value for known, value in self[topic].items() if known not in keys}
+        """One key, or the whole topic."""
+        values = self._values[topic]
+        if key is None and self.has_any(topic):
+            self._execute(_DELETE_TOPIC, topic=topic)
+            self._partly_read.discard(topic)
+            self._values[topic] = {}
+        elif key is not None and (key in values or topic in self._partly_read):
+            self._execute(_DELETE_VALUE, topic=topic, key=key)
+            self._values[topic] = {known: value for known, value in values.items() if known != key}
 
     def start_turn(self) -> None:
-        self._delete(_columns.topic.startswith("turn/"))
+        self._execute(_DELETE_TURN)
 
     def _write(self, statement: Callable[[Any], Any], topic: Topic, key: str, value: Any) -> int | None:
-        if self._conversation is not None:
-            row = {"conversation": self._conversation, "topic": topic, "key": key, "value": value}
-            try:
-                with self._database.transaction() as connection:
-                    result = connection.execute(self._database.insert(statement), row)
-                    return result.scalar() if result.returns_rows else None
-            except LogError as error:
-                self.fault = error
-        return None
+        returned = self._execute(self._database.insert(statement), topic=topic, key=key, value=value)
+        return returned[0].value if returned else None
 
-    def _delete(self, *conditions: sql.ColumnElement[bool]) -> None:
+    def _execute(self, statement: sql.Executable, **parameters: Any) -> Sequence[Any]:
         if self._conversation is not None:
             try:
                 with self._database.transaction() as connection:
-                    deletion = sql.delete(conversations).where(_THIS, *conditions)
-                    connection.execute(deletion, {"conversation": self._conversation})
+                    result = connection.execute(statement, {"conversation": self._conversation, **parameters})
+                    return result.all() if result.returns_rows else []
             except LogError as error:
                 self.fault = error
+        return []

@@ -5,32 +5,41 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakSet
 
 import sqlalchemy as sql
 from sqlalchemy.exc import SQLAlchemyError
-from sqlalchemy.schema import CreateIndex, CreateTable
 from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_random
 
+from guardrail._util import threads
 from guardrail._util.extras import require
+from guardrail._util.hashing import fingerprint
 from guardrail._util.home import LOG_FILE, guardrail_home
 from guardrail.errors import LogError
-from guardrail.storage.tables import SCHEMA_VERSION, TABLES, decisions, review_indexes, schema
+from guardrail.storage import sqlite
+from guardrail.storage.tables import SCHEMA_VERSION, schema
+from guardrail.storage.versions import bring_up_to_date
 
 _WAIT_SECONDS = 5  # for a lock, or for a server that is restarting
-_REST_SECONDS = 1  # after that wait was in vain, so that one decision does not wait anew for each of its writes
+_SLOW_SECONDS = 1  # a failure that takes longer starts an outage
+_PROBE_SECONDS = 0.2
 _PASSING = re.compile(
     r"(?s).*(?:is locked|Connection (?:refused|reset)|the database system is|No such file|closed the|terminating)"
 )
-_SCHEMA_LOCK = 0x6775617264  # any number, for PostgreSQL's advisory lock
+_EMPTY_WRITE = sql.delete(schema).where(schema.c.version == 0)
 
 
 class Database:
-    """Opens on first use, and again after a failure or a fork. `location` is a file, a URL, or None for memory."""
+    """`location` is a file, a URL, or None for memory.
+
+    It opens on first use, and again after a failure, a fork or the file's deletion. Once a caller has waited for it in
+    vain, the others fail at once, and a thread of its own does the waiting.
+    """
 
     def __init__(self, location: Path | str | None) -> None:
         self.file = location if isinstance(location, Path) else None
@@ -44,14 +53,22 @@ class Database:
             self.name = str(location or ":memory:")
             self._url = sql.URL.create("sqlite", database=self.name)
         self.dialect = self._url.get_backend_name()
+        self._lock = threading.RLock()
         self._connection: sql.Connection | None = None
-        self._resting: tuple[float, str] = (0.0, "")
-        self._lock, self._process = threading.Lock(), os.getpid()
+        self._inodes: object = None
+        self._outage: str | None = None
+        with _registering:
+            _databases.add(self)
 
     @classmethod
     def of_log(cls, url: str | None) -> Self:
         """The database that a policy's `log.url` names, else the user's own file."""
         return cls(url or guardrail_home() / LOG_FILE)
+
+    @cached_property
+    def identity(self) -> str:
+        """A hash of its address, less any password."""
+        return fingerprint(str(self._url.difference_update_query(["password", "connect_timeout"])))
 
     def insert(self, build: Callable[[Any], sql.Executable]) -> sql.Executable:
         """An insert that handles conflicts. `build` gets this dialect's `insert` function, and is called once."""
@@ -59,31 +76,58 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sql.Connection]:
-        if self._process != os.getpid():  # the parent's connection must be neither used nor closed here
-            _inherited.append(self._connection)
-            self._connection, self._lock, self._process = None, threading.Lock(), os.getpid()
+        self._check()
         with self._lock:
-            if (started := time.monotonic()) < self._resting[0]:
-                raise LogError(self._resting[1])
+            self._check()  # the caller that held the lock may have waited in vain
+            started = time.monotonic()
             try:
                 connection = self._connect()
                 with connection.begin():
                     yield connection
             except (SQLAlchemyError, OSError) as error:
                 cause = f"Cannot use the log {self.name}: {str(getattr(error, 'orig', error)).splitlines()[0]}"
-                if time.monotonic() - started > _REST_SECONDS:
-                    self._resting = time.monotonic() + _REST_SECONDS, cause
-                if self._connection and self.name != ":memory:":
-                    self._connection.invalidate()
-                    self._connection = None
+                self._disconnect()
+                if time.monotonic() - started > _SLOW_SECONDS:
+                    self._outage = cause
+                    threads.start(self._outlast_outage)
                 raise LogError(cause) from error
 
+    def _check(self) -> None:
+        if outage := self._outage:
+            raise LogError(outage)
+
+    def _outlast_outage(self) -> None:
+        """Tries to write until the database answers promptly again, even if with an error."""
+        while self._outage:
+            time.sleep(_PROBE_SECONDS)
+            with self._lock:
+                started = time.monotonic()
+                try:
+                    connection = self._connect()
+                    with connection.begin():
+                        connection.execute(_EMPTY_WRITE)
+                except (SQLAlchemyError, OSError, LogError):
+                    self._disconnect()
+                    if time.monotonic() - started > _SLOW_SECONDS:
+                        continue
+                self._outage = None
+                return
+
     def _connect(self) -> sql.Connection:
-        if self._connection and self.dialect == "postgresql" and self._postgres.has_hung_up(self._connection):
-            self._connection.invalidate()
-            self._connection = None
+        if self._connection and self._is_stale(self._connection):
+            self._disconnect()
         self._connection = self._connection or self._open()
         return self._connection
+
+    def _is_stale(self, connection: sql.Connection) -> bool:
+        if self.file:  # SQLite would go on writing to a deleted file, without an error
+            return not self._inodes or sqlite.inodes(self.file) != self._inodes
+        return self.dialect == "postgresql" and self._postgres.has_hung_up(connection)
+
+    def _disconnect(self) -> None:
+        if self._connection and self.name != ":memory:":
+            self._connection.invalidate()
+            self._connection = None
 
     # SQLite does not wait by itself when several processes switch a new file to WAL at once.
     @retry(
@@ -93,39 +137,15 @@ class Database:
         reraise=True,
     )
     def _open(self) -> sql.Connection:
-        connection = self._open_sqlite() if self.dialect == "sqlite" else self._open_postgres()
-        has_tables = sql.inspect(connection).has_table(schema.name)
-        version = connection.scalar(sql.select(sql.func.max(schema.c.version))) if has_tables else None
-        if version is None:
-            for table in TABLES.sorted_tables:
-                connection.execute(CreateTable(table, if_not_exists=True))
-            for index in [*decisions.indexes, *review_indexes(self.dialect)]:
-                connection.execute(CreateIndex(index, if_not_exists=True))
-            connection.execute(self.insert(_first_version), {"version": SCHEMA_VERSION})
-        connection.commit()
-        if version and version > SCHEMA_VERSION:
-            raise LogError(f"The log {self.name} has schema version {version}; upgrade Guardrail to use it.")
+        connect = sqlite.connect if self.dialect == "sqlite" else self._postgres.connect
+        connection = connect(self._url, _WAIT_SECONDS)
+        with ExitStack() as on_failure:
+            on_failure.callback(connection.invalidate)
+            if (version := bring_up_to_date(connection)) > SCHEMA_VERSION:
+                raise LogError(f"The log {self.name} has schema version {version}; upgrade Guardrail to use it.")
+            on_failure.pop_all()
+        self._inodes = self.file and sqlite.inodes(self.file)
         return connection
-
-    def _open_sqlite(self) -> sql.Connection:
-        if self.file:
-            self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with suppress(FileExistsError):  # opening and closing a file in use would drop this process's locks on it
-                self.file.touch(0o600, exist_ok=False)
-        options = {"timeout": _WAIT_SECONDS, "check_same_thread": False}
-        engine = sql.create_engine(self._url, poolclass=sql.NullPool, connect_args=options, hide_parameters=True)
-        connection = engine.connect()
-        for setting in ("journal_mode = WAL", "synchronous = NORMAL", "secure_delete = ON"):
-            connection.exec_driver_sql(f"PRAGMA {setting}")
-        return connection
-
-    def _open_postgres(self) -> sql.Connection:
-        connection = self._postgres.connect(self._url, _WAIT_SECONDS)
-        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")  # workers start together
-        return connection
-
-
-_inherited: list[sql.Connection | None] = []
 
 
 @cache
@@ -133,5 +153,33 @@ def _built(build: Callable[[Any], sql.Executable], dialect: str) -> sql.Executab
     return build(import_module(f"sqlalchemy.dialects.{dialect}").insert)
 
 
-def _first_version(insert: Any) -> Any:
-    return insert(schema).on_conflict_do_nothing()
+_databases: WeakSet[Database] = WeakSet()
+_registering = threading.RLock()
+_held_for_fork = ExitStack()
+_inherited: list[sql.Connection | None] = []
+
+
+def _before_fork() -> None:
+    """A child would inherit SQLite's mutexes as they are, and believe that it holds its parent's locks on the file."""
+    _held_for_fork.enter_context(_registering)
+    for database in [database for database in _databases if database.dialect == "sqlite"]:
+        _held_for_fork.enter_context(database._lock)
+        with suppress(SQLAlchemyError):
+            database._disconnect()
+
+
+def _after_fork() -> None:
+    _held_for_fork.pop_all().close()
+
+
+def _in_child() -> None:
+    _after_fork()
+    for database in _databases:
+        database._outage = None
+        if database.dialect == "postgresql":  # the parent's connection must be neither used nor closed here
+            _inherited.append(database._connection)
+            database._connection, database._lock = None, threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

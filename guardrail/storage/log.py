@@ -1,34 +1,31 @@
 """The log of decisions: writing rows, and reading them back as steps."""
 
-import atexit
-import os
-import threading
-import time
-from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sql
 from pydantic_core import to_jsonable_python
 
-from guardrail._util import threads
 from guardrail._util.hashing import fingerprint
-from guardrail.errors import LogError
 from guardrail.redact import Redactor, redact
 from guardrail.steps import RouteStep, Step, Tool
+from guardrail.storage.backlog import Backlog
 from guardrail.storage.database import Database
-from guardrail.storage.tables import catalogues, decisions
-from guardrail.verdict import Verdict
+from guardrail.storage.tables import catalogues, decisions, is_named, long_tasks
+from guardrail.verdict import Cause, Verdict
 
 Row = dict[str, Any]
 
 _PAGE = 1000
-_MOST_WAITING = 10_000
-_RETRY_SECONDS = 1
+_LONGEST_TASK = 1000  # characters that each row holds itself
+_IDENTIFIERS = ("agent", "conversation", "call_id")
 _UPDATE = sql.update(decisions).where(decisions.c.id == sql.bindparam("row"))
-_STEPS = sql.select(decisions, catalogues.c.tools).outerjoin(catalogues, decisions.c.catalogue == catalogues.c.id)
+_WITH_TASKS = sql.select(decisions, long_tasks.c.text.label("whole_task")).outerjoin(
+    long_tasks, decisions.c.long_task == long_tasks.c.id
+)
+_STEPS = _WITH_TASKS.add_columns(catalogues.c.tools).outerjoin(catalogues, decisions.c.catalogue == catalogues.c.id)
 
 
 def timestamp(moment: datetime | None = None) -> str:
@@ -42,60 +39,65 @@ class DecisionLog:
     def __init__(self, database: Database, redactor: Redactor = redact) -> None:
         self.database, self._redact = database, redactor
         self._catalogue: tuple[list[Tool], Row] = ([], {})
-        self._waiting: deque[Row] = deque(maxlen=_MOST_WAITING)
-        self._retrying: dict[int, threading.Lock] = {}
+        self._backlog = Backlog(database, self._add_late)
+        self._has_written = False
 
     def row(self, step: Step, verdict: Verdict, /, **columns: Any) -> Row:
-        catalogue = self._describe(step.tools) if isinstance(step, RouteStep) else None
-        return {
+        row = {
             "time": timestamp(),
-            "agent": step.agent,
-            "conversation": step.conversation,
-            "call_id": step.call_id,
-            "catalogue": catalogue,
+            **{name: self._redact.identifier(getattr(step, name)) for name in _IDENTIFIERS},
+            "catalogue": self._describe(step.tools) if isinstance(step, RouteStep) else None,
+            "long_task": None,
             "ran": False if verdict.stops else None,
+            "held_back": verdict.cause is Cause.TIGHTENED,
             **verdict.model_dump(exclude={"call"}),
             **columns,
         }
+        row["step"] = row["step"] | {name: row[name] for name in _IDENTIFIERS if row[name] != getattr(step, name)}
+        field = _task_field(row["step"])
+        if isinstance(task := row["step"].get(field), str) and len(task) > _LONGEST_TASK:
+            row["step"][field], row["long_task"] = task[:_LONGEST_TASK] + "…", {"id": _id_of(task), "text": task}
+        return row
 
     def add(self, row: Row) -> None:
         """Adding a row twice does no harm: a commit may have succeeded although its reply was lost."""
-        catalogue = row["catalogue"]
+        row = dict(row)
         with self.database.transaction() as connection:
-            if catalogue and not connection.scalar(sql.select(1).where(catalogues.c.id == catalogue["id"])):
-                connection.execute(self.database.insert(_new_catalogue), catalogue)
-            connection.execute(self.database.insert(_new_row), {**row, "catalogue": catalogue and catalogue["id"]})
+            for column, (exists, insert) in _SHARED.items():
+                if shared := row[column]:
+                    row[column] = shared["id"]
+                    if not connection.scalar(exists, {"id": shared["id"]}):
+                        connection.execute(self.database.insert(insert), shared)
+            connection.execute(self.database.insert(_new_row), row)
+        if not self._has_written:
+            self._has_written = True
+            self._backlog.resume()
 
     def add_later(self, row: Row) -> None:
-        """Keeps a row that could not be written, and tries again until the database is back or the process ends."""
-        self._waiting.append(row)
-        if (retrying := self._retrying.setdefault(os.getpid(), threading.Lock())).acquire(blocking=False):
-            atexit.register(self.flush)
-            threads.start(lambda: self._retry(retrying))
+        """Keeps a row that could not be written, until this process or a later one can write it."""
+        self._backlog.add(row)
 
     def flush(self) -> None:
         """Writes the rows that are waiting, if it can."""
-        with suppress(ValueError):  # another thread has written the row
-            for row in list(self._waiting):
-                try:
-                    self.add(row)
-                except LogError:
-                    self._waiting.rotate(-1)  # a row that the database will never take must not hold up the rest
-                    return
-                self._waiting.remove(row)
+        self._backlog.flush()
 
     def update(self, row_id: str | None, **columns: Any) -> None:
-        for row in [row for row in list(self._waiting) if row["id"] == row_id]:
-            row.update(columns)
+        self._backlog.update(row_id, columns)
+        self._update(row_id, columns)
+
+    def stored(self, *conditions: sql.ColumnElement[bool]) -> list[Row]:
+        """Rows with the columns of `decisions` and their whole tasks, newest first."""
         with self.database.transaction() as connection:
-            connection.execute(_UPDATE, {"row": row_id, **columns})
+            found = connection.execute(_WITH_TASKS.where(*conditions).order_by(decisions.c.number.desc()))
+            return [_with_whole_task(row._asdict()) for row in found]
 
     def rows(
         self, *conditions: sql.ColumnElement[bool], since: datetime | None = None, last: int | None = None, **equal: Any
     ) -> Iterator[Row]:
         """Rows as steps, oldest first, each with its `verdict`. Filters that are None are ignored."""
+        self.flush()
         number = decisions.c.number
-        filters = [*conditions, *(decisions.c[name] == value for name, value in equal.items() if value is not None)]
+        filters = [*conditions, *(_equals(name, value) for name, value in equal.items() if value is not None)]
         if since:
             filters.append(decisions.c.time >= timestamp(since))
         with self.database.transaction() as connection:
@@ -107,17 +109,16 @@ class DecisionLog:
             if not page:
                 return
             position = page[-1].number
-            yield from (as_step(row._asdict()) for row in page)
+            yield from (as_step(_with_whole_task(row._asdict())) for row in page)
 
-    def _retry(self, retrying: threading.Lock) -> None:
-        while True:
-            time.sleep(_RETRY_SECONDS)
-            self.flush()
-            if not self._waiting:
-                atexit.unregister(self.flush)
-                retrying.release()
-                if not (self._waiting and retrying.acquire(blocking=False)):  # one may have come in between
-                    return
+    def _update(self, row_id: str | None, columns: Row) -> None:
+        with self.database.transaction() as connection:
+            connection.execute(_UPDATE, {"row": row_id, **columns})
+
+    def _add_late(self, row: Row) -> None:
+        self.add({name: value for name, value in row.items() if name != "updates"})
+        if "updates" in row:
+            self._update(row["id"], row["updates"])
 
     def _describe(self, tools: list[Tool]) -> Row:
         known, catalogue = self._catalogue
@@ -134,9 +135,27 @@ def as_step(row: Row) -> Row:
     beside = {name: row.pop(name, None) for name in ("tools", "facts", "label", "labelled_by")}
     if review is not None:
         beside |= {"label": review, "labelled_by": "person"}
-    for name in ("number", "gate", "agent", "conversation", "call_id", "catalogue"):
+    for name in ("number", "gate", "agent", "conversation", "call_id", "catalogue", "long_task"):
         del row[name]
     return {**step, **{name: value for name, value in beside.items() if value is not None}, "verdict": row}
+
+
+def _equals(name: str, value: Any) -> sql.ColumnElement[bool]:
+    return is_named(decisions.c[name], value) if name in _IDENTIFIERS else decisions.c[name] == value
+
+
+def _task_field(step: Row) -> str:
+    """The field that holds the user's message."""
+    return "task" if "task" in step else "request"
+
+
+def _with_whole_task(row: Row) -> Row:
+    if task := row.pop("whole_task"):
+        row["step"][_task_field(row["step"])] = task
+    return row
+
+
+_id_of = lru_cache(8)(fingerprint)
 
 
 def _new_row(insert: Any) -> Any:
@@ -145,3 +164,13 @@ def _new_row(insert: Any) -> Any:
 
 def _new_catalogue(insert: Any) -> Any:
     return insert(catalogues).on_conflict_do_nothing()
+
+
+def _new_long_task(insert: Any) -> Any:
+    return insert(long_tasks).on_conflict_do_nothing()
+
+
+_SHARED = {  # the columns that point to a row of another table: how to find that row, and how to add it
+    column: (sql.select(1).where(table.c.id == sql.bindparam("id")), insert)
+    for column, table, insert in [("catalogue", catalogues, _new_catalogue), ("long_task", long_tasks, _new_long_task)]
+}

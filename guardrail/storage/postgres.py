@@ -40,6 +40,7 @@ def connect(url: sql.URL, default_wait: int) -> sql.Connection:
     connection = engine.connect()
     # The second setting frees the locks of a worker that froze in the middle of a transaction.
     connection.exec_driver_sql(f"SET lock_timeout = '{wait}s'; SET idle_in_transaction_session_timeout = '60s'")
+    connection.commit()
     return connection
 
 

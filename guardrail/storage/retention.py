@@ -10,8 +10,8 @@ import sqlalchemy as sql
 from guardrail._util import threads
 from guardrail.storage.conversations import Topic
 from guardrail.storage.database import Database
-from guardrail.storage.log import timestamp
-from guardrail.storage.tables import catalogues, conversations, decisions
+from guardrail.storage.log import DecisionLog, timestamp
+from guardrail.storage.tables import catalogues, conversations, decisions, is_named, long_tasks
 
 _INTERVAL_SECONDS, _EXIT_SECONDS = 3600, 5
 _AT_ONCE = 2000  # rows per transaction, so that running guards never wait long
@@ -34,8 +34,8 @@ class Retention:
 def delete_conversation(database: Database, conversation: str) -> int:
     """Deletes its decisions and all that the guard remembers of it. Returns the number of decisions."""
     with database.transaction() as connection:
-        connection.execute(sql.delete(conversations).where(conversations.c.conversation == conversation))
-    return _delete_decisions(database, decisions.c.conversation == conversation)
+        connection.execute(sql.delete(conversations).where(is_named(conversations.c.conversation, conversation)))
+    return _delete_decisions(database, is_named(decisions.c.conversation, conversation))
 
 
 def delete_before(database: Database, moment: datetime) -> int:
@@ -55,6 +55,7 @@ def delete_before(database: Database, moment: datetime) -> int:
 
 
 def _delete_decisions(database: Database, condition: sql.ColumnElement[bool]) -> int:
+    DecisionLog(database).flush()  # or a waiting row would come back
     number, count, position = decisions.c.number, 0, 0
     while True:
         with database.transaction() as connection:
@@ -65,8 +66,9 @@ def _delete_decisions(database: Database, condition: sql.ColumnElement[bool]) ->
             position = numbers[-1]
     if count:
         with database.transaction() as connection:
-            in_use = sql.select(decisions.c.catalogue).where(decisions.c.catalogue.is_not(None))
-            connection.execute(sql.delete(catalogues).where(catalogues.c.id.not_in(in_use)))
+            for table, column in ((catalogues, decisions.c.catalogue), (long_tasks, decisions.c.long_task)):
+                in_use = sql.select(column).where(column.is_not(None))
+                connection.execute(sql.delete(table).where(table.c.id.not_in(in_use)))
     if database.file:
         with database.transaction() as connection:  # the write-ahead file still holds the old pages
             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -1,4 +1,4 @@
-"""The schema."""
+"""The schema. A change to it needs a revision in `migrations/`, and a new SCHEMA_VERSION."""
 
 import json
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 import sqlalchemy as sql
 
 from guardrail._util.hashing import fingerprint
+from guardrail.redact import pseudonym
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 _LONGEST_KEY = 1000  # bytes; PostgreSQL refuses an index entry of over 2,700
 
 
@@ -45,7 +46,9 @@ class JsonText(sql.TypeDecorator[Any]):
 TABLES = sql.MetaData()
 _Json = sql.JSON(none_as_null=True)
 
-schema = sql.Table("schema_version", TABLES, sql.Column("version", sql.Integer, primary_key=True, autoincrement=False))
+schema = sql.Table(  # every version that the database has had
+    "schema_version", TABLES, sql.Column("version", sql.Integer, primary_key=True, autoincrement=False)
+)
 
 decisions = sql.Table(
     "decisions",
@@ -81,12 +84,18 @@ decisions = sql.Table(
     sql.Column("policy", Text, nullable=False),
     sql.Column("question", Text),  # a hash of the wording of one of the policy's own questions
     sql.Column("model", Text),
+    sql.Column("cause", Text),  # unknown in rows of schema 1
+    sql.Column("long_task", Text),  # the whole of a task or request that `step` holds only the start of
 )
 is_reviewed = decisions.c.reviewed.is_not(None)
 is_waiting = decisions.c.queued.is_not(None) & decisions.c.reviewed.is_(None)
 
 catalogues = sql.Table(  # a route step's tools, stored once for all the steps that share them
     "catalogues", TABLES, sql.Column("id", Text, primary_key=True), sql.Column("tools", _Json, nullable=False)
+)
+
+long_tasks = sql.Table(  # stored once for all the steps that repeat them
+    "long_tasks", TABLES, sql.Column("id", Text, primary_key=True), sql.Column("text", _Json, nullable=False)
 )
 
 conversations = sql.Table(
@@ -97,6 +106,11 @@ conversations = sql.Table(
     sql.Column("key", Key, primary_key=True),
     sql.Column("value", JsonText),
 )
+
+
+def is_named(column: sql.ColumnElement[Any], name: str) -> sql.ColumnElement[bool]:
+    """Finds an agent or a conversation, also if its name was stored as a pseudonym."""
+    return column.in_([name, pseudonym(name)])
 
 
 def review_indexes(dialect: str) -> list[sql.Index]:
