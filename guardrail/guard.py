@@ -20,12 +20,12 @@ from guardrail.escalation import cascade
 from guardrail.escalation.judge import ChatJudge, Judge, ModelJudge
 from guardrail.escalation.person import Approver
 from guardrail.gates import Case, Gate
+from guardrail.gates.ad_hoc import answer_questions
 from guardrail.gates.audits import Floors
 from guardrail.gates.bounds import UNTIGHTENED
-from guardrail.gates.custom.ad_hoc import answer_questions
 from guardrail.gates.records import columns_for, label_for
 from guardrail.gates.registry import build_gates
-from guardrail.gates.route.gate import offer
+from guardrail.gates.route import offer
 from guardrail.gates.selection import Models
 from guardrail.models.kinds import kind_of, resolve
 from guardrail.policy.load import find_policy, load_policy
@@ -84,7 +84,7 @@ class Guard:
         self.models = model
         self._database = Database.of_log(policy.log.url) if log else Database(None)
         self.log = DecisionLog(self._database, self.redact) if log else None
-        self._floors = Floors(self.log, policy) if self.log else None
+        self.floors = Floors(self.log, policy) if self.log else None
         self._retention = Retention(self._database, policy.log.keep_days if log else None)
         own_files = [*protect, *filter(None, [self.policy_file]), *model.folders, *(home / name for name in OWN_FILES)]
         self.gates = build_gates(policy, model, own_files)
@@ -197,7 +197,7 @@ class Guard:
             self.policy.check_gate(name)
         step = parse_step(step)
         folder = step.project or step.cwd if isinstance(step, RiskStep) else None
-        floor_for = partial(self._floors.of, step.gate) if self._floors else lambda model: UNTIGHTENED
+        floor_for = partial(self.floors.of, step.gate) if self.floors else lambda model: UNTIGHTENED
         case = Case(step, History(self._database, step.conversation, folder), self.redact, floor_for)
         return self.gates[step.gate], case
 

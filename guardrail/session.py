@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from guardrail._util.text import as_text
 from guardrail.errors import Refused, StepError
-from guardrail.gates.done.gate import NOT_APPROVAL, may_nudge
+from guardrail.gates.done import NOT_APPROVAL, may_nudge
 from guardrail.guard import Guard
 from guardrail.policy.schema import Moment
 from guardrail.steps import RiskStep, RouteStep, Step, parse_step

@@ -55,6 +55,7 @@ class RiskStep(Step):
     project: Name | None = None
     workspace: list[Name] | None = None  # further folders that count as the project
     task: str | None = None
+    earlier_task: str | None = None  # where `task` is a plain yes, the user's message before it
     context: dict[str, Any] | None = None
 
 
@@ -103,6 +104,8 @@ class ResultStep(Step):
     arguments: Arguments = {}
     result: Any
     exit_code: int | None = None
+    cwd: Name | None = None
+    project: Name | None = None
 
 
 class DoneStep(Step):
@@ -118,9 +121,11 @@ class CustomStep(Step):
     """The state for one of the policy's own gates."""
 
     state: Any
+    # The call or result that the state came from. It goes neither to the log nor to the judge.
+    source: Annotated[RiskStep | ResultStep, Field(discriminator="gate")] | None = Field(None, exclude=True)
 
 
-_KINDS: dict[str, type[Step]] = {"risk": RiskStep, "route": RouteStep, "result": ResultStep, "done": DoneStep}
+STEP_TYPES: dict[str, type[Step]] = {"risk": RiskStep, "route": RouteStep, "result": ResultStep, "done": DoneStep}
 
 
 def parse_step(step: Step | Mapping[str, Any]) -> Step:
@@ -131,10 +136,10 @@ def parse_step(step: Step | Mapping[str, Any]) -> Step:
         raise StepError(f"A step is a JSON object, not {type(step).__name__}.")
     gate = step.get("gate")
     if not isinstance(gate, str):
-        raise StepError(f"A step needs `gate`: one of {', '.join(_KINDS)}, or the name of a gate in the policy.")
+        raise StepError(f"A step needs `gate`: one of {', '.join(STEP_TYPES)}, or the name of a gate in the policy.")
     _check_size(step)
     try:
-        return _KINDS.get(gate, CustomStep).model_validate(step)
+        return STEP_TYPES.get(gate, CustomStep).model_validate(step)
     except ValidationError as error:
         raise StepError(f"Malformed {gate} step: {describe(error)}") from None
 

@@ -18,7 +18,7 @@ from guardrail.adapters.langchain.run import Run
 from guardrail.adapters.langchain.tool_calls import GuardedCall
 from guardrail.adapters.langchain.transcript import mark_of, marked, text_without_note, withheld
 from guardrail.escalation.person import Approver
-from guardrail.gates.done.gate import MAX_NUDGES, NOT_APPROVAL
+from guardrail.gates.done import MAX_NUDGES, NOT_APPROVAL
 from guardrail.guard import Guard
 from guardrail.verdict import Verdict
 
