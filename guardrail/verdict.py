@@ -27,6 +27,9 @@ class Cause(StrEnum):
     GUARD = "guard"  # it would change the guard itself
     REFUSED = "refused"  # a person has said no to it before
     APPROVED = "approved"  # a person has approved a call that covers it
+    OTHER_STEP = "other_step"  # the answer was given to an ask about another step
+    USED = "used"  # the approval has been used
+    EXPIRED = "expired"  # the ask has expired or been withdrawn
 
 
 class DirectCall(BaseModel):
@@ -82,6 +85,8 @@ class Verdict(BaseModel):
     @property
     def refusal(self) -> str:
         """What to tell the agent in place of the call's result."""
+        if self.cause is Cause.USED:
+            return f"Guardrail did not run this call a second time. {self.reason}"
         return f"Guardrail refused this call, and it did not run. {self.reason}"
 
     def but(self, **changes: Unpack[Changes]) -> "Verdict":

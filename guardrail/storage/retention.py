@@ -11,7 +11,7 @@ from guardrail._util import threads
 from guardrail.storage.conversations import Topic
 from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog, timestamp
-from guardrail.storage.tables import catalogues, conversations, decisions, is_named, long_tasks
+from guardrail.storage.tables import approvals, catalogues, conversations, decisions, is_named, long_tasks
 
 _INTERVAL_SECONDS, _EXIT_SECONDS = 3600, 5
 _AT_ONCE = 2000  # rows per transaction, so that running guards never wait long
@@ -34,7 +34,8 @@ class Retention:
 def delete_conversation(database: Database, conversation: str) -> int:
     """Deletes its decisions and all that the guard remembers of it. Returns the number of decisions."""
     with database.transaction() as connection:
-        connection.execute(sql.delete(conversations).where(is_named(conversations.c.conversation, conversation)))
+        for table in (conversations, approvals):
+            connection.execute(sql.delete(table).where(is_named(table.c.conversation, conversation)))
     return _delete_decisions(database, is_named(decisions.c.conversation, conversation))
 
 
@@ -48,6 +49,7 @@ def delete_before(database: Database, moment: datetime) -> int:
         ~sql.exists().where(decisions.c.conversation == memory.conversation),
     )
     with database.transaction() as connection:
+        connection.execute(sql.delete(approvals).where(approvals.c.expires < moment.timestamp()))
         ended = [{"ended": name} for name, started in connection.execute(idle) if started < moment.timestamp()]
         if ended:
             connection.execute(sql.delete(conversations).where(memory.conversation == sql.bindparam("ended")), ended)

@@ -107,6 +107,23 @@ conversations = sql.Table(
     sql.Column("value", JsonText),
 )
 
+approvals = sql.Table(  # steps that wait while their host asks a person
+    "approvals",
+    TABLES,
+    sql.Column("id", Text, primary_key=True),  # of the verdict, and so of its row in `decisions`
+    sql.Column("step", Text, nullable=False),  # a hash of the step that it is bound to
+    sql.Column("key", Text, index=True),  # a hash by which a resumed host finds it
+    sql.Column("conversation", Key),
+    sql.Column("request_key", Text, nullable=False),  # a hash by which a no is remembered
+    sql.Column("verdict", _Json, nullable=False),  # redacted
+    sql.Column("state", Text, nullable=False, index=True),
+    sql.Column("asked", sql.Double, nullable=False),  # seconds since 1970, as are `expires` and `answered`
+    sql.Column("expires", sql.Double, nullable=False),
+    sql.Column("answered", sql.Double),
+    sql.Column("answered_by", Text),
+    sql.Column("note", Text),
+)
+
 
 def is_named(column: sql.ColumnElement[Any], name: str) -> sql.ColumnElement[bool]:
     """Finds an agent or a conversation, also if its name was stored as a pseudonym."""

@@ -13,3 +13,18 @@ def upgrade() -> None:
     op.create_table(
         "long_tasks", sql.Column("id", sql.Text, primary_key=True), sql.Column("text", sql.JSON, nullable=False)
     )
+    op.create_table(
+        "approvals",
+        sql.Column("id", sql.Text, primary_key=True),
+        sql.Column("step", sql.Text, nullable=False),
+        sql.Column("key", sql.Text, index=True),
+        sql.Column("conversation", sql.Text),
+        sql.Column("request_key", sql.Text, nullable=False),
+        sql.Column("verdict", sql.JSON, nullable=False),
+        sql.Column("state", sql.Text, nullable=False, index=True),
+        sql.Column("asked", sql.Double, nullable=False),
+        sql.Column("expires", sql.Double, nullable=False),
+        sql.Column("answered", sql.Double),
+        sql.Column("answered_by", sql.Text),
+        sql.Column("note", sql.Text),
+    )
