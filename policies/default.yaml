@@ -14,6 +14,8 @@ risk:
     secret: ask
     destroy: ask
   shells: {}
+  workspace: []
+  production: []
   rules:
     # The model judges. These only let an agent look around if the model is ever unavailable.
     - allow: {command: ls ...}
@@ -26,8 +28,9 @@ done: {max_error: 0.015}
 gates: {}
 
 judge: {timeout: 15}
-approver: {timeout: 300}
+approver: {timeout: 300, expires: 604800}
 log: {required: false}
+copies: {keep_days: 7, max_mb: 500}
 
 tests:
   - {command: pytest -q, expect: allow}

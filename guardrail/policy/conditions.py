@@ -4,15 +4,15 @@ import math
 import operator
 import re
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
 from typing import Any
 
+from guardrail.policy.mentions import is_asked_for
+from guardrail.policy.patterns import wildcard
 from guardrail.policy.schema import Condition
 from guardrail.steps import RiskStep
 
 Truth = bool | None
 
-_LONGEST_NAME = 500
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,99})(?:\.\d+)?")
 
 
@@ -29,16 +29,15 @@ def negate(truth: Truth) -> Truth:
     return None if truth is None else not truth
 
 
-def wildcard(pattern: str, text: str, *, strict: bool) -> bool:
-    """With `strict`, as for allowing, `*` matches nothing that could turn a name into another target or a flag."""
-    if pattern == text or "*" not in pattern:
-        return pattern == text
-    if strict and (
-        any(text.count(mark) != pattern.count(mark) for mark in (":", ".."))
-        or (pattern.startswith("*") and text.startswith(("-", "+")))
-    ):
-        return False
-    return fnmatchcase(text, re.sub(r"[\[?]", r"[\g<0>]", pattern))
+def canonical(value: Any) -> Any:
+    """One form for arguments that mean the same: `50`, `50.0` and `"50"`, or a null argument and none."""
+    if isinstance(value, Mapping):
+        return {name: canonical(item) for name, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [canonical(item) for item in value]
+    if (number := _number(value)) is None:
+        return value
+    return int(number) if number == int(number) else number
 
 
 def lookup(values: Mapping[str, Any] | None, name: str) -> Any:
@@ -55,6 +54,8 @@ def holds(condition: Condition, value: Any, step: RiskStep, *, strict: bool) -> 
         return (all_hold if strict else any_holds)(holds(condition, item, step, strict=strict) for item in value)
     if not isinstance(value, str | int | float):
         return None
+    if strict and condition.is_only_a_ceiling and (_number(value) or 0) < 0:
+        return False
     return all_hold(_test(name, wanted, value, step, strict) for name, wanted in condition.tests.items())
 
 
@@ -76,17 +77,13 @@ def _test(name: str, wanted: Any, value: str | float, step: RiskStep, strict: bo
         case "contains":
             return wanted.casefold() in str(value).casefold()
         case "in_task":
-            return None if step.task is None or value == "" else _stands_in(str(value), step.task) == wanted
+            if step.task is None or value == "":
+                return None
+            if (is_wanted := is_asked_for(str(value), step)) is None:
+                return True if wanted and not strict else None
+            return bool(is_wanted == wanted)
     number = _number(value)
     return None if number is None else bool(getattr(operator, name.replace("te", "e"))(number, wanted))
-
-
-def _stands_in(value: str, task: str) -> bool:
-    """As a whole: `12` does not stand in `3,120`. What borders a long passage does not matter."""
-    value, task = value.lower(), task.lower()
-    if value not in task or len(value) > _LONGEST_NAME:
-        return value in task
-    return bool(re.search(rf"(?<![\w@-])(?<!\w\.)(?<!\d,){re.escape(value)}(?![\w@-]|\.\w|,\d)", task))
 
 
 def _number(value: Any) -> float | None:

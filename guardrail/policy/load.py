@@ -16,7 +16,8 @@ from pydantic_core import ErrorDetails
 from guardrail.errors import PolicyError
 from guardrail.models.kinds import resolve
 from guardrail.policy.document import Document, Location
-from guardrail.policy.schema import BUILT_IN_GATES, Policy
+from guardrail.policy.schema import Policy
+from guardrail.steps import STEP_TYPES
 
 LOCAL_FILE = "guardrail.yaml"
 SHIPPED = ("default", "strict", "observe")
@@ -34,7 +35,7 @@ def find_policy(given: str | os.PathLike[str] | None = None) -> Path:
 
 
 class Layer(NamedTuple):
-    """A policy file as it was read. Of one that is not trusted, only the ask and deny rules count."""
+    """A policy file as it was read. Of one that is not trusted, only the ask and deny rules and `production` count."""
 
     file: Path
     content: bytes
@@ -69,10 +70,15 @@ def load_layers(layers: Sequence[Layer]) -> Policy:
         if layer.trusted:
             settings = _merge(settings, document.value)
         else:
-            rules = (document.value.get("risk") or {}).get("rules") or []
-            settings = _merge(settings, {"risk": {"rules": [rule for rule in rules if rule.get("allow") is None]}})
+            settings = _merge(settings, _what_only_stops(document.value))
             policy = Policy.model_validate(settings)
     return policy
+
+
+def _what_only_stops(policy: dict[str, Any]) -> dict[str, Any]:
+    risk = policy.get("risk") or {}
+    rules = [rule for rule in risk.get("rules") or [] if rule.get("allow") is None]
+    return {"risk": {"rules": rules, "production": risk.get("production") or []}}
 
 
 def _validate(default: dict[str, Any], document: Document) -> Policy:
@@ -92,7 +98,7 @@ def _validate(default: dict[str, Any], document: Document) -> Policy:
 def _anchor_models(policy: dict[str, Any], folder: Path) -> None:
     """A model's folder is relative to the policy that names it."""
     own_gates = policy["gates"].values() if isinstance(policy.get("gates"), dict) else ()
-    for section in (policy, *map(policy.get, (*BUILT_IN_GATES, "judge")), *own_gates):
+    for section in (policy, *map(policy.get, (*STEP_TYPES, "judge")), *own_gates):
         if isinstance(section, dict) and isinstance(section.get("model"), str):
             section["model"] = resolve(section["model"], folder)
 

@@ -5,7 +5,8 @@ from fnmatch import fnmatchcase
 
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part, Scene, Word, Words, has_flag, program_of, words_of
-from guardrail.policy.conditions import Truth, all_hold, any_holds, holds, lookup, negate, wildcard
+from guardrail.policy.conditions import Truth, all_hold, any_holds, holds, lookup, negate
+from guardrail.policy.patterns import wildcard
 from guardrail.policy.schema import Match, Rule
 from guardrail.steps import RiskStep
 

@@ -14,6 +14,7 @@ from guardrail.calls.effects import Effect
 from guardrail.errors import StepError
 from guardrail.questions import Question
 from guardrail.redact.search import checked_field, checked_pattern
+from guardrail.steps import STEP_TYPES
 from guardrail.verdict import DirectCall
 
 RiskAction = Literal["allow", "ask", "deny"]
@@ -59,7 +60,7 @@ class Condition(Section):
     contains: str | None = None
     """Text that it holds, in any case."""
     in_task: bool | None = None
-    """Whether the value appears in the user's message."""
+    """Whether the user's message names the value, and does not forbid it."""
     eq_context: str | None = None
     """The name of a value in the step's `context` that it must equal."""
 
@@ -72,6 +73,12 @@ class Condition(Section):
     @cached_property
     def tests(self) -> dict[str, Any]:
         return self.model_dump(by_alias=True, exclude_none=True)
+
+    @cached_property
+    def is_only_a_ceiling(self) -> bool:
+        """Whether it bounds a number from above, and says nothing of negative ones."""
+        has_ceiling = (self.lt or 0) > 0 or (self.lte is not None and self.lte >= 0)
+        return has_ceiling and self.tests.keys().isdisjoint(("gt", "gte", "eq", "in", "eq_context"))
 
 
 def _as_condition(value: Any) -> Any:
@@ -177,6 +184,13 @@ class Risk(GateSettings):
     remember: bool = True
     """Whether a person's yes also covers calls like the one that they approved."""
 
+    @cached_property
+    def reads_task(self) -> bool:
+        """Whether any rule has an `in_task` test."""
+        matches = [match for rule in self.rules for match in (rule.match, *rule.except_)]
+        tests = [test for match in matches for test in (*match.where.values(), *match.context.values())]
+        return any(test and test.in_task is not None for test in tests)
+
 
 class LoopGate(GateSettings):
     enabled: bool = True
@@ -233,6 +247,11 @@ class CustomGate(GateSettings):
 
 class Deadline(Section):
     timeout: Seconds
+
+
+class Approver(Deadline):
+    expires: Annotated[float, Field(gt=0, le=31_536_000)]
+    """The seconds for which an ask that pauses its host can be answered."""
 
 
 class Judge(Deadline):
@@ -306,7 +325,7 @@ class Policy(Section):
     done: Done
     gates: dict[str, CustomGate] = {}
     judge: Judge
-    approver: Deadline
+    approver: Approver
     log: Log = Log()
     copies: Copies = Copies()
     tests: list[PolicyTest] = []
@@ -314,13 +333,13 @@ class Policy(Section):
     @field_validator("gates")
     @classmethod
     def _own_names(cls, gates: dict[str, CustomGate]) -> dict[str, CustomGate]:
-        if taken := set(gates) & set(BUILT_IN_GATES):
+        if taken := set(gates) & set(STEP_TYPES):
             raise ValueError(f"`{taken.pop()}` is the name of a built-in gate")
         return gates
 
     @property
     def gate_names(self) -> list[str]:
-        return [*BUILT_IN_GATES, *self.gates]
+        return [*STEP_TYPES, *self.gates]
 
     @property
     def only_own_gate(self) -> str | None:
@@ -328,16 +347,17 @@ class Policy(Section):
         return next(iter(self.gates)) if len(self.gates) == 1 else None
 
     def check_gate(self, name: str) -> None:
-        if name not in BUILT_IN_GATES and name not in self.gates:
+        if name not in STEP_TYPES and name not in self.gates:
             [nearest] = get_close_matches(name[:200], self.gate_names, 1, 0)
             raise StepError(f"The policy has no gate `{name[:200]}`. Did you mean `{nearest}`?")
 
     def settings_of(self, gate: str) -> GateSettings:
-        settings: GateSettings = getattr(self, gate) if gate in BUILT_IN_GATES else self.gates[gate]
-        return settings
+        """A gate need not have a section."""
+        section = getattr(self, gate, None) if gate in STEP_TYPES else self.gates.get(gate)
+        return section if isinstance(section, GateSettings) else GateSettings()
 
     def model_for(self, gate: str) -> str | None:
-        return (self.settings_of(gate).model if gate in BUILT_IN_GATES or gate in self.gates else None) or self.model
+        return self.settings_of(gate).model or self.model
 
     def question_key(self, gate: str) -> str | None:
         """Labels and training hold for one wording of a policy's own question."""
@@ -353,7 +373,7 @@ def _json_schema() -> str:
     schema = Policy.model_json_schema()
     for section in (
         schema,
-        *(schema["$defs"][name] for name in ("Risk", "Route", "Result", "Done", "Deadline", "Judge")),
+        *(schema["$defs"][name] for name in ("Risk", "Route", "Result", "Done", "Approver", "Judge")),
     ):
         del section["required"]
     return json.dumps(schema, indent=1) + "\n"

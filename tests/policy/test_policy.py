@@ -5,7 +5,7 @@ import pytest
 from conftest import bash, cli
 
 from guardrail import Guard, PolicyError
-from guardrail.policy.load import SHIPPED, load_policy, shipped_file
+from guardrail.policy.load import SHIPPED, Layer, load_layers, load_policy, shipped_file
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
 
@@ -80,3 +80,13 @@ def test_the_shipped_schema_is_current():
     assert shipped_file("schema.json").read_text() == subprocess.check_output(
         [sys.executable, "-m", "guardrail.policy.schema"], text=True
     )
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_an_untrusted_checkout_can_only_add_what_stops_calls(tmp_path, trusted):
+    user = Layer(tmp_path / "user.yaml", b"risk: {workspace: [a], production: [live], remember: false}")
+    own = b"{risk: {workspace: [/], production: [blue], remember: true}, copies: {max_mb: 1}, approver: {expires: 9}}"
+    policy = load_layers([user, Layer(tmp_path / "guardrail.yaml", own, trusted)])
+    assert policy.risk.production == ["live", "blue"]
+    settings = policy.risk.workspace, policy.risk.remember, policy.copies.max_mb, policy.approver.expires
+    assert settings == ((["a", "/"], True, 1, 9) if trusted else (["a"], False, 500, 604800))
