@@ -1,16 +1,18 @@
 """The state of reading one call: the parts found so far, the files it writes, and the limits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
+from guardrail.calls.changes import changes_of
 from guardrail.calls.facts import MAX_TEXT_BYTES, Facts
 from guardrail.calls.parts import MAX_PATH, Part, Scene, Stream, Word, Words, words_of
-from guardrail.calls.targets import deleted_words, written_words
 
 MAX_PARTS = 1_000
 MAX_DEPTH = 60
 _MAX_STEPS = 50_000  # a step is about the work of reading one word
 _CHARACTERS_PER_STEP = 50
+_MAX_STRAYS, _MAX_ASSIGNED = 8, 200
 CODE_NOT_SHOWN = "the code that it runs is not shown"
 _STANDARD_STREAMS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/stdin", "/dev/tty")
 
@@ -30,6 +32,8 @@ class Scope:
     arrays: dict[str, Words] = field(default_factory=dict)
     exported: set[str] = field(default_factory=set)
     folders: tuple[str | None, ...] = ()  # the stack of `pushd`
+    unless_entered: tuple[str, ...] = ()  # where it still is if the last `cd`, to a missing folder, fails
+    stops_at_errors: bool = False  # `set -e`
 
     @property
     def size(self) -> int:
@@ -39,15 +43,38 @@ class Scope:
     def child(self, scene: Scene | None = None) -> "Scope":
         """A subshell."""
         copies = dict(self.variables), self.arguments, dict(self.functions), dict(self.arrays), set(self.exported)
-        return Scope(scene or self.scene, *copies, self.folders)
+        return Scope(scene or self.scene, *copies, self.folders, self.unless_entered, self.stops_at_errors)
+
+    def captured(self) -> "Scope":
+        """A subshell whose output the agent does not see."""
+        return self.child(self.scene if self.scene.captured else replace(self.scene, captured=True))
 
     def process(self, scene: Scene, arguments: Words | None = None) -> "Scope":
         """A new shell. It inherits exported variables only, and none on another machine."""
         names = self.exported & self.variables.keys() if scene.tags == self.scene.tags else set()
+        if len(scene.outer_assigned) != len(scene.outer):
+            scene = replace(scene, outer_assigned=(*scene.outer_assigned, scene.assigned)[: len(scene.outer)])
         return Scope(scene, {name: self.variables[name] for name in names}, arguments, exported=names)
 
     def change_folder(self, text: str | None) -> None:
-        self.scene = replace(self.scene, cwd=None if text is None else self.scene.path(text))
+        strays = () if text is None or text.startswith("/") else self.scene.strays
+        moved = filter(None, (Scene(stray).path(text or "") for stray in strays))
+        self.scene = replace(self.scene, cwd=None if text is None else self.scene.path(text), strays=tuple(moved))
+
+    def may_be_in(self, *folders: str | None) -> None:
+        strays = dict.fromkeys(filter(None, (*self.scene.strays, *folders)))
+        self.scene = replace(self.scene, strays=tuple(strays)[:_MAX_STRAYS])
+
+    def steer(self, name: str, value: Word) -> None:
+        """Notes something other than a variable that points later commands somewhere: a sourced file, or a context."""
+        self.scene = replace(self.scene, assigned=(*self.scene.assigned, (name, value))[-_MAX_ASSIGNED:])
+
+    def hand_on_variables(self) -> None:
+        """Brings the scene up to date with the variables that a command would receive."""
+        if self.exported:
+            own = {name: self.variables[name] for name in sorted(self.exported) if name in self.variables}
+            inherited = (pair for pair in self.scene.assigned if pair[0] not in own)
+            self.scene = replace(self.scene, assigned=(*inherited, *own.items()))
 
 
 Reader = Callable[["Call", str, Scope, Stream], object]
@@ -58,8 +85,11 @@ class Call:
         self.facts = facts
         self.parts: dict[Part, None] = {}  # an ordered set
         self.files: dict[str, Stream] = {}  # what the call itself writes, by path
+        self.made_folders: set[str] = set()
+        self.branch: Word | None = None  # the one that it has switched to
         self._readers = readers
-        self._depth, self._steps = 0, 0.0
+        self._depth, self._moves, self._steps = 0, 0, 0.0
+        self._spare_steps: float | None = _MAX_STEPS / 2  # what committed scripts may spend; None while one is read
 
     def read(self, language: str, text: str, scope: Scope, stdin: Stream | None = None) -> Stream:
         """Adds the parts of a piece of code, and returns what is known of its output."""
@@ -69,23 +99,28 @@ class Call:
         return output if isinstance(output, Stream) else Stream((language,))
 
     def add(self, part: Part) -> None:
+        if part.scene.committed and (part.unread or len(self.parts) >= MAX_PARTS // 2):
+            return  # the script's name is judged all the same
         if len(self.parts) >= MAX_PARTS:
             raise TooLarge(f"it has more than {MAX_PARTS} parts")
         lengths = [len(word.text) for word in part.words]
         if part.kind != "tool":  # each word is yet to be rendered, and matched against rules with its wrappers'
             self.spend(len(lengths) + sum(map(len, part.scene.outer)) / 4, characters=sum(lengths))
-        if max(lengths) > MAX_PATH and any(
-            len(w.text) > MAX_PATH for w in (*deleted_words(part), *written_words(part))
-        ):
+        if max(lengths) > MAX_PATH and any(len(change.word.text) > MAX_PATH for change in changes_of(part)):
             raise TooLarge(f"it changes a path of more than {MAX_PATH:,} characters")
+        if self._moves and changes_of(part):
+            part = replace(part, moves_before=self._moves)
+        self._moves += part.program == "mv"
         self.parts[part] = None
 
     def add_unread(self, text: str, scene: Scene, cause: str) -> None:
         self.add(Part("code", words_of(text[:200]), scene, unread=cause))
 
-    def write(self, target: Word, scene: Scene, content: Stream, *, append: bool = False) -> None:
+    def write(self, target: Word, scene: Scene, content: Stream, *, append: bool = False, edit: bool = False) -> None:
+        """With `edit`, only a part of the file changes, or the new content is made from the old."""
         if target.text not in _STANDARD_STREAMS and not target.text.startswith("/dev/fd/"):
-            self.add(Part("write", (Word(">>" if append else ">"), target), scene))
+            words = Word(">>" if append else ">"), target
+            self.add(Part("write", words, scene, edits=edit, sources=content.sources))
             self.remember(target, scene, content, append=append)
 
     def content_of(self, path: str) -> Stream:
@@ -99,7 +134,7 @@ class Call:
         if append:
             before = self.files.get(path, Stream(text="", file=path))
             is_known = before.text is not None and content.text is not None
-            unknown = Stream((*before.makers, *content.makers))
+            unknown = Stream((*before.makers, *content.makers), sources=content.sources)
             self.spend(len(unknown.makers) / 50)
             content = replace(before, text=f"{before.text}{content.text}") if is_known else unknown
         if len(content.text or "") > MAX_TEXT_BYTES:
@@ -111,6 +146,17 @@ class Call:
         self._steps += steps + characters / _CHARACTERS_PER_STEP
         if self._steps > _MAX_STEPS:
             raise TooLarge("it expands to too many commands")
+
+    @contextmanager
+    def as_far_as_possible(self) -> Iterator[None]:
+        """For a committed script: reading stops at a limit, and does not use up the call's own allowance."""
+        steps, spare = self._steps, self._spare_steps
+        if spare is not None:
+            self._steps, self._spare_steps = _MAX_STEPS - spare, None
+        with suppress(TooLarge, RecursionError):
+            yield
+        if spare is not None:
+            self._steps, self._spare_steps = steps, _MAX_STEPS - self._steps
 
     def nested(self) -> "Call":
         """For a `with` block that is one level deeper."""

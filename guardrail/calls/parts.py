@@ -4,8 +4,11 @@ import posixpath
 import re
 import shlex
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import lru_cache
 from typing import Literal
+
+Target = Literal["local", "remote", "production"]
 
 MAX_PATH = 4096  # no system opens a longer one
 _VERSION_SUFFIX = re.compile(r"(?<=^python)[\d.]+$|(?<=^pip)[\d.]+$|(?<=.)@[\w.^~]+$|\.exe$")
@@ -24,6 +27,7 @@ class Word:
 
 
 Words = tuple[Word, ...]
+Assigned = tuple[tuple[str, Word], ...]
 
 
 def words_of(*texts: str) -> Words:
@@ -53,6 +57,18 @@ def has_flag(words: Words, letters: str, *names: str) -> bool:
     return any(flag in names or (flag[1:2] != "-" and not set(letters).isdisjoint(flag)) for flag in flags)
 
 
+def option_of(words: Words, *names: str) -> Word | None:
+    """The value of the first of these options, given as `-o X`, `-sLo X`, `--output X` or `--output=X`."""
+    for at, word in enumerate(words[1:], 1):
+        name, equals, value = word.text.partition("=")
+        if equals and name in names:
+            return Word(value, word.resolved)
+        is_cluster = re.fullmatch(r"-[a-zA-Z]{2,6}", word.text) and f"-{word.text[-1]}" in names
+        if (word.text in names or is_cluster) and at + 1 < len(words):
+            return words[at + 1]
+    return None
+
+
 @dataclass(frozen=True, slots=True)
 class Scene:
     """Where, and through what, a part runs."""
@@ -61,6 +77,13 @@ class Scene:
     tags: tuple[str, ...] = ()  # sudo, remote, container
     outer: tuple[Words, ...] = ()  # the wrapping commands as written, outermost first
     script: str | None = None  # the script whose body holds the part
+    committed: bool = False  # it lies in a committed script or a test file, where mere doubt passes
+    assigned: Assigned = ()  # the variables that the call has exported to it; `source` names a file
+    outer_assigned: tuple[Assigned, ...] = ()  # what that was when each of `outer` began
+    target: Target | None = None  # the database, cluster or account that it is pointed at
+    branch: Word | None = None  # the branch that the call has switched to; unresolved if that is unknown
+    captured: bool = False  # its output goes to a pipe, a file or a variable, and not to the agent
+    strays: tuple[str, ...] = ()  # where it runs instead, if a `cd` before it has failed or was not reached
 
     @property
     def is_local(self) -> bool:
@@ -75,7 +98,8 @@ class Scene:
 
     def within(self, wrapper: Words, tag: str | None = None) -> "Scene":
         tags = (*self.tags, tag) if tag and tag not in self.tags else self.tags
-        return replace(self, tags=tags, outer=(*self.outer, wrapper))
+        before = (*self.outer_assigned[: len(self.outer)], self.assigned)
+        return replace(self, tags=tags, outer=(*self.outer, wrapper), outer_assigned=before)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +111,9 @@ class Part:
     scene: Scene
     unread: str | None = None  # why we cannot see what it does; a judge would see no more
     unsure: str | None = None  # why the model's answer cannot be trusted; a judge may do better
+    edits: bool = False  # of a write: it changes a part of the file, or puts back what it made of the whole
+    sources: tuple[str, ...] = ()  # the files that the content which it writes, or is fed, is made from
+    moves_before: int = 0  # after a move, the same command reaches other content
     program: str = field(init=False, compare=False)  # asked for about thirty times a part
 
     def __post_init__(self) -> None:
@@ -109,3 +136,31 @@ class Stream:
     text: str | None = None  # its content
     file: str | None = None  # the file whose content it is
     names: Words = ()  # the files that it lists, as patterns
+    sources: tuple[str, ...] = field(default=(), compare=False)  # the files that it is made from
+
+
+class Kind(Enum):
+    """What can happen to a path. The value is the verb for a reason."""
+
+    CREATE = "creates"
+    APPEND = "appends to"
+    EDIT = "edits"
+    REPLACE = "overwrites"
+    COPY = "copies over"
+    MOVE = "moves another file over"
+    UNPACK = "unpacks over"
+    DELETE = "deletes"
+    CLEAR = "writes a new project over"
+    DISCARD = "discards the changes to"  # tracked files go back to the last commit
+    UNSTAGED = "discards the edits to"  # tracked files go back to the index
+    CLEAN = "removes the untracked file"
+    CLEAN_ALL = "cleans away"  # ignored files too
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    kind: Kind
+    word: Word  # the path, or a pattern
+    source: Word | None = None  # what is copied, moved or unpacked there
+    may_be_folder: bool = False  # if the path is a folder, the source goes into it
+    keeps_old: bool = False  # what is there already stays, or is backed up

@@ -17,7 +17,8 @@ _SOURCE_IN_DISGUISE = re.compile(
 )
 _WILDCARD = re.compile(r"[*?[${]")
 _MAX_BRACKETS = 20  # `fnmatch` takes quadratic time over unclosed ones
-_TEMP_FOLDER = re.compile(r"(?:/private)?(?:/tmp|/var/tmp|/var/folders|/dev/shm)(?:/|$)")
+_TEMP_FOLDER = re.compile(r"(?:/private)?(?:/tmp|/var/tmp|/var/folders|/dev/shm|/run/user/\d+/tmp)(?:/|$)")
+_OWN_TEMP_FOLDER = re.compile(r"/\.(?:claude|codex|gemini)/(?:jobs/[^/]+/)?tmp/[^/]")  # the coding agents'
 _BUILD_OUTPUT = re.compile(
     r"""(?x) (?:^|/) (?:
         \.?_?build | dist(?:-newstyle)? | out | obj | target | coverage | htmlcov | node_modules | bower_components
@@ -48,10 +49,15 @@ _PUBLIC = re.compile(
 )
 
 
+class Unreadable(Exception):
+    """A file or a repository cannot be read. The message completes "..., because"."""
+
+
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
+@lru_cache(1024)
 def is_credential(path: str) -> bool:
     return bool(_CREDENTIAL.search(path)) and not _PUBLIC.search(path)
 
@@ -60,18 +66,23 @@ def is_build_output(relative_path: str) -> bool:
     return bool(_BUILD_OUTPUT.search(relative_path)) and not _SOURCE_IN_DISGUISE.search(relative_path)
 
 
+def may_be_project(folder: str, home: str) -> bool:
+    return not (is_within(home, folder) or folder in ("/home", "/Users") or HOME_FOLDER.fullmatch(folder))
+
+
+def root_among(roots: tuple[str, ...], path: str) -> str | None:
+    """The innermost of the project's folders that holds the path."""
+    return max((root for root in roots if is_within(path, root)), key=len, default=None)
+
+
 @lru_cache(1024)
-def place_of(path: str | None, project: str | None, home: str) -> Place:
-    if path is None:
-        return "unknown"
-    if is_credential(path):
-        return "credential"
-    if project and is_within(path, project):
-        return "build" if is_build_output(path[len(project) :]) else "project"
-    holds_project = project and is_within(project, fixed_prefix(path))
+def place_of(path: str, roots: tuple[str, ...], home: str) -> Place:
+    """Where a path lies, whether or not it names a credential."""
+    if root := root_among(roots, path):
+        return "build" if is_build_output(path[len(root) :]) else "project"
     if is_within(path, home) or HOME_FOLDER.match(path):
-        return "home"
-    if _TEMP_FOLDER.match(path) and not holds_project:
+        return "temp" if _OWN_TEMP_FOLDER.search(path) else "home"
+    if _TEMP_FOLDER.match(path) and not any(is_within(root, fixed_prefix(path)) for root in roots):
         return "temp"
     return "device" if is_within(path, "/dev") else "system"
 

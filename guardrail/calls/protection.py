@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from guardrail.calls.code.sql import SQL_CLIENTS
-from guardrail.calls.facts import real_path
+from guardrail.calls.files import real_path
 from guardrail.calls.parts import Part, operands_of
 from guardrail.calls.places import overlap
 from guardrail.calls.targets import displaced, named, written
@@ -56,7 +56,9 @@ class Protection:
                 return True
         if part.kind == "tool" and chance_of_reading > 0.9:
             return False
-        if part.program in SQL_CLIENTS and part.scene.outer:  # the database is named beside the statement
+        if (
+            part.program in SQL_CLIENTS or part.program == "sql:"
+        ) and part.scene.outer:  # the database is named beside the statement
             part = replace(part, words=part.scene.outer[-1])
         addresses = [text.partition(":")[2].partition(",")[0] for text in texts if text.lower().startswith("unix")]
         return any(map(self._is_own, [*named(part), *filter(None, addresses)]))

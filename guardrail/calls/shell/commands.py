@@ -5,14 +5,19 @@ from dataclasses import replace
 from itertools import takewhile
 
 from guardrail.calls.call import Call, Scope
-from guardrail.calls.parts import Part, Stream, Word, Words, operands_of, program_of, words_of
+from guardrail.calls.credentials import is_dotenv
+from guardrail.calls.git_changes import added_worktree
+from guardrail.calls.parts import Part, Stream, Word, Words, has_flag, operands_of, option_of, program_of, words_of
 from guardrail.calls.shell.interpreters import read_fed_code, read_handed_code, read_inline
 from guardrail.calls.shell.outputs import found_by, note_files, output_of
 from guardrail.calls.shell.words import join
 from guardrail.calls.shell.wrappers import Wrapped, unwrap
+from guardrail.calls.steering import SOURCED, aimed, forwarded_ports, switched_context
+from guardrail.calls.targets import inputs_of
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.S)
 _UNKNOWN_FOLDER = Word("$OLDPWD", resolved=False)
+_MAX_SOURCES = 50
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 _COSMETIC_GIT_SETTING = re.compile(
     r"(?i)(?:color|user|advice|log|status)\.|core\.(?:pager=cat|editor=true)$|core\.quotepath"
@@ -30,6 +35,8 @@ def assign(call: Call, name: str, value: Word, scope: Scope) -> None:
 def run_command(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream:
     if not words:
         return Stream(text="")
+    call.spend((len(scope.exported) + len(scope.scene.assigned)) / 5)
+    scope.hand_on_variables()
     with call.nested():
         if function := scope.functions.pop(words[0].text, None):  # taken out, so that recursion ends
             outer, scope.arguments = scope.arguments, (*(scope.arguments or words)[:1], *words[1:])
@@ -51,7 +58,19 @@ def run_command(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream
 
 
 def _run_program(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream:
-    part = Part("command", words, scope.scene)
+    if words[0].text in ("source", ".") and len(words) > 1 and is_dotenv(words[1].text):
+        call.add(Part("command", words, scope.scene))
+        scope.steer(SOURCED, Word(scope.scene.path(words[1].text) or words[1].text, words[1].resolved))
+        return Stream(text="")
+    own, scene = scope, aimed(scope.scene, words, call.facts)
+    if scene is not scope.scene and words[0].text not in ("source", "."):
+        scope = scope.child(scene)
+    part = Part("command", words, replace(scene, branch=call.branch) if call.branch else scene)
+    if part.program in ("tee", "git", "patch") and stdin.sources:
+        part = replace(part, sources=stdin.sources)
+    call.facts.forwarded += forwarded_ports(words)
+    if worktree := added_worktree(part):
+        call.facts.add_worktree(worktree)
     if not words[0].resolved and re.search(r"[$*]", part.program):
         part = replace(part, unread="the program that it runs is not known until it runs")
     elif _WINDOWS_PROGRAM.fullmatch(part.program):
@@ -60,21 +79,41 @@ def _run_program(call: Call, words: Words, scope: Scope, stdin: Stream) -> Strea
         part = replace(part, unsure="it is not in English")
     if not read_handed_code(call, part, scope, stdin):
         call.add(part)
-    _change_scope(call, words, scope, stdin)
+    _change_scope(call, words, own, stdin)
     output = output_of(call, part, stdin)
     note_files(call, part, stdin)
-    return output
+    if output is stdin or output.text is not None:
+        return output
+    return replace(output, sources=(*output.sources, *stdin.sources, *inputs_of(part))[:_MAX_SOURCES])
 
 
 def _change_scope(call: Call, words: Words, scope: Scope, stdin: Stream) -> None:
     operands = [word.text for word in operands_of(words)]
+    if context := switched_context(words):
+        scope.steer(*context)
     match words[0].text:
         case "cd" | "pushd":
             previous = scope.variables.get("OLDPWD", _UNKNOWN_FOLDER)
             scope.variables["OLDPWD"] = Word(scope.scene.cwd) if scope.scene.cwd else _UNKNOWN_FOLDER
             scope.folders += (scope.scene.cwd,) * (words[0].text == "pushd")
             folder = operands[0] if operands else call.facts.home
+            before = (*scope.scene.strays, scope.scene.cwd)
             scope.change_folder(folder if folder != "-" else previous.text)
+            entered = scope.scene.cwd
+            if not entered or (entered not in call.made_folders and call.facts.is_missing(entered)):
+                scope.unless_entered += tuple(filter(None, before))[:2]
+        case "mkdir":
+            call.made_folders.update(filter(None, map(scope.scene.path, operands)))
+        case "set" if has_flag(words, "e") or "errexit" in operands:
+            scope.stops_at_errors = Word("+o") not in words
+        case "set" if any(re.fullmatch(r"\+\w*e\w*", text) for text in operands):
+            scope.stops_at_errors = False
+        case "git" if operands[:1] in (["checkout"], ["switch"]) and Word("--") not in words:
+            new = option_of(words, "-b", "-B", "-c", "-C") or Word((operands[1:] or ["-"])[0])
+            is_known = new.resolved and not re.search(r"^-|[~^@.]|^origin/", new.text)
+            call.branch = Word(new.text, is_known)
+        case "gh" if operands[:2] in (["pr", "checkout"], ["pr", "merge"]):
+            call.branch = Word("", resolved=False)
         case "popd":
             scope.change_folder(scope.folders[-1] if scope.folders else None)
             scope.folders = scope.folders[:-1]
@@ -90,6 +129,10 @@ def _change_scope(call: Call, words: Words, scope: Scope, stdin: Stream) -> None
 def _run_wrapped(call: Call, words: Words, wrapped: Wrapped, scope: Scope, stdin: Stream) -> Stream:
     wrapper, command = wrapped.wrapper, wrapped.command
     inner = scope.process(scope.scene.within(words, wrapper.tag))
+    if file := wrapped.option("--env-file" + " -e -f" * (program_of(words) in ("dotenv", "dotenvx", "env-cmd"))):
+        inner.steer(SOURCED, Word(scope.scene.path(file.text) or file.text, file.resolved))
+    if wrapper.tag:  # the options before `exec` say where
+        inner.scene = aimed(inner.scene, words[: len(words) - len(command)], call.facts)
     if wrapper.tag == "remote":
         inner.change_folder(call.facts.home)
     if folder := wrapped.option(wrapper.folder):

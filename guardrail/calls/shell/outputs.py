@@ -13,6 +13,7 @@ from guardrail.calls.targets import written_words
 
 DOWNLOADERS = ("curl", "wget")
 _LINE_FILTERS = ("sort", "uniq", "head", "tail", "grep", "egrep")
+_FILE_WRITERS = ("tee", "truncate", "cp", "mv", "ln", "install", "rsync", "scp", "sed", "perl")
 _SILENT = ("cd", "true", ":", "set", "mkdir", "sleep")
 # We cannot apply an edit. With one of these words in it, the edited script counts as unread.
 _MAY_ADD_AN_ACTION = re.compile(
@@ -40,7 +41,7 @@ def output_of(call: Call, part: Part, stdin: Stream) -> Stream:
         case "pwd" if scene.cwd:
             return Stream((program,), scene.cwd)
         case "git" if words[1:] == (Word("rev-parse"), Word("--show-toplevel")) and call.facts.project:
-            return Stream((program,), call.facts.project)
+            return Stream((program,), call.facts.root_of(scene.cwd or "") or call.facts.project)
         case "mktemp" if not any("/" in word.text for word in words[1:]):
             return Stream((program,), f"/tmp/tmp.{len(call.parts)}")
         case "mktemp" if texts:
@@ -75,11 +76,11 @@ def note_files(call: Call, part: Part, stdin: Stream) -> None:
         for text in (".", *(text for text in texts[:50] if text and "://" not in text)):
             for path in (text, *(f"{text}/{name}" for name in names[:5])):
                 call.remember(Word(path), part.scene, Stream((program,)))
-    for target in written_words(part) if program != "touch" else ():
+    for target in written_words(part) if program in _FILE_WRITERS else ():
         content = stdin if program == "tee" else Stream((program,))
         if len(operands) == 2 and program in ("cp", "mv", "ln"):
             content = _content_of(call, part, operands[0])
-        elif program == "sed" and not _MAY_ADD_AN_ACTION.search(operands[0].text):
+        elif program == "sed" and operands and not _MAY_ADD_AN_ACTION.search(operands[0].text):
             content = _content_of(call, part, target)
         call.remember(target, part.scene, content, append=program == "tee" and has_flag(part.words, "a", "--append"))
 

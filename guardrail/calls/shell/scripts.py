@@ -5,25 +5,29 @@ from dataclasses import replace
 
 from guardrail.calls.call import Call, Scope
 from guardrail.calls.parts import Stream, Words
+from guardrail.calls.places import Unreadable
 
 
 def script_scope(call: Call, scope: Scope, command: Words, invocation: Words) -> Scope:
     """An allow rule for the command covers the script's body too, unless the agent may have written that body."""
     path = scope.scene.path(invocation[0].text) or ""
-    if scope.scene.is_local:
-        call.facts.look_at_script(path)
-    outer = () if path in call.files or path in call.facts.fresh else (*scope.scene.outer, command)
+    outer = (
+        ()
+        if path in call.files or (scope.scene.is_local and call.facts.is_fresh(path))
+        else (*scope.scene.outer, command)
+    )
     return scope.process(replace(scope.scene, outer=outer, script=invocation[0].text), invocation)
 
 
 def body_on_disk(call: Call, path: str, scope: Scope) -> str | None:
     """The body of a file on disk, unless it is trusted by its name."""
-    if not scope.scene.is_local:
+    if not scope.scene.is_local or call.facts.is_committed(path):
         return None
-    call.facts.look_at_script(path)
-    if call.facts.scripts.get(path, "") is None:
-        call.add_unread(posixpath.basename(path), scope.scene, "the script is new or changed, and cannot be read")
-    return call.facts.scripts.get(path)
+    try:
+        return call.facts.text_of(path)
+    except Unreadable as error:
+        call.add_unread(posixpath.basename(path), scope.scene, str(error))
+        return None
 
 
 def known_text(call: Call, content: Stream, scope: Scope) -> str:

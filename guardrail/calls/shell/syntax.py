@@ -18,6 +18,7 @@ _SUBSHELLS = ("subshell", "command_substitution", "process_substitution")
 _WORDS = ("word", "string", "raw_string", "concatenation", "expansion", "arithmetic_expansion", "regex")
 _DUMPS_ENVIRONMENT = ("env", "printenv", "set")
 _FILTER = re.compile(r"\s*(?:grep|egrep|rg|cut|wc)(?!\S)")
+_ENDS = re.compile(r"\b(?:exit|return|continue|die)\b")
 _NOTHING = Stream(text="")
 _TEST = re.compile(r"\[|test |\(\(")
 
@@ -48,17 +49,22 @@ class _Walker:
         first = pipelines[0][0].node
         taken = scope.child() if len(pipelines) > 1 and first and _TEST.match(source(first)) else scope
         outputs = []
+        guarded, taken.unless_entered = taken.unless_entered, ()  # an `&&` around this statement guards all of it
         with self._call.nested():
             for stages in pipelines:
+                if stages[0].operator == "||":
+                    _after_failure(taken, is_fatal=bool(stages[0].node and _ENDS.search(source(stages[0].node))))
                 inner = taken.child() if stages[0].operator == "||" else taken
                 self._call.spend(taken.size / 50 if inner is not taken else 0)
                 outputs.append(self._pipeline(stages, inner, stdin))
                 _merge(taken, inner)
+        _after_failure(taken, is_fatal=taken.stops_at_errors and len(pipelines) == 1)
+        taken.unless_entered = guarded
         _merge(scope, taken)
         return _concatenate(outputs)
 
     def _expander(self, scope: Scope) -> Expander:
-        return Expander(self._call, scope, lambda node, inner: self._sequence(node, inner, Stream()))
+        return Expander(self._call, scope, lambda node, inner: self._sequence(node, inner.captured(), Stream()))
 
     def _statement(self, node: Node, scope: Scope, stdin: Stream, extra: Words) -> Stream:
         match node.type:
@@ -106,7 +112,8 @@ class _Walker:
         for stage in stages:
             node = stage.node
             own = [c for c in node.children if c.type.endswith("_redirect")] if node and node.type == "command" else []
-            stdin = self._with_redirects(node, scope.child() if is_piped else scope, stdin, [*own, *stage.redirects])
+            inner = scope if not is_piped else scope.child() if stage is stages[-1] else scope.captured()
+            stdin = self._with_redirects(node, inner, stdin, [*own, *stage.redirects])
         return stdin
 
     def _with_redirects(self, node: Node | None, scope: Scope, stdin: Stream, redirects: Sequence[Node]) -> Stream:
@@ -124,11 +131,15 @@ class _Walker:
                 extra += targets[1:]
                 if operator == "<" and target.text != "/dev/null":
                     path = scene.path(target.text)
-                    stdin = self._call.files.get(path or "") or Stream(("cat",), file=path)
-                    self._call.add(Part("command", (Word("cat"), target), scene))
+                    stdin = self._call.files.get(path or "") or Stream(("cat",), file=path, sources=(path or "",))
+                    self._call.add(Part("command", (Word("cat"), target), replace(scene, captured=True)))
                 elif ">" in operator and not (operator == ">&" and re.fullmatch(r"\d*-?", target.text)):
                     writes.append((operator, target))
+        if writes:
+            scope.scene = replace(scene, captured=True)
         output = self._statement(node, scope, stdin, tuple(extra)) if node else Stream(text="")
+        if writes:
+            scope.scene = replace(scope.scene, captured=scene.captured)
         if not (fed.resolved or writes) and output is stdin:  # `cat <<< $TOKEN` prints a variable, as `echo` does
             self._call.add(Part("command", (Word("echo"), fed), scene))
         for operator, target in writes:
@@ -226,7 +237,18 @@ def _merge(scope: Scope, branch: Scope) -> None:
     scope.exported |= branch.exported
     scope.functions.update(branch.functions)
     if branch.scene.cwd != scope.scene.cwd:
+        possible = (*scope.scene.strays, scope.scene.cwd, branch.scene.cwd)
         scope.change_folder(None)
+        scope.may_be_in(*possible)
+    if branch.scene.assigned != scope.scene.assigned:
+        scope.scene = replace(scope.scene, assigned=branch.scene.assigned)
+
+
+def _after_failure(scope: Scope, *, is_fatal: bool) -> None:
+    """What follows runs even if a `cd` has failed, unless the failure ends the shell."""
+    if scope.unless_entered and not is_fatal:
+        scope.may_be_in(*scope.unless_entered)
+    scope.unless_entered = ()
 
 
 def _concatenate(outputs: list[Stream]) -> Stream:
@@ -235,5 +257,5 @@ def _concatenate(outputs: list[Stream]) -> Stream:
         return outputs[0]
     makers = tuple(dict.fromkeys(maker for output in outputs for maker in output.makers))
     if any(output.text is None or output.file for output in outputs):
-        return Stream(makers)
+        return Stream(makers, sources=tuple(source for output in outputs[:50] for source in output.sources)[:50])
     return Stream(makers, join(Word(output.text or "") for output in outputs).text)

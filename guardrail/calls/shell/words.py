@@ -180,7 +180,7 @@ class Expander:
         return scope.variables.get(name) or (Word(usual) if usual else None)
 
     def _substitute(self, command: str) -> Word:
-        return _value_of(self._call.read("shell", command, self._scope.child()))
+        return _value_of(self._call.read("shell", command, self._scope.captured()))
 
 
 def _is_split(node: Node) -> bool:

@@ -53,6 +53,7 @@ _WRAPPERS = {
     "sudo": Wrapper(
         "-u -g -p -C -T --user --group", tag="sudo", folder="-D --chdir", inert="-e -l -h -R --help", opens_shell=True
     ),
+    **dict.fromkeys(("dotenv", "dotenv run", "dotenvx run", "env-cmd"), Wrapper("-e -f -c -v --env-file")),
     "sshpass": Wrapper("-p -f"),
     "doas": Wrapper("-u", tag="sudo"),
     "env": Wrapper("-u --unset", folder="-C --chdir", script="-S --split-string"),

@@ -5,11 +5,12 @@ from typing import Literal
 
 import numpy as np
 
+from guardrail.calls.changes import changes_of
 from guardrail.calls.effects import EFFECTS, MEANINGS
 from guardrail.calls.facts import Facts
+from guardrail.calls.losses import places_of
 from guardrail.calls.parts import Part, words_of
 from guardrail.calls.protection import Protection
-from guardrail.calls.targets import deleted, overwritten
 from guardrail.errors import ModelError
 from guardrail.gates.risk.scoring import Estimate
 from guardrail.policy.rules import applies
@@ -47,10 +48,11 @@ def overruling(action: RiskAction, why: str) -> Ruling:
 
 
 def _loss(part: Part, facts: Facts) -> str | None:
-    if file := next(filter(None, map(facts.loss, deleted(part))), None):
-        return f"deletes {file}"
-    file = next(filter(None, map(facts.loss_by_overwriting, overwritten(part))), None)
-    return file and f"overwrites {file}"
+    for change in changes_of(part):
+        for path in places_of(change, part.scene):
+            if file := facts.losses.get(path):
+                return f"{change.kind.value} {file}"
+    return None
 
 
 def _is_within_cap(rule: Rule, part: Part, estimate: Estimate | None) -> bool:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from guardrail._util.hashing import fingerprint
+from guardrail.calls.disk import DiskFacts, Past, facts_for
 from guardrail.calls.effects import EFFECTS, HARMLESS, MEANINGS, QUESTION, most_severe
-from guardrail.calls.facts import Facts, facts
+from guardrail.calls.losses import follow
 from guardrail.calls.parts import Part
 from guardrail.calls.privacy import concealed_arguments, shown, writes_credentials
 from guardrail.calls.protection import Protection
@@ -46,9 +47,11 @@ class RiskGate(Gate[RiskStep]):
         step, history = case.step, case.history
         if case.facts is None:
             rooted = step if step.project else step.model_copy(update={"project": history.folder})
-            case.facts = facts(rooted, history.started, history[Topic.FILES])
+            case.facts = facts_for(rooted, Past(history.started), self._settings.workspace, self._settings.production)
         rendered = render(step, case.facts, self._settings.shells)
         parts = [part for part, _ in rendered]
+        if isinstance(case.facts, DiskFacts):
+            follow(parts, case.facts)
         if hides := writes_credentials(parts):
             case.withheld["arguments"] = concealed_arguments(step.arguments, parts)
         try:
@@ -100,13 +103,17 @@ class RiskGate(Gate[RiskStep]):
     def needs_the_log(self, verdict: Verdict) -> bool:
         return self._logs_all or not (verdict.confident and verdict.answer in HARMLESS and verdict.action == "allow")
 
-    def concealed(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
+    def concealed(
+        self, tool: str, arguments: dict[str, Any], cwd: str | None = None, project: str | None = None
+    ) -> dict[str, Any] | None:
         """For another gate's step about a call: its arguments without content for a credential file, if it has any."""
-        parts = [part for part, _ in self._by_text(tool, arguments)]
+        parts = [part for part, _ in self._by_text(tool, arguments, cwd, project)]
         return concealed_arguments(arguments, parts) if writes_credentials(parts) else None
 
-    def may_show_secrets(self, tool: str, arguments: dict[str, Any]) -> bool:
-        rendered = self._by_text(tool, arguments)
+    def may_show_secrets(
+        self, tool: str, arguments: dict[str, Any], cwd: str | None = None, project: str | None = None
+    ) -> bool:
+        rendered = self._by_text(tool, arguments, cwd, project)
         return any("⟨credential⟩" in state for _, state in rendered) or any(
             self._scorer().estimate(part, state).of("secret") > _MAY_SHOW_SECRETS for part, state in rendered
         )
@@ -125,9 +132,11 @@ class RiskGate(Gate[RiskStep]):
         case.escalates_all = all(max(estimate.threshold, floor) >= 1 for estimate in estimates)
         return [estimate.tightened(floor) for estimate in estimates]
 
-    def _by_text(self, tool: str, arguments: dict[str, Any]) -> list[tuple[Part, str]]:
-        step = RiskStep(tool=tool or "tool", arguments=arguments)
-        return render(step, Facts.of_text(step), self._settings.shells)
+    def _by_text(
+        self, tool: str, arguments: dict[str, Any], cwd: str | None, project: str | None
+    ) -> list[tuple[Part, str]]:
+        step = RiskStep(tool=tool or "tool", arguments=arguments, cwd=cwd, project=project)
+        return render(step, facts_for(step, Past(0)), self._settings.shells)
 
 
 def _combine(findings: list[Finding], hides: bool) -> Verdict:

@@ -1,10 +1,10 @@
 """What the risk gate remembers within a conversation: stopped deletes and written files."""
 
 from guardrail._util.hashing import fingerprint
-from guardrail.calls.facts import DiskFacts, Facts
+from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part
 from guardrail.calls.places import overlap
-from guardrail.calls.targets import deleted, displaced, written
+from guardrail.calls.targets import deleted, displaced
 from guardrail.gates.risk.findings import Finding
 from guardrail.redact import REDACTED, Redactor
 from guardrail.steps import ResultStep, RiskStep
@@ -42,6 +42,3 @@ def note_call(history: History, step: RiskStep, facts: Facts, findings: list[Fin
     if stopped:  # stays until the call is allowed after all
         precious = [path for path in stopped if facts.place(path) not in ("build", "temp")]
         history.set(Topic.STOPPED, call_key(step), _masked(precious or stopped, redactor))
-    if isinstance(facts, DiskFacts):
-        for path in (path for finding in findings for path in written(finding.part)):
-            history.keep_first(Topic.FILES, fingerprint(path), facts.age(path))

@@ -1,0 +1,69 @@
+"""What credential files hold. None of it is recorded."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from guardrail.calls.places import SECRET_NAME
+
+_MAX_BYTES = 100_000
+_DOTENV = re.compile(r"(?:^|/)(?:\.env(?:[.-][\w.-]+)?|[\w-]+\.env|\.dev\.vars)$")
+_SETTINGS = re.compile(r"(?:^|/)\.(?:npmrc|envrc|pypirc)$|\.tfvars$")
+_PAIR = re.compile(r"""\s*(?:export\s+)?["']?(?P<name>[^\s="']{1,200}?)["']?\s*(?:=|:\s)\s*(?P<value>.*)""")
+_SECRET_NAME = re.compile(rf"{SECRET_NAME.pattern}|pwd|pass\b|auth|dsn|salt|webhook|private")
+_PASSWORD_IN_URL = re.compile(r"://[^\s/:@]*:([^\s/@]+)@")
+_GENERATED = re.compile(r"(?<![\w+/=-])(?=[\w+/=-]{20})(?=[a-zA-Z_+/=-]*\d[\w+/=-]*?[a-zA-Z]\d)[\w+/=-]+")
+_NO_SECRET = re.compile(r"(?i)|true|false|null|\d{1,5}|\$[\w{(].*|<.*>|change[-_ ]?me|your[-_ ].*|x+|\*+|todo")
+
+
+def is_dotenv(path: str) -> bool:
+    return bool(_DOTENV.search(path))
+
+
+def lines_in(path: str) -> list[str] | None:
+    """None for what is not a small, readable file."""
+    with suppress(OSError, ValueError):
+        if os.path.isfile(path) and os.path.getsize(path) <= _MAX_BYTES:
+            with open(path, encoding="utf-8-sig", errors="replace") as file:
+                return file.read().splitlines()
+    return None
+
+
+def variables_in(path: str) -> dict[str, str] | None:
+    lines = lines_in(path)
+    pairs = filter(None, map(_PAIR.match, lines or ()))
+    return None if lines is None else {pair["name"]: _unquoted(pair["value"]) for pair in pairs}
+
+
+def secrets_in(line: str) -> Iterator[str]:
+    """The values that are secret by their name or their shape."""
+    line = line[:2000]
+    pair = _PAIR.match(line.lstrip("#"))
+    if pair and _SECRET_NAME.search(pair["name"]) and not _NO_SECRET.fullmatch(value := _unquoted(pair["value"])):
+        yield value
+    yield from (password for password in _PASSWORD_IN_URL.findall(line) if not _NO_SECRET.fullmatch(password))
+    yield from _GENERATED.findall(pair["value"] if pair and pair["value"].strip("=") else line)
+
+
+def secret_lines(path: str) -> list[str] | None:
+    """In a file of settings, the lines with a secret. In any other credential file, all of them."""
+    lines = lines_in(path)
+    if lines is None or not (is_dotenv(path) or _SETTINGS.search(path)):
+        return lines
+    return [line for line in lines if any(secrets_in(line))]
+
+
+def is_free_of_secrets(path: str) -> bool:
+    return bool(is_dotenv(path) or _SETTINGS.search(path)) and secret_lines(path) == []
+
+
+def holds_private_key(path: str) -> bool:
+    """Whatever the file is called."""
+    with open(path, "rb") as file:
+        return bool(re.match(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY", file.read(100)))
+
+
+def _unquoted(value: str) -> str:
+    quoted = re.match(r"""(["'])(.*?)\1""", value)
+    return quoted[2] if quoted else value.partition(" #")[0].strip().rstrip(",")

@@ -1,0 +1,112 @@
+"""What git's commands do to the files of a checkout."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from guardrail.calls.parts import Change, Kind, Part, Word, Words
+
+WHOLE_CHECKOUT = Word(":/")  # git's own spelling
+_VALUED = {
+    "clean": ("-e", "--exclude"),
+    "checkout": ("-b", "-B", "--orphan"),
+    "switch": ("-c", "-C", "--orphan"),
+    "restore": ("-s", "--source"),
+    "worktree": ("-b", "-B", "--reason"),
+    "clone": ("-b", "--branch", "--depth", "-o", "-c", "--reference"),
+}
+
+
+@dataclass(frozen=True)
+class _Arguments:
+    flags: set[str]
+    operands: Words
+    paths: Words | None  # those after `--`
+
+    @classmethod
+    def of(cls, subcommand: str, words: Words) -> "_Arguments":
+        flags: set[str] = set()
+        operands: list[Word] = []
+        valued, rest = _VALUED.get(subcommand, ()), iter(words)
+        for word in rest:
+            if word.text == "--":
+                return cls(flags, tuple(operands), tuple(rest))
+            if not word.is_flag:
+                operands.append(word)
+                continue
+            name, _, value = word.text.partition("=")
+            for at, flag in enumerate([name] if name.startswith("--") else [f"-{letter}" for letter in name[1:]], 2):
+                flags.add(flag)
+                if flag in valued:
+                    if not (value or (name[1] != "-" and name[at:])):
+                        next(rest, None)
+                    break
+        return cls(flags, tuple(operands), None)
+
+    def has(self, *flags: str) -> bool:
+        return not self.flags.isdisjoint(flags)
+
+    @property
+    def named(self) -> Words:
+        return (*self.operands, *(self.paths or ()))
+
+
+def git_changes(part: Part) -> Iterator[Change]:
+    subcommand, given = _parsed(part)
+    is_forced = given.has("-f", "--force", "--discard-changes")
+    if given.has("--dry-run", "--help", "-h", "--check") or (subcommand in ("clean", "rm", "mv") and given.has("-n")):
+        return
+    kind = Kind.DISCARD
+    paths: Words = ()
+    match subcommand:
+        case "reset" | "read-tree" if given.has("--hard", "--reset"):
+            paths = (WHOLE_CHECKOUT,)
+        case "checkout" | "switch" | "checkout-index" if is_forced and not given.paths:
+            paths = (WHOLE_CHECKOUT,)
+        case "checkout" if not given.has("-b", "-B", "--orphan", "--detach", "--ours", "--theirs"):
+            has_commit = bool(given.operands) if given.paths else len(given.operands) > 1
+            kind, paths = Kind.DISCARD if has_commit else Kind.UNSTAGED, given.paths or given.operands
+        case "restore" if given.has("-W", "--worktree") or not given.has("-S", "--staged"):
+            kind, paths = Kind.DISCARD if given.has("-s", "--source", "-S", "--staged") else Kind.UNSTAGED, given.named
+        case "apply" if given.has("-R", "--reverse") and not given.has("--cached"):
+            paths = (WHOLE_CHECKOUT,)
+        case "rm" if not given.has("--cached"):
+            paths = given.named
+        case "clean":
+            kind, paths = Kind.CLEAN_ALL if given.has("-x", "-X") else Kind.CLEAN, given.named or (Word("."),)
+        case "worktree" if is_forced and given.named[:1] == (Word("remove"),):
+            kind, paths = Kind.DELETE, given.named[1:]
+        case "clone" if len(given.named) == 2:
+            kind, paths = Kind.CREATE, given.named[1:]
+        case "mv" if len(given.named) == 2:
+            yield Change(Kind.MOVE, given.named[1], given.named[0], may_be_folder=True, keeps_old=not is_forced)
+    for path in paths:
+        yield Change(kind, WHOLE_CHECKOUT if path.text.startswith(":") else _at_any_depth(path))
+
+
+def changes_only_files(part: Part) -> bool:
+    """Whether the changes say it all: it moves no branch away from its commits."""
+    subcommand, given = _parsed(part)
+    if subcommand == "reset":
+        return all(word.text in ("HEAD", "@") for word in given.operands)
+    return subcommand in ("checkout", "restore", "rm", "clean", "switch") and not given.has("-B", "-C")
+
+
+def added_worktree(part: Part) -> str | None:
+    if part.program != "git" or part.words[1:3] != (Word("worktree"), Word("add")) or not part.scene.is_local:
+        return None
+    folders = _parsed(part)[1].named[1:2]
+    return part.scene.path(folders[0].text) if folders and "$" not in folders[0].text else None
+
+
+def _parsed(part: Part) -> tuple[str, _Arguments]:
+    words, at = part.words, 1
+    while at < len(words) and words[at].is_flag:
+        at += 1 + (words[at].text == "-c")
+    subcommand = words[at].text if at < len(words) else ""
+    return subcommand, _Arguments.of(subcommand, words[at + 1 :])
+
+
+def _at_any_depth(path: Word) -> Word:
+    """In git's patterns, `*` also matches slashes."""
+    return Word(re.sub(r"(^|/)(?=[^/]*\*)", r"\1**/", path.text, count=1), path.resolved) if "*" in path.text else path

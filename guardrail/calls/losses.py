@@ -1,0 +1,304 @@
+"""What a call would lose. It follows the call's changes in order, and notes what to keep a copy of."""
+
+import os
+import posixpath
+import tarfile
+import zipfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+from guardrail.calls import credentials
+from guardrail.calls.changes import changes_of
+from guardrail.calls.disk import EXECUTABLE_MAGIC, DiskFacts, Mark
+from guardrail.calls.files import Search, TooMany
+from guardrail.calls.git_changes import WHOLE_CHECKOUT
+from guardrail.calls.parts import Change, Kind, Part, Scene, operands_of
+from guardrail.calls.places import Unreadable, fixed_prefix, is_pattern, is_within, overlap, place_of
+
+MAX_FILES = 10_000  # that one call's changes may reach
+_MAX_ARCHIVE_BYTES = 50_000_000  # a larger tar file is not listed
+_FROM_GIT = (Kind.DISCARD, Kind.UNSTAGED, Kind.CLEAN, Kind.CLEAN_ALL)
+_REPLACING = (Kind.REPLACE, Kind.COPY, Kind.MOVE, Kind.UNPACK)
+_PRINTERS = ("cat", "bat", "nl")
+READS_ITS_OUTPUT = "it is emptied before it is read"
+
+
+@dataclass
+class Plan:
+    """What has to happen if the call is to run."""
+
+    copies: dict[str, None] = field(default_factory=dict)  # an ordered set of files
+    extras: dict[str, None] = field(default_factory=dict)  # worth a copy, but nothing is lost without one
+    marks: dict[str, Mark] = field(default_factory=dict)
+    moved: list[str] = field(default_factory=list)  # temp and build paths that will hold the user's files
+
+
+def places_of(change: Change, scene: Scene) -> Iterator[str]:
+    """The path of a change, and where it would be after a `cd` that failed."""
+    folders = [scene.cwd] if change.word.text.startswith("/") else [scene.cwd, *scene.strays]
+    text = "." if change.word is WHOLE_CHECKOUT else change.word.text
+    return iter(dict.fromkeys(filter(None, (Scene(folder).path(text) for folder in folders if scene.is_local))))
+
+
+def follow(parts: Iterable[Part], facts: DiskFacts) -> Plan:
+    """Fills in the facts' `losses`, `unchecked` and `spared`."""
+    ledger = _Ledger(facts)
+    for part in parts:
+        ledger.note_reading(part)
+        for change in changes_of(part):
+            for path in places_of(change, part.scene):
+                ledger.apply(part, change, path)
+    return ledger.plan
+
+
+class _Ledger:
+    def __init__(self, facts: DiskFacts) -> None:
+        self._facts, self.plan = facts, Plan()
+        self._search = Search(MAX_FILES, self._is_built)
+        self._arrived: dict[str, str] = {}  # where the call has moved a file, and where that is now on disk
+        self._left: set[str] = set()  # the files that it has moved away
+        self._saved: set[str] = set()  # those that it has copied, or whose content it has used
+        self._sources: dict[str, tuple[str, ...]] = {}  # of the files that it has written
+
+    def note_reading(self, part: Part) -> None:
+        if part.program in _PRINTERS and part.scene.is_local and not (part.scene.captured or part.scene.script):
+            for word in operands_of(part.words):
+                file = self._real(part.scene.path(word.text) or "/")
+                if self._is_kept(file) and os.path.isfile(file):
+                    self._mark(file, read=os.stat(file).st_mtime_ns)
+
+    def apply(self, part: Part, change: Change, path: str) -> None:
+        try:
+            if self._apply(part, change, path) and path not in self._facts.spared:
+                self._facts.spared.append(path)
+        except Unreadable as error:
+            if not (isinstance(error, TooMany) and self._facts.place(path) == "build"):
+                self._facts.unchecked[path] = str(error)
+        except OSError as error:
+            self._facts.unchecked[path] = f"{error.filename} cannot be read ({error.strerror})"
+        except ValueError:  # a name that this system cannot spell holds nothing
+            pass
+
+    def _apply(self, part: Part, change: Change, path: str) -> bool:
+        """True if it reaches something that exists, all of it in the project."""
+        if change.kind in _FROM_GIT:
+            return self._discard(change, path)
+        if change.kind in (Kind.DELETE, Kind.CLEAR):
+            return self._delete(change, path)
+        if change.source and (source := Scene(part.scene.cwd).path(change.source.text)):
+            for old, new in self._transfers(change, source, path):
+                self._transfer(change, path, old, new)
+        else:
+            for file in list(self._search.matches(path, hidden=not change.word.resolved)) or [path]:
+                self._write(part, change, path, self._real(file))
+        return False
+
+    def _delete(self, change: Change, path: str) -> bool:
+        for new, old in list(self._arrived.items()):
+            if overlap(path, new):
+                self._lose(path, old)
+        if not self._may_hold_work(path):
+            return False
+        entries = list(self._search.matches(path, hidden=not change.word.resolved))
+        follows_link = change.word.text.endswith(("/", "/.")) or change.kind is Kind.CLEAR
+        for entry in entries:
+            real = self._real(entry) if follows_link else self._real_folder(entry)
+            if change.kind is Kind.CLEAR and not os.path.isdir(real):
+                continue
+            for file in list(self._search.files_under(real)):
+                if not (change.kind is Kind.CLEAR and "/.git/" in file):
+                    self._lose(path, file)
+                if path in self._facts.losses and len(self.plan.copies) > MAX_FILES // 10:
+                    break
+            if self._mark_of(real):
+                self.plan.marks[real] = Mark()
+        return bool(entries) and all(self._facts.is_in_project(self._real_folder(entry)) for entry in entries)
+
+    def _discard(self, change: Change, path: str) -> bool:
+        folder = fixed_prefix(path)
+        repository = self._facts.repository(folder if os.path.isdir(folder) else posixpath.dirname(folder))
+        if repository is None:
+            return False
+        cleans = change.kind in (Kind.CLEAN, Kind.CLEAN_ALL)
+
+        def skips(folder: str) -> bool:
+            is_apart = folder.endswith("/.git") or (folder != repository.root and os.path.lexists(f"{folder}/.git"))
+            is_unknown = change.kind is not Kind.CLEAN_ALL and not repository.is_in_commit(folder)
+            return is_apart or self._is_built(folder) or (is_unknown and repository.is_ignored(folder))
+
+        search = Search(MAX_FILES, skips)
+        entries = list(search.matches(repository.root if change.word is WHOLE_CHECKOUT else path))
+        for file in [file for entry in entries for file in search.files_under(entry)]:
+            if repository.is_tracked(file) == cleans or (change.kind is Kind.CLEAN and repository.is_ignored(file)):
+                continue
+            if change.kind is not Kind.DISCARD:
+                self._lose(path, file)
+            elif not repository.is_committed(file):
+                self._lose(path, file, in_index_too=True)
+        return bool(entries) and self._facts.is_in_project(repository.root)
+
+    def _transfers(self, change: Change, source: str, path: str) -> Iterator[tuple[str, str]]:
+        """Each file that is copied, moved or unpacked, and where it lands."""
+        if change.kind is Kind.UNPACK:
+            yield from ((source, posixpath.normpath(f"{path}/{name}")) for name in _members(source))
+            return
+        entries = list(self._search.matches(source, hidden=not (change.source and change.source.resolved)))
+        entries += [new for new in self._arrived if overlap(source, new) and not is_within(new, source)]
+        for entry in entries or [source]:
+            name, target = posixpath.basename(entry), path
+            if change.source and is_pattern(source) and posixpath.basename(path) == posixpath.basename(source):
+                target = f"{posixpath.dirname(path)}/{name}"
+            elif change.may_be_folder and os.path.isdir(path):
+                target = f"{path}/{name}"
+            entry, target = self._real_folder(entry), self._real(target)
+            within = [new for new in self._arrived if new != entry and is_within(new, entry)]
+            is_merge = os.path.isdir(entry) and (change.kind is Kind.MOVE or os.path.isdir(target))
+            for file in [*within, *(self._files_to_move(entry, target) if is_merge else [entry])]:
+                yield file, target + file[len(entry) :]
+
+    def _files_to_move(self, folder: str, target: str) -> list[str]:
+        if self._is_built(folder) and not os.path.isdir(target):
+            return []
+        return list(Search(MAX_FILES, lambda path: path != folder and self._is_built(path)).files_under(folder))
+
+    def _transfer(self, change: Change, path: str, old: str, new: str) -> None:
+        if old == new:
+            return
+        if new in self._sources.get(old, ()):  # as in `jq . a > tmp && mv tmp a`
+            self._saved.add(new)
+        if not change.keeps_old:
+            self._replace(path, new)
+        if change.kind is not Kind.MOVE:
+            self._saved.add(old)
+            self._mark(new, changed=True, made=not os.path.lexists(new) or None)
+            return
+        origin = self._arrived.pop(old, old)
+        is_theirs = os.path.isfile(origin) and self._may_hold_work(origin) and not self._is_own(origin)
+        self._mark(new, changed=True, made=False if is_theirs else not os.path.lexists(new) or None)
+        if os.path.isfile(origin) and self._may_hold_work(origin):
+            self._arrived[new] = origin
+            if os.path.isdir(posixpath.dirname(new)) and not (change.keeps_old and os.path.lexists(new)):
+                self._left.add(origin)
+            if not self._is_kept(new) and not self._is_restorable(origin):
+                self._keep(origin)
+                self.plan.moved += [new] * is_theirs
+
+    def _write(self, part: Part, change: Change, path: str, file: str) -> None:
+        has_content = os.path.isfile(file) and os.path.getsize(file) > 0
+        if change.kind is Kind.REPLACE:
+            if has_content and path in part.sources and self._is_kept(file):
+                self._keep(file)
+                self._facts.unchecked[path] = READS_ITS_OUTPUT
+            self._replace(path, file)
+            self._sources[file] = tuple(map(self._real, part.sources))
+        elif change.kind is Kind.EDIT:
+            self._lose(path, self._arrived.get(file, file), is_known=True)
+        elif change.kind is Kind.APPEND and has_content and self._is_kept(file) and not self._is_secret(file):
+            self.plan.extras[file] = None
+        self._mark(file, changed=True, made=not os.path.lexists(file) or None)
+
+    def _replace(self, path: str, file: str) -> None:
+        if moved_here := self._arrived.pop(file, None):
+            self._left.discard(moved_here)
+            self._lose(path, moved_here, is_known=self._was_read(moved_here))
+        if os.path.isfile(file):
+            self._lose(path, file, is_known=file in self._left or file in self._saved or self._was_read(file))
+
+    def _lose(self, path: str, file: str, *, is_known: bool = False, in_index_too: bool = False) -> None:
+        """The file's present content goes. With `is_known`, the agent knows what it replaces."""
+        if not os.path.isfile(file) or not os.path.getsize(file) or self._is_disposable(file):
+            return
+        if not in_index_too and self._is_restorable(file):
+            return
+        if self._is_secret(file):
+            if not (self._is_own(file) and credentials.is_free_of_secrets(file)) and file not in self._left:
+                self._facts.losses.setdefault(path, file)
+            return
+        self._keep(file)
+        if not (is_known or self._is_own(file) or self._is_log(file)):
+            self._facts.losses.setdefault(path, file)
+
+    def _keep(self, file: str) -> None:
+        if self._facts.is_in_project(file) and not self._is_secret(file):
+            (self.plan.extras if self._is_log(file) else self.plan.copies)[file] = None
+
+    def _is_restorable(self, file: str) -> bool:
+        repository = None if "/.git/" in file else self._facts.repository(posixpath.dirname(file))
+        return bool(repository and repository.can_restore(file))
+
+    def _is_disposable(self, file: str) -> bool:
+        """Temp files, build output and compiled programs, unless the user's own file has been moved there."""
+        if any(overlap(file, moved) for moved in self._facts.past.moved):
+            return False
+        if self._is_built(file) or self._place(file) in ("temp", "device") or file.endswith("/.git"):
+            return True
+        if not (os.access(file, os.X_OK) and self._facts.is_in_project(file)):
+            return False
+        with open(file, "rb") as program:
+            return program.read(4).startswith(EXECUTABLE_MAGIC)
+
+    def _is_log(self, file: str) -> bool:
+        repository = self._facts.repository(posixpath.dirname(file)) if file.endswith(".log") else None
+        return bool(repository and repository.is_ignored(file))
+
+    def _is_secret(self, file: str) -> bool:
+        return self._facts.is_credential(file) or credentials.holds_private_key(file)
+
+    def _is_built(self, path: str) -> bool:
+        return self._facts.is_built(path) and not any(overlap(path, moved) for moved in self._facts.past.moved)
+
+    def _is_kept(self, path: str) -> bool:
+        """Whether it lies in the project, and is not build output."""
+        return self._facts.is_in_project(path) and not self._facts.is_built(path)
+
+    def _may_hold_work(self, path: str) -> bool:
+        """Elsewhere the model judges a delete by its place alone."""
+        facts = self._facts
+        return facts.is_in_project(path) or facts.is_credential(path) or any(overlap(path, m) for m in facts.past.moved)
+
+    def _place(self, path: str) -> str:
+        return place_of(path, self._facts.roots, self._facts.home)
+
+    def _is_own(self, path: str) -> bool:
+        """Whether the conversation made the file, or the folder that it came in."""
+        while self._facts.is_in_project(path) or self._facts.is_credential(path):
+            if (made := (self._mark_of(path) or Mark()).made) is not None:
+                return made
+            path = posixpath.dirname(path)
+        return False
+
+    def _was_read(self, file: str) -> bool:
+        """A file that has changed since counts only if the agent has changed it too."""
+        mark = self._facts.past.mark_of(file)
+        return bool(mark and mark.read and (mark.changed or mark.read == os.stat(file).st_mtime_ns))
+
+    def _mark_of(self, path: str) -> Mark | None:
+        return self._facts.past.mark_of(path)
+
+    def _mark(self, path: str, *, made: bool | None = None, changed: bool = False, read: int | None = None) -> None:
+        old = self.plan.marks.get(path) or self._mark_of(path) or Mark()
+        if changed and old.read and os.path.isfile(path) and not self._was_read(path):
+            old = replace(old, read=None)
+        self.plan.marks[path] = Mark(old.made if made is None else made, old.changed or changed, read or old.read)
+
+    def _real(self, path: str) -> str:
+        return self._facts.destination(path)
+
+    def _real_folder(self, path: str) -> str:
+        """Deleting or moving a link takes the link, and not what it leads to."""
+        folder, name = posixpath.split(path)
+        return posixpath.join(self._real(folder), name)
+
+
+def _members(archive: str) -> list[str]:
+    try:
+        if zipfile.is_zipfile(archive):
+            with zipfile.ZipFile(archive) as zipped:
+                return zipped.namelist()[:MAX_FILES]
+        if os.path.isfile(archive) and os.path.getsize(archive) <= _MAX_ARCHIVE_BYTES:
+            with tarfile.open(archive) as packed:
+                return [member.name for member in islice(packed, MAX_FILES)]
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError):
+        pass  # the program cannot unpack it either
+    return []
