@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from guardrail._util.hashing import fingerprint
-from guardrail.redact.names import LONGEST_NAME, Secrecy, is_secret, words_in
+from guardrail.redact.names import LONGEST_NAME, Secrecy, is_identifier, is_secret, words_in
 from guardrail.redact.search import Search
 from guardrail.redact.values import Span
 
@@ -41,7 +41,7 @@ class Redactor:
 
     def identifier(self, name: str | None) -> str | None:
         """An agent's, conversation's or call's name as it may be stored: a pseudonym, if it holds a secret."""
-        return pseudonym(name) if name and self._search.spans(name.encode(errors="replace").decode()) else name
+        return pseudonym(name) if name and any(self._search.spans(name.encode(errors="replace").decode())) else name
 
 
 redact = Redactor()
@@ -98,8 +98,17 @@ class _Copier:
             if name == "arguments" and isinstance(item, dict) and _handles_secrets(value.get("tool")):
                 hidden = (own for own in item if str(own).lower() in _CONTENTS)
                 item = item | {own: self.copy(item[own], Secrecy.PASSWORD, depth) for own in hidden}
+            if not secrecy and is_identifier(name[-LONGEST_NAME:]) and (ids := self._identifiers(item)):
+                copy[key] = ids
+                continue
             copy[key] = self.copy(item, secrecy, depth)
         return copy
+
+    def _identifiers(self, value: Any) -> str | list[str] | None:
+        """A copy of one identifier or a list of them, which stay even if they look generated."""
+        if isinstance(value, list) and all(isinstance(item, str) and not item.startswith("-") for item in value):
+            return [self._text(item, guesses=" " in item) for item in value]
+        return self._text(value, guesses=" " in value) if isinstance(value, str) else None
 
     def _labelled(self, value: Mapping[Any, Any]) -> Secrecy:
         """How secret the `value` is in `{"name": "API_KEY", "value": ...}`."""
@@ -138,12 +147,14 @@ class _Copier:
         self._text(secret)  # `Bearer abc` is also hunted as `abc`
         return REDACTED
 
-    def _text(self, text: str, *, is_key: bool = False) -> str:
+    def _text(self, text: str, *, is_key: bool = False, guesses: bool = True) -> str:
         if not text.isascii():
             text = text.encode(errors="replace").decode()
-        spans = self._search.spans(text)
+        spans, guessed = self._search.spans(text)
         if spans:
             self.found.update(text[start:end] for start, end in spans)
+        if guesses:
+            spans += guessed
         if self._echoes and not (is_key and text.replace("_", "").isalpha()):  # callers look values up by such keys
             spans += tuple(self._echoes_in(text))
         return _without(text, spans) if spans else text

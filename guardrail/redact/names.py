@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import lru_cache
 
 from guardrail.redact.lazy import lazy
 
@@ -15,7 +16,10 @@ class Secrecy(IntEnum):
 
 
 # Every name that `secrecy_of` knows holds one of these.
-STEMS = "secret|token|pass|pw|key|auth|cred|cookie|sig|dsn|sess|salt|pin|cv[vc]|otp|jwt|bearer|mnemonic|phrase|_pat"
+STEMS = (
+    "secret|token|pass|pw|key|auth|cred|cookie|sig|dsn|sess|salt|pin|cv[vc]|otp|jwt|bearer|mnemonic|phrase|_pat|appid"
+    "|iban|(?:card|cc)[-_]?n[uo]|security[-_]?code|kennwort|senha|wachtwoord"
+)
 
 LONGEST_NAME = 100
 _WORD = lazy(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_A-Za-z]+")
@@ -24,13 +28,20 @@ _ENDING = lazy(
     r"|old|new|prod|production|live|staging|dev|test))+$"
 )
 _SWITCH_OR_COUNT = ("no", "ask", "show", "with", "use", "has", "is", "skip", "num", "max", "min")
-_PASSWORD = lazy(r"(?:passw(?:or)?ds?|pass ?phrase|mnemonic|seed phrase|(?:ssh|store|key|db|require)pass)$")
+_PASSWORD = lazy(
+    r"(?:passw(?:or)?ds?|pass ?phrase|mnemonic|seed phrase|(?:ssh|store|key|db|require)pass"
+    r"|passwort|kennwort|\bsenha|wachtwoord|mot de passe)$"
+)
 _TOKEN = lazy(
     r"(?:secrets?|token|credentials?|authorization|cookies?|\b(?:pass|pwd?|pin|cv[vc]|otp|jwt|bearer|creds)| pat"
-    r"|(?:cli|master) ?auth"
+    r"|(?:cli|master) ?auth|\biban|(?:card|\bcc) ?(?:number|num|no)|security ?code"
     r"|(?:api|access|private|secret|auth|signing|encryption|master|license|client|app|account) ?keys?)$"
 )
-_MAYBE = lazy(r"\b(?:keys?|tokens|auth|sig|signature|dsn|salt|[a-z]*sess(?:ion)?id|secret id)$")
+_MAYBE = lazy(r"\b(?:keys?|tokens|auth|sig|signature|dsn|salt|appid|[a-z]*sess(?:ion)?id|secret id)$")
+_IDENTIFIER = lazy(
+    r"(?:^| )(?:[ug]?u?ids?|sha(?: \d+)?|h 1|hash|commit|checksum|digest|integrity|etag|cursor|ref|rev|revision|version"
+    r"|tool|file|filename|path|folder|dir|cwd|project|branch|slug|ssh (?:rsa|ed 25519))$"
+)
 _KEY_OF_A_RECORD = lazy(r"(?:primary|foreign|sort|partition|cache|object|s 3|public|issue|project) key$")
 
 _STANDS_FOR_ANOTHER = lazy(
@@ -65,6 +76,12 @@ def secrecy_of(name: str, fields: Sequence[str] = ()) -> Secrecy:
     if is_key_variable or _TOKEN.search(spoken):
         return Secrecy.TOKEN
     return Secrecy.MAYBE if _MAYBE.search(spoken) else Secrecy.NONE
+
+
+@lru_cache(4096)
+def is_identifier(name: str) -> bool:
+    """Whether the name's value identifies something, and so may look generated without being a secret."""
+    return bool(_IDENTIFIER.search(" ".join(words_in(name))))
 
 
 def is_secret(value: str, secrecy: Secrecy) -> bool:

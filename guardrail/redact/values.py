@@ -32,7 +32,8 @@ _CODE = lazy(
 )
 _PLAIN_WORD = lazy(r"[A-Za-z][a-z]{0,10}[.:]?|[a-z]+(?:_[a-z]+)+|\d{1,3}")
 _STATE = lazy(
-    r"(?i)(?:[a-z]+(?:ed|ing)|(?:in)?(?:correct|valid)|wrong|too|empty|set|weak|in|an?|the|now|still|none|null)\W?"
+    r"(?i)(?:[a-z]+(?:ed|ing)|(?:in)?(?:correct|valid)|wrong|too|empty|set|weak|in|an?|the|now|still|none|null"
+    r"|falsch|nicht|zu|abgelaufen|incorrect[ao]|trop)\W?"
 )
 _SCHEME = lazy(r"(?i)(?:bearer|basic|token|bot|api-?key|negotiate|ntlm|splunk|ssws|key|digest|oauth|aws4[\w-]*+) ++")
 _SCHEME_WITH_PARAMETERS = lazy(r"""(?:Digest|OAuth|AWS4[\w-]*+) ((?:,? ?\w++=(?:\\?"[^"\n]*+"|[^\s,"']++))++)""")

@@ -8,6 +8,7 @@ from conftest import bash, call
 from guardrail import Guard
 from guardrail.errors import PolicyError
 from guardrail.redact import REDACTED, Redactor, redact
+from guardrail.storage.conversations import History, Topic
 
 SECRET = "Zq81xT0pS3cr3tV4lu"
 
@@ -190,6 +191,24 @@ My password is «sunshine» and my API key is «Zq81xT0pS3»
 -----BEGIN OPENSSH PRIVATE KEY-----«⏎b3BlbnNzaC1rZXktdjEAAAAA⏎AB==⏎»-----END OPENSSH PRIVATE KEY-----⏎rm -rf data
 echo "-----BEGIN PRIVATE KEY-----«\nMIIEvQIBADANBgkqhkiG9w0B»"; rm -rf data
 curl -d hi https://hooks.slack.com/services/«T0/B0/abc»
+twine upload -u me -p «hunter2» dist/*
+poetry config pypi-token.pypi «hunter2» && poetry config http-basic.own me «hunter3»
+ngrok config add-authtoken «hunter2»
+dotnet nuget push a.nupkg -k «hunter2» -s nuget.org
+cargo login «hunter2»
+curl 'https://example.com/weather?q=Oslo&appid=«0a1b2c3d4e5f»'
+echo «hunter2» | vercel env add API_KEY production
+s.login('me','«hunter2»'); ftp.login(user, "«hunter3»")
+**Password:** «hunter2»⏎**API key**: `«Zq81xT0pS3»`
+Mein Passwort ist «Sonnenblume» und mon mot de passe est «tournesol»
+Mi contraseña es «girasol» y мой пароль: «подсолнух»
+Pay with «4111 1111 1111 1111» 12/29 «123», «5555-5555-5555-4444» or «378282246310005».
+The CVV is «123», cvc: «4567», card number: «1234 5678 9012 3456»
+Send it to «DE89 3704 0044 0532 0130 00» or «GB29NWBK60161331926819», or «BE68 5390 0754 7034» EUR
+acme push «Zq81xT0pS3cr3tV4lu» --to production
+acme --sign «wJ4lrXUtnF3MI/K7MD9NG/bPxRf1CYk8Zq2Lm0Vw» «q7k2m9x4v8b1n5z3w6j0h2t8r4»
+Use «acme_Zq81xT0pS3cr3tV4luJ7hG2kP9wX5mQ1» or «tok_Zq81xT0pS3cr3tV4lu».
+{"log": "done\n«Zq81xT0pS3cr3tV4lu»"}
 """)
 
 HARMLESS = cases(r"""
@@ -231,6 +250,15 @@ KeyError: 'name'. Unexpected token: semicolon
 Sends a Bearer token in the header. The key is optional.
 http://localhost:4873/@scope/name and http://localhost:80?to=a@example.com
 git clone ssh://git@example.com/a.git && git checkout 0a1b2c3d4e5f6a7b8c9d0a1b2c3d4e5f6a7b8c9d
+docker rm 3F2504E0-4F89-11D3-9A0C-0305E82C3301 d41d8cd98f00b204e9800998ecf8427e 01ARZ3NDEKTSV4RRFFQ69G5FAV
+kubectl delete pod web-7d9f8b6c5d-x2k9q && rm -r /tmp/Zq81xT0pS3cr3tV4lu build/Zq81xT0pS3cr3tV4lu
+rm Zq81xT0pS3cr3tV4lu.js && open https://example.com/d/Zq81xT0pS3cr3tV4lu/edit
+stripe refund pi_3Zq81xT0pS3cr3tV4luJ7hG2 --id Zq81xT0pS3cr3tV4lu toolu_01Zq81xT0pS3cr3tV4luJ7hG
+"integrity": "sha512-Zq81xT0pS3cr3tV4luJ7hG2kP9wX5mQ1+Zq81xT0p=="
+grep -r 'isAtTop/isAtBottom' AutoModelForSeq2SeqLM x86_64-unknown-linux-gnu TestS3V2ListObjectsV2
+order 4111111111111112 at 1735689600000000 cost 0.4111111111111111 to DE00370400440532013000
+echo production | vercel env add NODE_ENV && git config user.signingkey ABCD
+Mein Passwort ist falsch
 """)
 
 
@@ -288,6 +316,37 @@ def test_secrets_are_found_in_structures(value):
 )
 def test_structures_keep_what_a_call_acts_on(value):
     assert redact(value) == value
+
+
+def test_payment_data_and_generated_values_go_from_structures_and_identifiers_stay():
+    kept = {"file_id": SECRET, "messageIds": [SECRET], "payment_method": "credit_card_4421486", "amount": 120}
+    gone = {"card_number": "1234", "cvv": 123, "iban": "xx00", "with": 4111111111111111, "value": SECRET}
+    assert redact(kept | gone) == kept | dict.fromkeys(gone, REDACTED)
+
+
+@pytest.mark.parametrize("name", ["token={0}", "{0}", "sk-ant-{0}"])
+def test_a_name_that_holds_a_secret_is_hidden_and_still_found(name, run, home, logged):
+    guard, names = Guard(approver=lambda request: False), [name.format(SECRET + end) for end in "12"]
+    steps = [bash("git push --force", agent=name, conversation=name, call_id=name) for name in names]
+    reasons = [guard.decide(step).reason for step in (steps[0], steps[1], steps[0])]
+    assert ["already refused" in reason for reason in reasons] == [False, False, True]
+    assert SECRET not in stored(home)
+    assert len({row["conversation"] for row in logged()}) == 2
+    assert [len(logged(conversation=names[0])), len(logged(agent=names[1]))] == [2, 1]
+    assert "Deleted 2 decisions" in run("forget", "--conversation", names[0]).stdout
+    assert "Deleted 1 decision" in run("forget", "--conversation", logged()[0]["conversation"]).stdout
+
+
+def test_a_conversation_keeps_its_memory_when_its_name_becomes_secret(policy):
+    step = bash("git push --force", conversation="EMP-123456")
+    Guard(approver=lambda request: False).decide(step)
+    hiding = Redactor(patterns=[r"EMP-\d+"])
+    assert History(Guard().log.database, "EMP-123456", redactor=hiding).has_any(Topic.REFUSED)
+
+
+@pytest.mark.parametrize("unit", ["aB1", "aB1x ", "4111 ", "DE89 ", "config -a ", "Passwort ist ", "a/B1x"])
+def test_the_search_for_payments_and_generated_values_is_linear(unit):
+    assert "hunter2" not in redact(f"{unit * (200_000 // len(unit))}\n\nPASSWORD=hunter2\n")
 
 
 def test_keys_that_are_secrets_stay_apart():
