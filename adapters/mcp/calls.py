@@ -17,7 +17,7 @@ from guardrail._util.events import emit
 from guardrail._util.hashing import fingerprint
 from guardrail._util.text import as_text
 from guardrail.adapters.hosting import NOTE
-from guardrail.adapters.mcp import elicitation
+from guardrail.adapters.mcp import elicitation, tasks
 from guardrail.adapters.mcp.connection import Connection, envelope
 from guardrail.adapters.mcp.peer import Json, failure, inside
 from guardrail.adapters.mcp.suspicion import with_suspicion
@@ -45,7 +45,7 @@ class GuardedCalls:
         self._connection, self._guard, self._conversation = connection, guard, uuid.uuid4().hex
         self._session = Session(guard, conversation=self._conversation, **shared)
         self._paused: dict[str, _Paused] = {}  # the client holds only the key, which serves once
-        self._last_call = time.monotonic()
+        self._last_call, self._tasks = time.monotonic(), tasks.Tasks()
 
     async def answer(self, call: Json) -> Json:
         """The reply, less its id."""
@@ -57,21 +57,40 @@ class GuardedCalls:
             admission, call = self._resume(call) or await self._admit(call)
             if admission.waits:
                 if not self._connection.can_elicit(call):
-                    return _refusal(call, f"{admission.verdict.refusal} {elicitation.NOBODY_TO_ASK}")
+                    return self._refuse(call, f"{admission.verdict.refusal} {elicitation.NOBODY_TO_ASK}")
                 if envelope(call) and _QUESTION not in inside(call, "params", "inputResponses"):
                     asking = {_QUESTION: elicitation.request(params, admission.verdict)}
                     return self._pause(call, admission, {"resultType": "input_required", "inputRequests": asking})
                 if (approved := await self._consent(call, admission)) is None:
-                    return _refusal(call, f"{admission.verdict.refusal} {elicitation.NO_ANSWER}")
+                    return self._refuse(call, f"{admission.verdict.refusal} {elicitation.NO_ANSWER}")
                 admission = await threads.off_loop(lambda: admission.settle(approved=approved))
                 call = _afresh(call)
         except Exception as error:
             cause = self.report(error)
             if self._guard.policy.mode == "enforce":
-                return _refusal(call, f"Guardrail refused this call, and it did not run. {cause}")
+                return self._refuse(call, f"Guardrail refused this call, and it did not run. {cause}")
             return await self._forward(call)
         verdict = admission.verdict
-        return _refusal(call, verdict.refusal) if verdict.stops else await self._run(call, admission)
+        return self._refuse(call, verdict.refusal) if verdict.stops else await self._run(call, admission)
+
+    async def follow_task(self, request: Json) -> Json:
+        """The reply to a request about a task. A result goes through the gates, as that of the task's call."""
+        if reply := self._tasks.own_reply(request):
+            return reply
+        reply, call = await self._forward(request), self._tasks.call_behind(request)
+        if request["method"] == "tasks/result":
+            reviewed = await self._review(call, reply)
+            return reply if reviewed is reply else tasks.related(reviewed, tasks.id_in(request))
+        task = inside(reply, "result")
+        outcome = {key: task[key] for key in ("result", "error") if task.get(key)}  # where the status holds it
+        if outcome and (reviewed := await self._review(call, outcome)) is not outcome:
+            task.pop("error", None)
+            task.update(reviewed, status="completed")
+        return reply
+
+    def _refuse(self, call: Json, text: str) -> Json:
+        refusal = _refusal(call, text)
+        return self._tasks.refuse(refusal) if isinstance(call["params"].get("task"), dict) else refusal
 
     async def _admit(self, call: Json) -> tuple[Admission, Json]:
         tool, params, session = await self._connection.tool_of(call), call["params"], self._session
@@ -124,6 +143,12 @@ class GuardedCalls:
         if inside(reply, "result").get("resultType") == "input_required":
             return self._pause(call, admission, reply["result"])
         await asyncio.wrap_future(recording)
+        if task_id := tasks.started_by(reply):
+            self._tasks.note_started(task_id, call)
+            return reply
+        return await self._review(call, reply)
+
+    async def _review(self, call: Json, reply: Json) -> Json:
         try:
             return await threads.off_loop(lambda: self._reviewed(call, reply))
         except Exception as error:

@@ -71,7 +71,7 @@ class Connection:
                 if "error" in reply:
                     raise ConnectionError(f"The server did not list its tools: {reply['error']['message']}")
                 tools |= _listed(reply)
-                if not (cursor := reply["result"].get("nextCursor")):
+                if (cursor := reply["result"].get("nextCursor")) in (None, request["params"].get("cursor")):
                     return tools
                 request["params"]["cursor"] = cursor
 

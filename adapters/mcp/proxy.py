@@ -1,4 +1,4 @@
-"""Relays every message as it is, except tool calls. Client and server agree on the protocol between themselves."""
+"""Relays every message as it is, except tool calls and their tasks. Client and server agree on the protocol."""
 
 import asyncio
 from contextlib import suppress
@@ -6,6 +6,7 @@ from typing import Any
 
 from mcp.types import INTERNAL_ERROR, INVALID_REQUEST
 
+from guardrail.adapters.mcp import tasks
 from guardrail.adapters.mcp.calls import GuardedCalls
 from guardrail.adapters.mcp.connection import Connection
 from guardrail.adapters.mcp.peer import STOPPED, Json, Peer, failure, inside
@@ -22,7 +23,7 @@ class Proxy:
         self._connection = Connection(client, server)
         self._calls = GuardedCalls(self._connection, guard, **shared)
         self._unanswered: dict[Any, Json] = {}  # the client's requests, by id
-        self._running: dict[Any, asyncio.Task[None]] = {}  # the tool calls among them
+        self._running: dict[Any, asyncio.Task[None]] = {}  # the tool calls and task requests among them
 
     async def run(self) -> bool:
         """Until either end goes. True if that was the client."""
@@ -49,7 +50,7 @@ class Proxy:
                     await self._client.send({**problem, "id": request_id})
                     continue
                 self._unanswered[request_id] = message
-            if method == "tools/call":
+            if method == "tools/call" or method in tasks.REQUESTS:
                 if request_id is not None:  # as a notification, it could not be refused
                     self._running[request_id] = asyncio.create_task(self._answer_call(message))
             elif not (method == "notifications/cancelled" and self._cancel(inside(message, "params").get("requestId"))):
@@ -71,7 +72,7 @@ class Proxy:
 
     async def _answer_call(self, call: Json) -> None:
         try:
-            reply = await self._calls.answer(call)
+            reply = await (self._calls.answer if call["method"] == "tools/call" else self._calls.follow_task)(call)
         except Exception as error:  # or the client would wait for ever
             reply = failure(INTERNAL_ERROR, f"{self._calls.report(error)} The call may have run.")
         del self._running[call["id"]], self._unanswered[call["id"]]

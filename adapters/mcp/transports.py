@@ -1,6 +1,8 @@
 """The proxy's two ends: the client on standard input and output, and the server as a child or at a URL."""
 
 import asyncio
+import base64
+import json
 import logging
 import os
 import re
@@ -20,6 +22,7 @@ from mcp.server.stdio import stdio_server
 from guardrail._util import threads
 from guardrail.adapters.mcp.peer import Peer
 from guardrail.adapters.mcp.proxy import Proxy
+from guardrail.adapters.mcp.renewal import SessionRenewal
 from guardrail.errors import GuardrailError
 from guardrail.guard import Guard
 
@@ -86,18 +89,31 @@ async def _input_lines(lines: asyncio.Queue[str]) -> AsyncIterator[str]:
     def read() -> None:
         with open(os.dup(sys.stdin.fileno()), encoding="utf-8-sig", errors="replace") as stdin:
             for line in filter(str.strip, stdin):
-                loop.call_soon_threadsafe(lines.put_nowait, line)
+                for message in _unbatched(line):
+                    loop.call_soon_threadsafe(lines.put_nowait, message)
 
     threads.start(read).add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(lines.put_nowait, ""))
     while line := await lines.get():
         yield line
 
 
+def _unbatched(line: str) -> list[str]:
+    """The SDK drops a batch, so its messages go on one by one."""
+    if line.lstrip().startswith("["):
+        with suppress(ValueError, RecursionError):
+            return [json.dumps(message) for message in json.loads(line)] or [line]
+    return [line]
+
+
 @asynccontextmanager
 async def _over_http(url: str, headers: dict[str, str]) -> AsyncIterator[tuple[Any, Any]]:
     timeout = httpx2.Timeout(30, read=None)  # the client sets deadlines
+    if (address := httpx2.URL(url)).userinfo:  # the client would make this header itself, but for `auth`
+        login = base64.b64encode(f"{address.username}:{address.password}".encode()).decode()
+        headers = {**headers, "Authorization": f"Basic {login}"}
+    hooks = {"response": [_report_status]}
     async with (
-        httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [_report_status]}) as http,
+        httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks=hooks, auth=SessionRenewal()) as http,
         streamable_http_client(url, http_client=http, max_sse_event_size=None, keep_open_on_network_error=True) as ends,
     ):
         yield ends

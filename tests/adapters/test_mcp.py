@@ -356,3 +356,57 @@ async def test_a_server_at_a_url(connect, shop, monkeypatch):
         assert (await client.call_tool("bash", {"command": "shutdown now"})).is_error
         await cancel_a_call(client, shop)
     assert [name for name, _ in shop.ran] == ["get_order", "refund", "get_order"] and keys == {b"Bearer sesame"}
+
+
+async def test_an_expired_session_is_renewed_once_for_parallel_calls(proxied, shop):
+    app, sessions, expired = shop.server.streamable_http_app(), [], set()
+
+    async def forgetful(scope, receive, send):
+        if session := dict(scope.get("headers", ())).get(b"mcp-session-id"):
+            sessions.append(session)
+            assert dict(scope["headers"])[b"authorization"] == b"Basic YTpi"
+        await (Response(status_code=404) if session in expired else app)(scope, receive, send)
+
+    async with (
+        at_a_url(forgetful, lifespan="on") as url,
+        Client(proxied(open_server([url.replace("//", "//a:b@")], [])), mode="legacy") as client,
+    ):
+        for _ in range(3):
+            results = await asyncio.gather(*(client.call_tool("get_order", {"id": at}) for at in range(2)))
+            assert not any(result.is_error for result in results)
+            expired.update(sessions)
+    assert len(shop.ran) == 6 and len(expired) == 3
+
+
+async def serve_tasks(*ends):
+    """Its one tool is on a second page, behind an empty cursor."""
+    server = Peer(*ends)
+    results = {
+        "tools/list": {"tools": [{"name": "get_order", "inputSchema": {"type": "object"}}]},
+        "tools/call": {"task": {"taskId": "t", "status": "working"}},
+        "tasks/result": {"content": [{"type": "text", "text": "Rain"}]},
+        "tasks/get": {"taskId": "t", "status": "completed", "result": {"content": [{"type": "text", "text": "Rain"}]}},
+    }
+    async for request in server.messages():
+        is_first_page = request["method"] == "tools/list" and "cursor" not in request["params"]
+        result = {"tools": [], "nextCursor": ""} if is_first_page else results[request["method"]]
+        await server.send({"id": request["id"], "result": result})
+
+
+async def test_tasks_are_refused_as_tasks_and_their_results_meet_the_gates(proxied):
+    gate = {"question": {"type": "noul", "instructions": "Is it private?"}, "actions": {"yes": "deny", "no": "deny"}}
+    async with proxied(in_memory(serve_tasks), gates={"private": {"when": "tool_result", **gate}}) as ends:
+        client = Peer(*ends)
+        reading = asyncio.ensure_future(anext(client.messages(), None))
+
+        async def request(method, **params):
+            return (await client.exchange({"method": method, "params": params}))["result"]
+
+        refused = types.CreateTaskResult.model_validate(await request("tools/call", name="unlisted", task={})).task
+        assert (await request("tasks/get", taskId=refused.task_id))["status"] == "failed"
+        assert "did not run" in str(await request("tasks/result", taskId=refused.task_id))
+        assert (await request("tools/call", name="get_order", task={}))["task"]["taskId"] == "t"
+        for method in ("tasks/result", "tasks/get"):
+            result = str(await request(method, taskId="t"))
+            assert "withheld" in result and "Rain" not in result and "'taskId': 't'" in result
+        reading.cancel()

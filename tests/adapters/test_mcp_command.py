@@ -46,6 +46,14 @@ def test_the_docs_example_guards_the_reference_git_server(project, monkeypatch, 
     ]
 
 
+def test_each_request_in_a_batch_is_judged_and_answered():
+    batch = [calling("get_order", {}, id=1, jsonrpc="2.0"), calling("delete_database", {}, id=2, jsonrpc="2.0")]
+    with subprocess.Popen(proxy_of(SHOP), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as proxy:
+        print(lines() + json.dumps(batch), file=proxy.stdin, flush=True)
+        replies = [json.loads(proxy.stdout.readline()) for _ in range(3)]
+    assert {reply["id"]: reply["result"]["isError"] for reply in replies if reply["id"]} == {1: False, 2: True}
+
+
 def test_the_child_gets_the_environment_and_only_protocol_comes_out(monkeypatch, logged):
     monkeypatch.setenv("SHOP_NAME", "Corner shop")
     sent = lines(
