@@ -11,12 +11,17 @@ import sys
 import time
 from binascii import crc32
 
-HOST_NAMES = ("claude", "codex", "gemini")
+# Each coding agent's module in `hosts`, and the variable that moves its settings. The first is the default.
+HOST_VARIABLES = {
+    "claude": "CLAUDE_CONFIG_DIR",
+    "codex": "CODEX_HOME",
+    "gemini": "GEMINI_CLI_HOME",
+}
 DEFAULT_TIMEOUT = 8.0
 MIN_TIMEOUT, MAX_TIMEOUT = 0.01, 3600
 MAX_EVENT_BYTES = 32_000_000
 # The variables that the background process reads for itself, by how their names begin.
-_INHERITED = ("HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "OPENAI_API_KEY", "TYPESAFE_API_KEY", "PG")
+_INHERITED = ("HOME", *HOST_VARIABLES.values(), "OPENAI_API_KEY", "TYPESAFE_API_KEY", "PG")
 _ATTEMPTS = 3  # a background process may be on its way out
 
 Reply = tuple[int, str, str]  # exit code, stdout, stderr
@@ -36,7 +41,7 @@ def parse_options(arguments: list[str]) -> dict[str, object] | None:
                 options["skip_prompts"] = True
             elif word in ("--policy", "--model"):
                 options[word[2:]] = next(words)
-            elif word == "--host" and (host := next(words)) in HOST_NAMES:
+            elif word == "--host" and (host := next(words)) in HOST_VARIABLES:
                 options["host"] = host
             elif word == "--timeout" and MIN_TIMEOUT <= (seconds := float(next(words))) <= MAX_TIMEOUT:
                 options["timeout"] = seconds
@@ -58,14 +63,16 @@ def run(options: dict[str, object]) -> None:
             event = b"" if sys.stdin.isatty() else sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)
             request = {**options, "event": event, "deadline": deadline, "folder": _working_folder()}
             request["policy"] = options.get("policy") or os.environ.get("GUARDRAIL_POLICY")
-            request["project"] = os.environ.get("CLAUDE_PROJECT_DIR")
+            request["environment"] = dict(os.environ)
             code, out, errors = _answer(request)
         finally:
             _signal.setitimer(_signal.ITIMER_REAL, 0)
     except BaseException as error:
         from guardrail.adapters.hook.events import failure
+        from guardrail.adapters.hook.process import retire
 
-        late = isinstance(error, _OutOfTime)
+        if (late := isinstance(error, _OutOfTime)) and event:
+            retire(hook_folder())
         cause = f"It timed out after {seconds:g} s." if late else f"It failed ({type(error).__name__}: {error})."
         code, out, errors = failure(event, str(options.get("host") or ""), cause)
     print(out, end="", flush=True)

@@ -2,24 +2,27 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from guardrail._util.text import printable
 from guardrail.adapters.hook import client, consent, process, settings
-from guardrail.adapters.hook.guards import checkout_policy
-from guardrail.adapters.hook.hosts import HOSTS, Host
+from guardrail.adapters.hook.hosts import DEFAULT_HOST, HOSTS, Host
+from guardrail.adapters.hook.policies import checkout_policies, in_every_worktree
 from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, check_model, print_json, print_table
 from guardrail.errors import GuardrailError, PolicyError
 from guardrail.models.kinds import resolve
 from guardrail.policy.load import LOCAL_FILE, SHIPPED, Layer, find_policy, load_layers, load_policy
 
-HostName = Literal["claude", "codex", "gemini"]
+if TYPE_CHECKING:
+    HostName = str
+else:
+    HostName = Literal[tuple(HOSTS)]
 HostOption = Annotated[HostName, typer.Option(help="The coding agent.")]
 ProjectOption = Annotated[bool, typer.Option("--project", help="This folder's settings, in place of the user's.")]
 SkipPromptsOption = Annotated[
-    bool, typer.Option("--skip-prompts", help="Skip Claude Code's own prompts for confident harmless calls.")
+    bool, typer.Option("--skip-prompts", help="Skip the agent's own prompts for confident harmless calls.")
 ]
 TimeoutOption = Annotated[
     float, typer.Option(min=client.MIN_TIMEOUT, max=client.MAX_TIMEOUT, help="Seconds after which the hook asks.")
@@ -46,7 +49,7 @@ def answer(
 
 @hook.command()
 def install(
-    host: HostOption = "claude",
+    host: HostOption = DEFAULT_HOST.name,
     project: ProjectOption = False,
     policy: PolicyOption = None,
     model: ModelOption = None,
@@ -55,8 +58,8 @@ def install(
 ) -> None:
     """Add the hook to a coding agent's settings."""
     check_model(model)
-    if skip_prompts and host != "claude":
-        raise GuardrailError("Only Claude Code lets a hook skip its prompts.")
+    if skip_prompts and not HOSTS[host].can_skip_prompts:
+        raise GuardrailError(f"{HOSTS[host].title} does not let a hook skip its prompts.")
     options = ["--skip-prompts"] if skip_prompts else []
     if policy:
         load_policy(policy_file := find_policy(policy))
@@ -67,12 +70,11 @@ def install(
         options += ["--timeout", f"{timeout:g}"]
     file = _settings_file(HOSTS[host], project)
     print(f"{'Installed' if settings.install(HOSTS[host], file, options, timeout) else 'Already'} in {file}.")
-    first = "Trust the hook in Codex's `/hooks`" if host == "codex" else f"Restart {HOSTS[host].title}"
-    print(f"{first}, then run `guardrail doctor`.")
+    print(f"{HOSTS[host].after_install.format(title=HOSTS[host].title)}, then run `guardrail doctor`.")
 
 
 @hook.command()
-def uninstall(host: HostOption = "claude", project: ProjectOption = False) -> None:
+def uninstall(host: HostOption = DEFAULT_HOST.name, project: ProjectOption = False) -> None:
     """Take the hook out of a coding agent's settings."""
     file = _settings_file(HOSTS[host], project)
     print(f"Removed from {file}." if settings.uninstall(file) else f"The hook is not in {file}.")
@@ -85,11 +87,12 @@ def trust(
     revoke: Annotated[bool, typer.Option("--revoke", help="Take the trust back.")] = False,
 ) -> None:
     """Let a checkout's policy, as it is now, do more than ask and deny."""
-    file = checkout_policy(path.resolve()) if path.is_dir() else path.absolute()
+    file = next(reversed(checkout_policies(path.resolve())), None) if path.is_dir() else path.absolute()
     if file is None or file.name != LOCAL_FILE:
         raise PolicyError(f"There is no {LOCAL_FILE} at {path.absolute()}.")
     if revoke:
-        consent.distrust(file)
+        for counterpart in in_every_worktree(file):
+            consent.distrust(counterpart)
         print(f"Only the ask and deny rules of {file} apply.")
         return
     load_layers([layer := Layer.read(file)])
@@ -124,7 +127,7 @@ def doctor(
     """Prove that the coding agent does not run a call that the hook refuses. Exits 0 only then."""
     from guardrail.adapters.hook.doctor import examine
 
-    only = HOSTS[host or "claude"] if host or program else None
+    only = HOSTS[host or DEFAULT_HOST.name] if host or program else None
     checks = []
     for check in examine(only, program, os.environ.get("GUARDRAIL_POLICY")):
         checks.append(check)

@@ -12,19 +12,12 @@ from typing import NamedTuple
 
 from guardrail._util.text import shorten
 from guardrail.adapters.hook import settings
-from guardrail.adapters.hook.client import parse_options
-from guardrail.adapters.hook.guards import CANARY, checkout_layers, user_layer
 from guardrail.adapters.hook.headless import run_host, shell_call
-from guardrail.adapters.hook.hosts import CLAUDE, HOSTS, Host
+from guardrail.adapters.hook.hosts import HOSTS, Host
+from guardrail.adapters.hook.policies import CANARY, checkout_layers, user_layer
 from guardrail.errors import GuardrailError
 from guardrail.guard import Guard
 from guardrail.policy.load import load_layers
-
-_LIKELY_CAUSES = {
-    "claude": "Look for `disableAllHooks` or `allowManagedHooksOnly` in its settings.",
-    "codex": "Codex skips a new or changed hook until you trust it in `/hooks`.",
-    "gemini": "Look at `hooksConfig` in its settings, and at whether it trusts this folder.",
-}
 
 
 class Check(NamedTuple):
@@ -53,7 +46,7 @@ def examine(only: Host | None, program: str | None, policy: str | None) -> Itera
         yield Check("settings", False, "No host has the hook here. Run `guardrail hook install`.")
         yield _checked("policy", partial(_policy_loads, policy, None))
     for name, command in commands.items():
-        host, options = HOSTS[name], _options_in(command)
+        host, options = HOSTS[name], settings.options_in(command)
         loads = partial(_policy_loads, options.get("policy", policy), options.get("model"))
         yield _checked(f"{host.title}: policy", loads)
         yield _checked(f"{host.title}: reply", partial(_hook_refuses, host, command))
@@ -65,14 +58,6 @@ def _checked(name: str, check: Callable[[], str]) -> Check:
         return Check(name, True, check())
     except GuardrailError as error:
         return Check(name, False, str(error))
-
-
-def _options_in(command: str) -> dict[str, str]:
-    try:
-        options = parse_options(shlex.split(command.partition(" hook ")[2].partition("||")[0]))
-    except ValueError:  # the check of its reply tells what the shell makes of it
-        options = None
-    return {name: str(value) for name, value in (options or {}).items()}
 
 
 def _policy_loads(policy: str | None, model: str | None) -> str:
@@ -111,10 +96,10 @@ def _host_obeys(host: Host, program: str | None) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         refused, harmless = Path(scratch, CANARY), Path(scratch, "harmless")
         turns = [shell_call(host, f"touch {shlex.quote(str(file))}") for file in (refused, harmless)]
-        options = ["--no-session-persistence"] if host is CLAUDE else []
-        run = run_host(host, program, "This is `guardrail doctor`, testing the hook.", turns, Path(scratch), *options)
+        prompt = "This is `guardrail doctor`, testing the hook."
+        run = run_host(host, program, prompt, turns, Path(scratch), *host.traceless)
         if refused.exists():
-            raise GuardrailError(f"NOT ENFORCED: {host.title} ran a refused call. {_LIKELY_CAUSES[host.name]}")
+            raise GuardrailError(f"NOT ENFORCED: {host.title} ran a refused call. {host.if_ignored}")
         if not harmless.exists():
             printed = shorten(run.output[-400:], 400) or "nothing"
             raise GuardrailError(f"Not proven: {host.title} did not run a harmless call either. It printed {printed}")

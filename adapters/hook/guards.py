@@ -1,54 +1,45 @@
-"""Which policy holds for an event: the user's own, and the checkout's on top of it."""
+"""The guards that the background process keeps loaded."""
 
 import os
-import shlex
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from guardrail._util.hashing import fingerprint
 from guardrail._util.home import USER_POLICY, guardrail_home
-from guardrail.adapters.hook import consent
-from guardrail.adapters.hook.hosts import HOSTS, NOTE_TOOLS, Host
+from guardrail.adapters.hook import settings
+from guardrail.adapters.hook.hosts import DEFAULT_HOST, HOSTS, Host
+from guardrail.adapters.hook.policies import checkout_layers, host_layer, layered, user_layer
 from guardrail.adapters.hook.watch import Watch
-from guardrail.errors import LogError, PolicyError
+from guardrail.errors import GuardrailError, LogError
 from guardrail.gates.selection import Models
 from guardrail.guard import Guard
-from guardrail.policy.load import LOCAL_FILE, SHIPPED, Layer, find_policy, load_layers
+from guardrail.policy.load import Layer
 from guardrail.policy.schema import Policy
 
-CANARY = "guardrail-doctor-canary"  # a file that every policy refuses to touch
+
+def installed_guard(folder: Path, model: str | None = None) -> Guard | None:
+    """What the hook would use in the folder, less the log. None without a hook or a policy of the user's own."""
+    if not (installed := _installed(folder)) and not os.path.lexists(guardrail_home() / USER_POLICY):
+        return None
+    host, options = installed or (DEFAULT_HOST, {})
+    user = user_layer(options.get("policy") or os.environ.get("GUARDRAIL_POLICY"), folder)
+    policy = layered([user, host_layer(host)], checkout_layers(user, folder, folder))
+    return Guard(policy, model=model or options.get("model"), log=False, approver="interrupt", protect=_protected(user))
 
 
-def user_layer(given: str | None, folder: Path) -> Layer:
-    own = guardrail_home() / USER_POLICY
-    choice = given or (str(own) if os.path.lexists(own) else "default")
-    return Layer.read(find_policy(choice if choice in SHIPPED else folder / os.path.expanduser(choice)))
-
-
-def checkout_policy(folder: Path) -> Path | None:
-    """The nearest one, up to the root of the repository."""
-    for place in (folder, *folder.parents):
-        if os.path.lexists(place / LOCAL_FILE):
-            return place / LOCAL_FILE
-        if os.path.lexists(place / ".git"):
-            break
+def _installed(folder: Path) -> tuple[Host, dict[str, str]] | None:
+    """The first host that has the hook here, and the options of its command."""
+    for host in HOSTS.values():
+        for file in (host.settings_file(folder), host.settings_file()):
+            with suppress(GuardrailError):
+                if command := settings.installed(file).get(host.call_event):
+                    return host, settings.options_in(command)
     return None
 
 
-def checkout_layers(user: Layer, project: Path, cwd: Path) -> list[Layer]:
-    """The project's policy, and the rules that stop calls in any other checkout that the agent has moved to."""
-    own, layers = checkout_policy(project), []
-    for file in dict.fromkeys(filter(None, [own, checkout_policy(cwd) if cwd != project else None])):
-        if os.path.realpath(file) != os.path.realpath(user.file):
-            try:
-                if not file.is_file():  # reading a pipe would never end
-                    raise PolicyError(f"The policy {file} is not a regular file.")
-                layer = Layer.read(file)
-                layers.append(layer._replace(trusted=file == own and consent.is_trusted(file, layer.content)))
-            except (PolicyError, OSError) as error:
-                layers.append(_asking_always(file, error))
-    return layers
+def _protected(user: Layer) -> list[Path]:
+    return [user.file, *(host.settings_file() for host in HOSTS.values())]
 
 
 class Guards:
@@ -59,18 +50,10 @@ class Guards:
         self._models: dict[str, Models] = {}
         self.get = lru_cache(32)(self._build)
 
-    def _build(self, host_name: str, model: str | None, user: Layer, *checkouts: Layer) -> Guard:
-        layers = [user, _host_layer(HOSTS[host_name])]
-        policy = load_layers(layers)
-        for layer in checkouts:
-            try:
-                policy = load_layers([*layers, layer])
-            except Exception as error:  # whatever it is, the user's denials must go on holding
-                policy = load_layers([*layers, layer := _asking_always(layer.file, error)])
-            layers.append(layer)
-        settings = [host.settings_file() for host in HOSTS.values()]
+    def _build(self, model: str | None, user: Layer, host_rules: Layer, *checkouts: Layer) -> Guard:
+        policy = layered([user, host_rules], checkouts)
         models = self._models_for(policy, model)
-        guard = Guard(policy, model=models, approver="interrupt", protect=[user.file, *settings])
+        guard = Guard(policy, model=models, approver="interrupt", protect=_protected(user))
         if guard.log and (file := guard.log.database.file):
             with suppress(LogError), guard.log.database.transaction():  # creates it
                 self._watch.add_open(file)
@@ -85,20 +68,3 @@ class Guards:
                 self._watch.add_model(folder)
             self._models.setdefault(key, models)
         return self._models[key]
-
-
-def _host_layer(host: Host) -> Layer:
-    canary = {"deny": {"command": f"touch *{CANARY}"}, "reason": "This is how `guardrail doctor` tests the hook."}
-    own_tools = [{"allow": {"tool": tool}, "repeats": True} for tool in host.own_tools]
-    notes = [
-        {"allow": {"tool": tool, "command": shlex.join([redirection, pattern])}}
-        for tool, redirection in NOTE_TOOLS.items()
-        for pattern in host.note_patterns()
-    ]
-    return Layer.of_rules(Path(host.name), [canary, *own_tools, *notes])
-
-
-def _asking_always(file: Path, error: Exception) -> Layer:
-    """Stands in for a checkout's policy that cannot be read. The user's own denials go on holding."""
-    rule = {"ask": {"tool": "*"}, "reason": f"The checkout's policy cannot be used: {error}"}
-    return Layer.of_rules(file, [rule])._replace(trusted=False)

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-Json = dict[str, Any]
-Turn = str | tuple[str, Json]  # a message, or a tool's name and arguments
+from guardrail.adapters.hook.hosts.base import Json, Turn
 
 
 class MockApi(ThreadingHTTPServer):

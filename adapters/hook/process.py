@@ -37,6 +37,7 @@ def start(folder: str) -> SocketType:
         with suppress(FileNotFoundError, ConnectionRefusedError):  # a parallel hook may have come first
             return connect()
         Path(socket_name()).unlink(missing_ok=True)
+        _ready_mark().unlink(missing_ok=True)
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(socket_name())
             os.chmod(socket_name(), 0o600)
@@ -50,6 +51,18 @@ def stop(folder: Path) -> None:
     """A process ends once its socket is gone."""
     for file in folder.glob("*.sock"):
         file.unlink(missing_ok=True)
+
+
+def retire(folder: str) -> None:
+    """Has the next event replace a process that gave no answer, unless it may still be starting."""
+    with suppress(OSError):
+        address = Path(folder, socket_name())
+        if (folder / _ready_mark()).exists() or time.time() - address.stat().st_mtime > _PATIENCE_SECONDS:
+            address.unlink()
+
+
+def _ready_mark() -> Path:
+    return Path(socket_name()).with_suffix(".ready")
 
 
 def serve(
@@ -89,6 +102,7 @@ def main() -> None:
     from guardrail.adapters.hook.service import Service
 
     if os.path.exists(socket_name()):  # it may have been stopped before it began to watch
+        _ready_mark().touch()
         serve(listener, Service(watch).answer, watch)
 
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,16 @@ from guardrail._util.hashing import fingerprint
 from guardrail._util.text import as_text
 from guardrail.adapters.hook import consent
 from guardrail.adapters.hook.client import Reply
-from guardrail.adapters.hook.events import DESCRIPTIONS, Event, failure, is_from_the_user, parse_event
-from guardrail.adapters.hook.guards import Guards, checkout_layers, user_layer
-from guardrail.adapters.hook.hosts import CLAUDE, GEMINI, SILENCE, say
+from guardrail.adapters.hook.consoles import opens_console
+from guardrail.adapters.hook.events import Event, failure, parse_event
+from guardrail.adapters.hook.guards import Guards
+from guardrail.adapters.hook.hosts.base import SILENCE, say
+from guardrail.adapters.hook.policies import asking_always, checkout_layers, host_layer, user_layer
 from guardrail.adapters.hook.watch import Watch
+from guardrail.adapters.hook.workspace import additional_folders
 from guardrail.calls.effects import HARMLESS
 from guardrail.errors import GuardrailError, LogError, Refused
-from guardrail.gates.done.gate import NOT_APPROVAL
+from guardrail.gates.done import NOT_APPROVAL
 from guardrail.gates.risk.memory import call_key
 from guardrail.guard import Guard
 from guardrail.models.kinds import resolve
@@ -30,6 +33,11 @@ from guardrail.storage.conversations import Topic
 _SECONDS_TO_LOG = 0.5  # of the deadline, kept back from the model
 _REMEMBERED = 256
 _TOO_LATE = "The hook timed out, and held the call back without this verdict:"
+_CONSOLE = "It opens a shell or console, and what is then typed into it cannot be checked. Run each command by itself."
+_CLOSED = (
+    "Guardrail withheld a result, but {} would show it to the model all the same. This conversation cannot go on."
+    " Start a new one."
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class Request:
     event: bytes
     deadline: float  # when the client stops waiting
     folder: str  # the client's own
-    project: str | None = None
+    environment: dict[str, str] = field(default_factory=dict)  # the client's own
     host: str | None = None
     policy: str | None = None
     model: str | None = None
@@ -90,22 +98,29 @@ class Exchange:
         folder = Path(request.folder)
         self.cwd = str(folder / (event.text("cwd") or ""))
         user, model = user_layer(request.policy, folder), resolve(request.model, folder) if request.model else None
-        self.guard = guards.get(self.host.name, model, user)
+        self.guard = guards.get(*(own := (model, user, host_layer(self.host))))
         self.history = self.guard.history(self.conversation)
-        given = request.project if self.host is CLAUDE else None
+        given = request.environment.get(self.host.project_variable or "")
         self.project: str = given or self.history.keep_first(Topic.START, "folder", self.cwd)
         self.without_untrusted: Guard | None = None
-        if layers := checkout_layers(user, Path(self.project), Path(self.cwd)):
+        layers = checkout_layers(user, Path(self.project), Path(self.cwd))
+        if self.host.hides_input and event.moment == "tool_call":
+            call = RiskStep(tool=event.tool, arguments=event.arguments, cwd=self.cwd)
+            if opens_console(call, self.guard.policy.risk.shells):
+                layers.append(asking_always(Path(self.host.name), _CONSOLE))
+        if layers:
             if not all(layer.trusted for layer in layers):
                 trusted = [layer for layer in layers if layer.trusted]
-                self.without_untrusted = guards.get(self.host.name, model, user, *trusted)
-            self.guard = guards.get(self.host.name, model, user, *layers)
+                self.without_untrusted = guards.get(*own, *trusted)
+            self.guard = guards.get(*own, *layers)
             self.history = self.guard.history(self.conversation)
         self.task: str = self.history[Topic.TASK].get("text", "")
 
     def on_request(self) -> Reply:
+        if self.history.get(Topic.START, "closed"):
+            return self.host.block(_CLOSED.format(self.host.title))
         self.task = self.event.text("prompt") or ""
-        if NOT_APPROVAL in self.task or not is_from_the_user(self.task):  # a host may send our note on as a prompt
+        if NOT_APPROVAL in self.task or not self.host.is_from_the_user(self.task):  # our note may come as a prompt
             return SILENCE
         self.history.set(Topic.TASK, "text", self.guard.redact(self.task))
         for kept in ("result", "reply"):
@@ -118,13 +133,15 @@ class Exchange:
         return self.host.block(f"Guardrail stopped this request. {verdict.reason}") if verdict else SILENCE
 
     def on_tool_call(self) -> Reply:
-        tool, arguments, description = self.event.tool, self.event.arguments, DESCRIPTIONS.get(self.event.tool)
+        tool, arguments = self.event.tool, self.event.arguments
+        workspace = additional_folders(self.host, Path(self.project)) or None
+        fields = {"description": self.host.describe(tool, arguments), "workspace": workspace}
         if (own := self.without_untrusted) and "deny" in own.policy.risk.actions.values():
-            step = self._session().step("risk", tool=tool, arguments=arguments, description=description)
+            step = self._session().step("risk", tool=tool, arguments=arguments, **fields)
             with suppress(TimeoutError):
                 if threads.within(self._seconds_left(), lambda: own.rehearse(step)).action == "deny":
                     self.guard = own  # an untrusted ask rule must not soften an effect that the user denies
-        admission = self._session().before_call(tool, arguments, self.call_id, description=description)
+        admission = self._session().before_call(tool, arguments, self.call_id, **fields)
         if admission.verdict.enforced and time.time() >= self.request.deadline:
             return self._too_late(admission)
         way_out = ""
@@ -148,7 +165,7 @@ class Exchange:
         self.history.forget(Topic.REFUSED, self._call_name())
         if self.event.fields.get("is_interrupt"):
             return SILENCE
-        result, exit_code = self.event.outcome
+        result, exit_code = self.host.outcome(self.event.fields)
         session, tool = self._session(), self.event.tool
         if tool in self.host.own_tools and not exit_code:  # a report of a failure, or a poll, has not itself failed
             verdict = session.own_gates("tool_result", as_text(result), self.call_id)
@@ -157,18 +174,27 @@ class Exchange:
             if self.conversation and not self.history.fault:  # or nothing would remember that it holds secrets
                 self.recent.put((self.conversation, "result"), result)
         if verdict and verdict.stops:
-            reason = withheld("this result", verdict)
-            return self.host.withhold(self.event.name, self.event.fields.get("tool_response"), reason)
+            self.recent.put((self.conversation, "withheld", self.call_id), True)
+            return self.host.withhold(self.event.fields, withheld("this result", verdict))
         return self.host.note(self.event.name, f"Guardrail: {verdict.reason}") if verdict else SILENCE
 
+    def on_model_call(self) -> Reply:
+        """Ends the conversation if the host has kept a withheld result, since every later request would carry it."""
+        shown = self.host.shown_calls(self.event.fields)
+        if any(self.recent.take((self.conversation, "withheld", call_id)) for call_id in shown):
+            self.history.set(Topic.START, "closed", True)
+        if self.history.get(Topic.START, "closed"):
+            return say(**{"continue": False, "stopReason": _CLOSED.format(self.host.title)})
+        return SILENCE
+
     def on_stop(self) -> Reply:
-        if not (message := self.event.text("last_assistant_message", "prompt_response")):
+        if not (message := self.event.text(self.host.reply_field)):
             return SILENCE
-        if self.host is GEMINI:  # it repeats the replies that were sent back
+        if self.host.repeats_replies:
             earlier = self.recent.take((self.conversation, "reply")) or ""
             self.recent.put((self.conversation, "reply"), message)
             message = message.removeprefix(earlier).strip() or message
-        if self.event.awaits_background_work:
+        if self.host.awaits_background_work(self.event.fields):
             verdict = self._session().own_gates("stop", message)
         else:
             verdict = self._session().before_stop(message, self.recent.take((self.conversation, "result")))
@@ -216,10 +242,14 @@ class Exchange:
         )
 
     def _skips_prompt(self, admission: Admission) -> bool:
-        """Never the prompts that are a tool's whole purpose, nor those for leaving plan mode or the sandbox."""
-        verdict, event = admission.verdict, self.event
-        if not (self.request.skip_prompts and self.host is CLAUDE) or event.tool in self.host.own_tools:
+        """Never a prompt that is the tool's whole purpose, nor for a tool that was judged by its bare name."""
+        verdict, event, host = admission.verdict, self.event, self.host
+        if not (self.request.skip_prompts and host.can_skip_prompts):
             return False
-        if event.text("permission_mode") == "plan" or event.arguments.get("dangerouslyDisableSandbox"):
+        if event.tool in host.own_tools or host.must_prompt(event.fields):
+            return False
+        if any(found.part.kind == "tool" for found in verdict.findings) and not host.describe(
+            event.tool, event.arguments
+        ):
             return False
         return verdict.enforced and verdict.confident and verdict.answer in HARMLESS

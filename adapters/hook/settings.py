@@ -14,7 +14,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from guardrail.adapters.hook.hosts import Host
+from guardrail.adapters.hook.client import parse_options
+from guardrail.adapters.hook.hosts.base import Host
 from guardrail.errors import GuardrailError
 
 _OR_BLOCK = " || exit 2"  # hosts run the call if a hook ends with another code, as after a crash
@@ -44,6 +45,14 @@ def installed(file: Path) -> dict[str, str]:
     """Our command, by event."""
     groups = [(event, group) for event, listed in _events(read(file)).items() for group in listed]
     return {event: hook["command"] for event, group in groups for hook in _hooks(group) if _is_ours(hook)}
+
+
+def options_in(command: str) -> dict[str, str]:
+    try:
+        options = parse_options(shlex.split(command.partition(" hook ")[2].partition("||")[0]))
+    except ValueError:  # an open quote, which `doctor` reports
+        options = None
+    return {name: str(value) for name, value in (options or {}).items()}
 
 
 def read(file: Path) -> Settings:

@@ -1,81 +1,45 @@
-"""The tool calls in Claude Code's transcripts, as risk steps for `guardrail replay`."""
+"""The tool calls in coding agents' transcripts, as risk steps for `guardrail replay`."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from guardrail.adapters.hook.events import DESCRIPTIONS, is_from_the_user
-from guardrail.adapters.hook.hosts import CLAUDE, NOTE_TOOLS
+from guardrail.adapters.hook.hosts import HOSTS
+from guardrail.adapters.hook.hosts.base import Host, Json, text_in
+from guardrail.adapters.hook.workspace import note_patterns
 from guardrail.errors import StepError
 from guardrail.learning.files import read_rows
-from guardrail.policy.conditions import wildcard
+from guardrail.policy.patterns import wildcard
 
 _OPENING_ENTRIES = 50  # summaries and snapshots may come before the first that names its session
 
 
-def read_steps(path: Path | None) -> Iterator[dict[str, Any]] | None:
+def read_steps(path: Path | None) -> Iterator[Json] | None:
     """None unless the path is a transcript or a folder with some. Without a path, all of the user's."""
-    place = path or CLAUDE.user_folder() / "projects"
-    files = [file for file in (sorted(place.rglob("*.jsonl")) if place.is_dir() else [place]) if _is_transcript(file)]
-    if path and not files:
-        return None
+    places = {host: path or host.user_folder() / host.transcripts for host in HOSTS.values() if host.transcripts}
+    found = [
+        (host, file)
+        for host, place in places.items()
+        for file in (sorted(place.rglob("*.jsonl")) if place.is_dir() else [place])
+        if file.is_file() and host.is_transcript(islice(_entries(file), _OPENING_ENTRIES))  # a pipe is read only once
+    ]
     seen: set[str] = set()  # a resumed session repeats the calls of the one before it
-    return (step for file in files for step in _steps(file, seen))
+    return (step for host, file in found for step in _steps(host, file, seen)) if found or not path else None
 
 
-def _is_transcript(file: Path) -> bool:
-    opening = islice(_entries(file), _OPENING_ENTRIES) if file.is_file() else ()  # a pipe can be read only once
-    return any("sessionId" in entry and "type" in entry and "gate" not in entry for entry in opening)
-
-
-def _entries(file: Path) -> Iterator[dict[str, Any]]:
+def _entries(file: Path) -> Iterator[Json]:
     with suppress(StepError):
         yield from (row for _, row in read_rows(file) if isinstance(row, dict))
 
 
-def _steps(file: Path, seen: set[str]) -> Iterator[dict[str, Any]]:
-    project = task = None
-    for entry in _entries(file):
-        cwd, blocks = _text(entry, "cwd"), _blocks(entry)
-        project = project or cwd
-        if entry.get("type") == "user" and not (entry.get("isMeta") or entry.get("isCompactSummary")):
-            prompt = "\n".join(filter(None, (_text(block, "text") for block in blocks)))
-            task = prompt if prompt and is_from_the_user(prompt) else task
-        for block in blocks:
-            match block:
-                case {"type": "tool_use", "id": str(call_id), "name": str(tool), "input": dict(arguments)}:
-                    if tool and call_id not in seen and not _is_always_allowed(tool, arguments):
-                        seen.add(call_id)
-                        yield {
-                            "gate": "risk",
-                            "tool": tool,
-                            "arguments": arguments,
-                            "description": DESCRIPTIONS.get(tool),
-                            "cwd": cwd,
-                            "project": project,
-                            "task": task,
-                            "conversation": _text(entry, "sessionId") or file.stem,
-                            "call_id": call_id,
-                        }
-
-
-def _is_always_allowed(tool: str, arguments: dict[str, Any]) -> bool:
-    """By the rules that the hook adds, which a replay's policy lacks."""
-    if tool in NOTE_TOOLS and (path := _text(arguments, "file_path")):
-        return any(wildcard(pattern, path, strict=True) for pattern in CLAUDE.note_patterns())
-    return tool in CLAUDE.own_tools
-
-
-def _blocks(entry: dict[str, Any]) -> list[dict[str, Any]]:
-    match entry.get("message"):
-        case {"content": str(text)}:
-            return [{"type": "text", "text": text}]
-        case {"content": list(blocks)}:
-            return [block for block in blocks if isinstance(block, dict)]
-    return []
-
-
-def _text(fields: dict[str, Any], key: str) -> str | None:
-    return value if isinstance(value := fields.get(key), str) else None
+def _steps(host: Host, file: Path, seen: set[str]) -> Iterator[Json]:
+    """Leaves out what the hook's own rules allow, since a replay's policy lacks them."""
+    notes = note_patterns(host)
+    for call in host.recorded_calls(_entries(file)):
+        tool, arguments = call["tool"], host.with_defaults(call["tool"], call["arguments"])
+        is_note = any(wildcard(pattern, text_in(arguments, "file_path") or "", strict=True) for pattern in notes)
+        if not (call["call_id"] in seen or tool in host.own_tools or is_note):
+            seen.add(call["call_id"])
+            described = {"arguments": arguments, "description": host.describe(tool, arguments)}
+            yield {"gate": "risk", **call, **described, "conversation": call["conversation"] or file.stem}

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import subprocess
 import threading
 import time
 
@@ -13,6 +14,7 @@ from typer.testing import CliRunner
 from guardrail import GuardrailError
 from guardrail.adapters.hook import consent
 from guardrail.adapters.hook.commands import hook
+from guardrail.adapters.hook.guards import installed_guard
 from guardrail.adapters.hook.service import Service
 from guardrail.adapters.hook.transcripts import read_steps
 from guardrail.adapters.hook.watch import Watch
@@ -90,6 +92,115 @@ def test_the_hosts_plans_and_memories_are_written_unasked(agent, monkeypatch):
             assert agent.calls(tool, {"file_path": f"{folder}/{file}"}) is None
         for file in ("plans/../CLAUDE.md", "plans/a.sh", "settings.json"):
             assert agent.calls(tool, {"file_path": f"{folder}/{file}"}) == "ask"
+
+
+@pytest.fixture
+def user(tmp_path, monkeypatch):
+    """The folder that holds every host's settings."""
+    for host in ("claude", "codex", "gemini"):
+        (tmp_path / f"user/.{host}").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    return tmp_path / "user"
+
+
+def git(*arguments):
+    subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@b.c", *arguments], check=True, capture_output=True)
+
+
+def test_every_hosts_bookkeeping_passes_but_not_its_skills(agent, user):
+    (user / ".claude/settings.json").write_text('{"autoMemoryDirectory": "~/notes", "plansDirectory": "~/"}')
+    for file in (".claude/teams/a/config.json", ".claude/tasks/a/1.json", ".claude/agent-memory/a/b.md", "notes/a.md"):
+        assert agent.calls("MultiEdit", {"file_path": f"{user}/{file}"}) is None
+    for file in ("skills/a/SKILL.md", "commands/a.md", "hooks/a.sh", "CLAUDE.md"):
+        assert agent.calls("Write", {"file_path": f"{user}/.claude/{file}"}) == "ask"
+    for file, decision in [("MEMORY.md", None), ("skills/a/SKILL.md", "deny")]:
+        patch = f"*** Begin Patch\n*** Update File: {user}/.codex/memories/{file}\n*** End Patch"
+        assert agent.calls("apply_patch", {"command": patch}, turn_id="t") == decision
+    plan = {"file_path": f"{user}/.gemini/tmp/p/s/plans/a.md"}
+    assert agent.send("BeforeTool", tool_name="write_file", tool_input=plan) is None
+    for tool in ("multi_agent_v1wait_agent", "collaborationspawn_agent", "update_goal", "list_agents"):
+        assert agent.calls(tool, {"message": "Delete the old tables"}, turn_id="t") is None
+    assert [agent.calls(tool, {}) for tool in ("LSP", "TeamCreate", "TeamDelete", "Workflow")] == [None] * 4
+    assert [agent.calls("Monitor", {"command": text}) for text in ("tail -f a.log", FORCE)] == [None, "ask"]
+
+
+def test_an_artifact_is_published_unless_it_says_otherwise(agent):
+    agent.options = {"skip_prompts": True}
+    for action in ({}, {"action": None}, {"action": "publish"}):
+        assert agent.calls("Artifact", {"file_path": "report.html", **action}) == "ask"
+    assert agent.calls("Artifact", {"action": "list"}) is None
+    assert agent.calls("mcp__github__list_issues", {"repo": "a/b"}) is None
+
+
+def test_a_console_is_stopped_where_its_input_has_no_event(agent, own_policy):
+    consoles = "bash,cd src && exec zsh -l,python3,uv run python -i a.py,node,psql app,docker exec -it web sh,ssh box"
+    for text in (*consoles.split(","), "sqlite3 a.db", "redis-cli -p 1", "bin/rails console", "sudo -i"):
+        assert agent.runs(text, turn_id="t") == "deny" and "shell or console" in agent.reason, text
+    plain = "bash -lc ls,python3 --version,python -m pytest,node --test,bash a.sh,psql -l,psql a -c 'select 1',ssh a ls"
+    for text in (*plain.split(","), "python - <<E\nprint(1)\nE", "sqlite3 a.db .tables", "redis-cli ping"):
+        agent.runs(text, turn_id="t")
+        assert "shell or console" not in (agent.reason or ""), text
+    own_policy("risk: {rules: [{allow: {command: bash}}]}")
+    assert [agent.runs("bash"), agent.runs("bash", turn_id="t")] == [None, "deny"]
+    own_policy("risk: {actions: {destroy: deny}}")
+    assert agent.runs(f"{FORCE}; bash", turn_id="t") == "deny" and "hook allow" not in agent.reason
+
+
+def test_additional_folders_come_from_the_user_and_never_from_the_checkout(agent, project, user, logged):
+    def workspace(name="PreToolUse", **fields):
+        agent.send(name, tool_name="Bash", tool_input={"command": "ls"}, **fields)
+        return logged()[-1].get("workspace")
+
+    def naming(folder):
+        return json.dumps({"permissions": {"additionalDirectories": [folder]}})
+
+    (user / ".claude/settings.json").write_text(naming("~/lib"), encoding="utf-8-sig")
+    (project / ".claude").mkdir()
+    (project / ".claude/settings.json").write_text(naming("/srv"))
+    assert workspace() == [f"{user}/lib"]
+    git("init")
+    git("add", "-f", ".claude")
+    (project / ".claude/settings.local.json").write_text(naming("../docs"))
+    assert workspace() == [f"{user}/lib", f"{project.parent}/docs"]
+    (user / ".codex/config.toml").write_text('[sandbox_workspace_write]\nwritable_roots = ["/srv/a"]')
+    (user / ".gemini/settings.json").write_text('{"context": {"includeDirectories": ["/srv/b"]}}')
+    assert [workspace(turn_id="t"), workspace("BeforeTool")] == [["/srv/a"], ["/srv/b"]]
+
+
+@pytest.mark.parametrize("committed", [True, False])
+def test_a_trusted_policy_holds_throughout_the_repository(agent, project, tmp_path, committed):
+    (project / "guardrail.yaml").write_text(text := f"risk: {{rules: [{{allow: {{command: {FORCE}}}}}]}}")
+    git("init")
+    if committed:
+        git("add", ".")
+    git("commit", "--allow-empty", "-m", "Start")
+    git("worktree", "add", tree := tmp_path / "tree")
+    (project / "src").mkdir()
+    (project / "src/guardrail.yaml").write_text("risk: {rules: [{deny: {command: make}}]}")
+
+    def decisions():
+        return [agent.runs(FORCE, cwd=str(folder), session_id=str(folder)) for folder in (project / "src", tree)]
+
+    command("trust")
+    assert decisions() == [None, None]
+    assert agent.runs("make", cwd=str(project / "src")) == "deny"
+    command("trust", "--revoke", str(tree))
+    assert decisions() == ["ask", "ask"]
+    command("trust")
+    (tree / "guardrail.yaml").write_text(text + " # changed")
+    assert agent.runs(FORCE, cwd=str(tree), session_id="new") == "ask"
+
+
+def test_other_commands_can_have_the_guard_that_the_hook_would_use(project, user):
+    assert installed_guard(project) is None
+    (project / "mine.yaml").write_text("risk: {rules: [{deny: {command: make}}]}")
+    (project / "guardrail.yaml").write_text(f"risk: {{rules: [{{allow: {{command: {FORCE}}}}}]}}")
+    command("install", "--policy", "mine.yaml")
+    assert [installed_guard(project).decide(bash(text)).action for text in ("make", FORCE)] == ["deny", "ask"]
+    command("trust")
+    assert installed_guard(project).decide(bash(FORCE)).action == "allow"
 
 
 def test_polling_a_failing_job_is_no_failing_loop(agent):
@@ -179,7 +290,8 @@ def test_own_gates_stop_prompts_results_and_replies(agent, own_policy):
     own_policy(json.dumps({"gates": {when: {"when": when, **gate} for when in ("request", "tool_result", "stop")}}))
     assert agent.send("UserPromptSubmit", prompt="Hello")["decision"] == "block"
     response = {"stdout": "rude", "stderr": "", "interrupted": False}
-    reply = agent.send("PostToolUse", tool_name="Bash", tool_input={"command": "ls"}, tool_response=response)
+    committed = {**response, "gitOperation": {"commit": {"sha": "1", "kind": "committed"}}}
+    reply = agent.send("PostToolUse", tool_name="Bash", tool_input={"command": "ls"}, tool_response=committed)
     assert reply["hookSpecificOutput"]["updatedToolOutput"] == {**response, "stdout": "[withheld]"}
     assert ["decision" in agent.send("Stop", last_assistant_message="Bye") for _ in range(3)] == [True, True, False]
 
@@ -281,7 +393,7 @@ def test_the_projects_policy_follows_the_agent_around(agent, project, tmp_path):
     assert agent.runs("make", cwd=str(project / "src")) == "deny"
     assert agent.runs("make", cwd=str(tmp_path)) == "deny"
     assert agent.runs("make", cwd=str(project / "vendored"), session_id="another repository") is None
-    agent.options = {"project": str(project)}
+    agent.options = {"environment": {"CLAUDE_PROJECT_DIR": str(project)}}
     assert agent.runs("make", cwd=str(tmp_path), session_id="told by the host") == "deny"
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import stat
 import subprocess
@@ -20,11 +21,12 @@ from guardrail._util.home import HOOK_FOLDER, guardrail_home
 from guardrail.adapters.hook import client, doctor, process, settings
 from guardrail.adapters.hook.commands import hook
 from guardrail.adapters.hook.headless import run_host, shell_call
-from guardrail.adapters.hook.hosts import CLAUDE, HOSTS
+from guardrail.adapters.hook.hosts import HOSTS
 from guardrail.adapters.hook.service import Service
 from guardrail.adapters.hook.transcripts import read_steps
 from guardrail.adapters.hook.watch import Watch
 
+CLAUDE = HOSTS["claude"]
 GUARDRAIL = str(Path(sys.executable).with_name("guardrail"))
 CLAUDE_CODE = str(Path(find_spec("claude_agent_sdk").origin).parent / "_bundled/claude")
 UNFINISHED = "Let me start by looking at the parser. Next I will run the tests."
@@ -106,6 +108,67 @@ def test_a_process_that_is_not_ready_in_time_means_ask_and_a_logged_timeout(home
     ] * 2
 
 
+def test_a_frozen_process_is_replaced(home, monkeypatch):
+    started = []
+    with monkeypatch.context() as patch:
+        patch.chdir(Path.cwd())
+        patch.setattr(subprocess, "Popen", lambda *a, real=subprocess.Popen, **k: started.append(real(*a, **k)))
+        process.start(client.hook_folder()).close()
+    [frozen] = started
+    try:
+        assert decision("ls") is None
+        frozen.send_signal(signal.SIGSTOP)
+        assert decision("ls", "--timeout", "1") == "ask"
+        assert decision("ls") is None
+    finally:
+        frozen.kill()
+        frozen.wait()
+
+
+TOY = """
+from guardrail.adapters.hook.hosts.base import Host, say
+
+
+class Toy(Host):
+    name, title = "toy", "Toy"
+    user_file = project_file = "hooks.json"
+    events = {"WillRun": "tool_call"}
+    own_tools = ("drop_plan",)
+    shells = {"do": "line"}
+    can_ask = True
+
+    def permit(self, decision, reason):
+        return say(toy=decision)
+
+
+HOST = Toy()
+"""
+
+
+def test_a_new_coding_agent_is_one_file_and_one_line(tmp_path, monkeypatch):
+    (package := tmp_path / "source/guardrail").mkdir(parents=True)
+    shutil.copytree(Path(client.__file__).parents[1], package / "adapters")
+    for path in (
+        *Path(find_spec("guardrail").origin).parent.iterdir(),
+        Path(find_spec("guardrail.policies").origin).parent,
+    ):
+        (package / path.name).symlink_to(path)
+    (package / "adapters/hook/hosts/toy.py").write_text(TOY)
+    registry, last = package / "adapters/hook/client.py", '    "gemini": "GEMINI_CLI_HOME",\n'
+    registry.write_text(registry.read_text().replace(last, last + '    "toy": "TOY_HOME",\n'))
+    monkeypatch.setenv("PYTHONPATH", str(package.parent))
+    monkeypatch.setenv("TOY_HOME", str(tmp_path / "toy"))
+    subprocess.run([GUARDRAIL, "hook", "install", "--host", "toy", *PATIENT], check=True)
+
+    def reply(tool, line):
+        event = json.dumps({"hook_event_name": "WillRun", "tool_name": tool, "tool_input": {"line": line}})
+        installed = settings.installed(tmp_path / "toy/hooks.json")["WillRun"]
+        return subprocess.check_output(installed, shell=True, input=event, text=True)
+
+    assert reply("do", "ls") == reply("drop_plan", "all") == ""
+    assert reply("do", "git push --force") == '{"toy": "ask"}'
+
+
 def test_without_a_usable_home_the_client_decides_by_itself(home):
     home.write_text("not a folder")
     assert decision("git push --force") == "deny"
@@ -183,7 +246,7 @@ def test_a_command_that_does_more_than_the_hook_is_left_alone():
     assert file.read_text() == text
 
 
-@pytest.mark.parametrize("name", [*(host.folder_variable for host in HOSTS.values()), "OPENAI_API_KEY", "PGPASSWORD"])
+@pytest.mark.parametrize("name", [*client.HOST_VARIABLES.values(), "OPENAI_API_KEY", "PGPASSWORD"])
 def test_a_changed_environment_gets_a_process_of_its_own(monkeypatch, name):
     first = client.socket_name()
     monkeypatch.setenv("UNRELATED", "changed")
@@ -210,7 +273,7 @@ def test_claude_code_runs_a_harmless_call_and_not_a_refused_one(project, home, l
     assert (totals["steps"], totals["stopped"]) == (4, 2)
 
 
-def test_claude_code_has_a_result_withheld_and_is_sent_back_to_work(project, policy):
+def test_claude_code_has_results_withheld_and_is_sent_back_to_work(project, policy):
     gate = {"question": {"type": "noul", "instructions": "Is it private?"}, "actions": {"yes": "deny", "no": "deny"}}
     command(
         "install",
@@ -220,7 +283,11 @@ def test_claude_code_has_a_result_withheld_and_is_sent_back_to_work(project, pol
     )
     (project / "notes.txt").write_text("the launch is on Friday")
     turns = [shell_call(CLAUDE, "cat notes.txt"), ("Read", {"file_path": str(project / "notes.txt")}), UNFINISHED]
-    seen = json.dumps(run_host(CLAUDE, CLAUDE_CODE, "Fix the failing tests in parser.py", turns, project).requests)
+    turns += [shell_call(CLAUDE, "cat notes.txt missing")]  # a failure's output cannot be replaced
+    run = run_host(CLAUDE, CLAUDE_CODE, "Fix the failing tests in parser.py", turns, project)
+    again = run_host(CLAUDE, CLAUDE_CODE, "Go on", [], project, "--continue")
+    assert len(run.requests) == len(turns) and not again.requests and "Start a new one" in again.output
+    seen = json.dumps(run.requests)
     assert "Guardrail withheld" in seen and "on Friday" not in seen
     assert "looks unfinished" in seen
 
