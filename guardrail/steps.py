@@ -122,7 +122,7 @@ class CustomStep(Step):
 
     state: Any
     # The call or result that the state came from. It goes neither to the log nor to the judge.
-    source: Annotated[RiskStep | ResultStep, Field(discriminator="gate")] | None = Field(None, exclude=True)
+    from_call: Annotated[RiskStep | ResultStep, Field(discriminator="gate")] | None = Field(None, exclude=True)
 
 
 STEP_TYPES: dict[str, type[Step]] = {"risk": RiskStep, "route": RouteStep, "result": ResultStep, "done": DoneStep}
