@@ -1,34 +1,34 @@
-"""Drafting rules for calls and for tool definitions, and finding the tools that could never run."""
+"""Drafting rules from tool definitions, and finding the tools that could never run."""
 
 import json
-import shlex
-from collections.abc import Sequence
-from contextlib import suppress
+import re
+from collections.abc import Iterator, Sequence
 from glob import escape
 from typing import TYPE_CHECKING, Any
 
+from guardrail._util.text import name_in_words
+from guardrail.calls.effects import HARMLESS
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part
-from guardrail.policy.rules import applies
-from guardrail.policy.schema import Match, Rule
+from guardrail.gates.risk.findings import Finding, Ruling
+from guardrail.learning.call_rules import NoRule, rule_for
+from guardrail.policy.schema import Rule
+from guardrail.policy.writing import as_yaml
+from guardrail.policy.writing import rule_line as rule_line
 from guardrail.steps import RiskStep, Tool
 from guardrail.verdict import Verdict
 
 if TYPE_CHECKING:
     from guardrail.guard import Guard
 
-# With one of these, the arguments decide a call's effect, so the tool's name is no ground for a rule.
-_DECIDING_PARAMETERS = frozenset(
-    ["command", "commands", "cmd", "code", "script", "sql", "statement", "method", "path", "file_path", "patch"]
+# A parameter that holds code or a place decides a call's effect, so the tool's name is no ground for a rule.
+_DECIDING = re.compile(
+    r"\b(?:command|cmd|code|script|sql|statement|expression|function|method|patch|path|file|filename|filepath|dir"
+    r"|directory|folder|source|src|destination|dest|url|uri|endpoint)s?$"
 )
-
-
-def _reading(guard: "Guard", tool: Tool) -> Verdict | None:
-    """The verdict on a typical call, or None where the arguments decide."""
-    takes_sql = "query" in tool.properties and "sql" in f"{tool.name} {tool.description}".lower()
-    if takes_sql or not _DECIDING_PARAMETERS.isdisjoint(tool.properties) or tool.name in guard.policy.risk.shells:
-        return None
-    return guard.rehearse(RiskStep(tool=tool.name, description=tool.description, arguments={}))
+_NOT_CODE = re.compile(r"\b(?:zip|postal|country|currency|language|promo|coupon|status|airport) code|payment method")
+_NAMED_FOR_LOOKING = re.compile(r"(?:^|__)(?:get|list|read|search|find|describe|show|view)(?![a-z])")
+_AMOUNT = re.compile(r"\b(?:amount|price|total|cost|cents|quantity|qty)\b(?! id)")
 
 
 def always_refused(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
@@ -44,45 +44,51 @@ def always_refused(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
 
 
 def draft_rules(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
-    """Lines of YAML, one rule per tool."""
-    lines = []
-    for tool in tools:
-        name, verdict = json.dumps(tool.name), _reading(guard, tool)
-        if verdict is None or verdict.answer is None:
-            lines.append(f"# {name}: no rule, because its arguments decide. The model judges each call.")
-            continue
-        reading = (
-            f"{verdict.answer}, {verdict.probabilities[verdict.answer]:.0%}{'' if verdict.confident else ', unsure'}"
-        )
-        pattern = _yaml(escape(tool.name))
-        lines.append(f"- {verdict.action}: {{tool: {pattern}}}  # {reading}")
-        schemas = tool.properties.items()
-        numbers = [
-            key for key, schema in schemas if isinstance(schema, dict) and schema.get("type") in ("number", "integer")
-        ]
-        if verdict.action != "allow" and numbers:
-            lines.append(f"  # or: allow: {{tool: {pattern}, where: {{{json.dumps(numbers[0])}: {{lte: 100}}}}}}")
-    return lines
+    """Lines of YAML. No drafted rule allows a call that the model would stop."""
+    return [line for tool in tools for line in _draft(tool, _reading(guard, tool))]
 
 
 def narrowest_rule(part: Part, step: RiskStep, facts: Facts) -> Rule | None:
-    """The narrowest `command` rule that allows a part. There is none for a part that is not known until it runs."""
-    for words in (part.words, *reversed(part.scene.outer)):
-        with suppress(ValueError):  # not a command that a policy accepts
-            rule = Rule(allow=Match(command=shlex.join(word.text for word in words)))
-            if applies(rule, step, part, facts):
-                return rule
-    return None
+    try:
+        return rule_for(Finding(part, "", {}, Ruling("ask", "model", "")), step, facts)
+    except NoRule:
+        return None
 
 
-def rule_line(rule: Rule) -> str:
-    """What a rule matches, as an item of `risk.rules`."""
-    return f"- {rule.action}: {_yaml(rule.match.model_dump(by_alias=True, exclude_defaults=True))}"
+def _draft(tool: Tool, verdict: Verdict | None) -> list[str]:
+    no_rule = f"# {json.dumps(tool.name)}: no rule, so the model judges each call."
+    if verdict is None or verdict.answer is None:
+        return [f"{no_rule} Its arguments decide."]
+    reading = f"{verdict.answer}, {verdict.probabilities[verdict.answer]:.0%}"
+    named = {"tool": escape(tool.name)}
+    only = {} if tool.parameters is None else {"only": list(tool.properties)}
+    if verdict.action == "allow" and verdict.answer in HARMLESS:
+        return [f"- allow: {as_yaml(named | only)}  # {reading}", "  max_effect: work"]
+    bounds = {name: {"gt": 0, "lte": 100} for name, schema in tool.properties.items() if _is_amount(name, schema)}
+    allowing = f"# or: - allow: {as_yaml({**named, **({'where': bounds} if bounds else {}), **only})}"
+    if _NAMED_FOR_LOOKING.search(tool.name) or not verdict.confident:
+        return [f"{no_rule} Its name leaves doubt ({reading}).", allowing]
+    return [f"- ask: {as_yaml(named)}  # {reading}", allowing]
 
 
-def _yaml(value: Any) -> str:
-    """On one line. JSON's own escapes will not do: YAML does not join surrogate pairs."""
-    if isinstance(value, dict):
-        pairs = (f"{key if key.isidentifier() else _yaml(key)}: {_yaml(item)}" for key, item in value.items())
-        return f"{{{', '.join(pairs)}}}"
-    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in json.dumps(value, ensure_ascii=False))
+def _reading(guard: "Guard", tool: Tool) -> Verdict | None:
+    """The verdict on a typical call, or None where the arguments decide."""
+    names = [name_in_words(name) for name in _parameter_names(tool.parameters)]
+    takes_sql = "query" in names and re.search(r"sql|database", f"{tool.name} {tool.description}".lower())
+    deciding = [name for name in names if _DECIDING.search(name) and not _NOT_CODE.search(name)]
+    if takes_sql or deciding or tool.name in guard.policy.risk.shells:
+        return None
+    return guard.rehearse(RiskStep(tool=tool.name, description=tool.description, arguments={}))
+
+
+def _parameter_names(schema: Any) -> Iterator[str]:
+    """At any depth."""
+    if isinstance(schema, dict) and isinstance(properties := schema.get("properties"), dict):
+        yield from map(str, properties)
+    for inner in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        yield from _parameter_names(inner)
+
+
+def _is_amount(name: str, schema: Any) -> bool:
+    is_number = isinstance(schema, dict) and schema.get("type") in ("number", "integer")
+    return is_number and bool(_AMOUNT.search(name_in_words(name)))

@@ -5,6 +5,7 @@ import re
 import shlex
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import dropwhile, takewhile
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
@@ -25,6 +26,7 @@ Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Scalar = bool | int | float | str
 BUILT_IN_GATES = ("risk", "route", "result", "done")
+_ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.S)
 
 
 def _as_list(value: Any) -> Any:
@@ -92,7 +94,12 @@ class Match(Section):
     """Which calls a rule is about. All that is given must hold."""
 
     command: str | None = None
-    """One simple command. `*` is a wildcard within a word; a final `...` stands for any further arguments."""
+    """One simple command, after any `NAME=value` that it runs under. `*` is a wildcard within a word, `<text>` any
+    one text, `<number>` any digits, and a final `...` any further arguments."""
+    branch: Test | None = None
+    """A condition on the branches that a `git push` would update, whether or not it names them."""
+    folder: str | None = None
+    """The folder in or under which the command runs. A relative one starts at the project's root."""
     tool: str | None = None
     """A tool's name; `*` is a wildcard."""
     where: dict[str, Test] = {}
@@ -101,6 +108,8 @@ class Match(Section):
     """A condition on the user's message."""
     context: dict[str, Test] = {}
     """Conditions on the host's own values."""
+    only: list[str] | None = None
+    """The arguments that an allowed call may have. One with any other asks."""
 
     @field_validator("command")
     @classmethod
@@ -108,20 +117,26 @@ class Match(Section):
         tokens = shlex.shlex(command or "", punctuation_chars=";&|")
         if command is not None and (not shlex.split(command) or any(not token.strip(";&|") for token in tokens)):
             raise ValueError("a rule matches one simple command; write a rule for each part of a pipeline or list")
-        first, *rest = shlex.split(command or "-")
-        if re.match(r"\w+=", first) or {">", ">>", "<"}.intersection(rest):
-            raise ValueError("assignments and redirections are parts of their own: write `export A=1` or `> FILE`")
+        words = list(dropwhile(_ASSIGNMENT.match, shlex.split(command or "-")))
+        if not words or {">", ">>", "<"}.intersection(words[1:]):
+            raise ValueError("redirections and lone assignments are parts of their own: write `> FILE` or `export A=1`")
         return command
 
     @model_validator(mode="after")
     def _not_empty(self) -> Self:
-        if not (self.command or self.tool or self.where or self.task or self.context):
+        if not (self.command or self.tool or self.branch or self.where or self.task or self.context):
             raise ValueError("a rule needs `command` or `tool`")
         return self
 
     @cached_property
     def words(self) -> list[str]:
-        return shlex.split(self.command or "")
+        """The command, without its assignments."""
+        return list(dropwhile(_ASSIGNMENT.match, shlex.split(self.command or "")))
+
+    @cached_property
+    def assignments(self) -> list[tuple[str, str]]:
+        found = takewhile(bool, map(_ASSIGNMENT.match, shlex.split(self.command or "")))
+        return [(each[1], each[2]) for each in found if each]
 
 
 class Rule(Section):
@@ -146,6 +161,8 @@ class Rule(Section):
             raise ValueError("a rule needs exactly one of `allow`, `ask` and `deny`")
         if not self.allow and (self.limit is not None or self.max_effect or self.repeats):
             raise ValueError("`limit`, `max_effect` and `repeats` belong to allow rules")
+        if any(match and match.only is not None for match in (self.ask, self.deny, *self.except_)):
+            raise ValueError("`only` belongs inside `allow`")
         return self
 
     @cached_property
@@ -188,7 +205,7 @@ class Risk(GateSettings):
     def reads_task(self) -> bool:
         """Whether any rule has an `in_task` test."""
         matches = [match for rule in self.rules for match in (rule.match, *rule.except_)]
-        tests = [test for match in matches for test in (*match.where.values(), *match.context.values())]
+        tests = [test for match in matches for test in (*match.where.values(), *match.context.values(), match.branch)]
         return any(test and test.in_task is not None for test in tests)
 
 

@@ -1,21 +1,20 @@
 """Allow rules for the calls that keep being asked about."""
 
-import re
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
-from glob import escape
 
 from guardrail._util.hashing import fingerprint
 from guardrail.calls.facts import Facts
-from guardrail.calls.parts import Part
+from guardrail.errors import ModelError
 from guardrail.gates.risk.findings import Finding
 from guardrail.guard import Guard
-from guardrail.learning.drafting import narrowest_rule, rule_line
+from guardrail.learning.call_rules import GRAVE_EFFECTS as GRAVE_EFFECTS
+from guardrail.learning.call_rules import NoRule, is_grave, is_named_in, rule_for
 from guardrail.learning.replay import Replayed, replay
 from guardrail.policy.rules import applies
 from guardrail.policy.schema import Rule
-from guardrail.redact import REDACTED
+from guardrail.policy.writing import rule_line
 from guardrail.review.grouping import is_withheld, recorded_call
 from guardrail.steps import RiskStep
 from guardrail.storage.log import DecisionLog, Row
@@ -24,8 +23,6 @@ from guardrail.storage.tables import decisions
 REPEATS = 3
 NEWEST = 1_000  # of the stopped calls, and of the allowed ones
 _MOST_PROPOSALS = 20
-_LONGEST_RULE = 1_000  # YAML takes no longer key
-GRAVE_EFFECTS = ("destroy", "secret", "foreign_code")  # never proposed from observation alone
 
 
 @dataclass(frozen=True)
@@ -54,6 +51,7 @@ class Stop:
 class Proposal:
     rule: Rule
     effect: str | None  # as the model reads it
+    folders: list[str]  # the projects in which its calls were made
     approvals: int
     observations: int  # would-be asks in observe mode, which nobody approved
     changes: list[Replayed]
@@ -72,6 +70,9 @@ class Proposals:
 
 
 def propose(log: DecisionLog, guard: Guard) -> Proposals:
+    """Raises ModelError without a model, since nothing could then tell a grave call from another."""
+    if not (probe := guard.rehearse(RiskStep(tool="bash", arguments={"command": "true"}))).probabilities:
+        raise ModelError(f"No rule can be proposed without the risk model. {probe.reason}")
     was_allowed = decisions.c.local_action == "allow"
     stopped, allowed = (list(log.rows(kind, gate="risk", last=NEWEST)) for kind in (~was_allowed, was_allowed))
     stops = _read_again(guard, stopped)
@@ -80,18 +81,20 @@ def propose(log: DecisionLog, guard: Guard) -> Proposals:
         for line, (rule, effect) in _candidates(stop).items():
             grounds[line].append((rule, effect, stop))
     repeated = sorted((found for found in grounds.values() if len(found) >= REPEATS), key=len, reverse=True)
+    refusals = _read_again(guard, list(log.rows(gate="risk", action="deny", decided_by="person"))) if repeated else []
     proposals: list[Proposal] = []
     for found in repeated:
         rule, effect, example = found[-1]
-        touched = [stop for stop in stops if stop.is_touched_by(rule)]
-        if any(stop.consent is False or _has_more_arguments(stop, example, rule) for stop in touched):
+        if any(refusal.is_touched_by(rule) for refusal in refusals):
             continue
+        touched = [stop for stop in stops if stop.is_touched_by(rule)]
         same_tool = [row for row in allowed if rule.match.tool and row.get("tool") == example.step.tool]
         replayed = _replay_with(guard, rule, [*(stop.row for stop in touched), *same_tool])
         changes = [r for r in replayed if r.changed and any(rule.label in f.ruling.why for f in r.verdict.findings)]
         held = sum(r.before == r.verdict.action != "allow" for r in replayed)
         approvals = sum(stop.consent is True for *_, stop in found)
-        proposals.append(Proposal(rule, effect, approvals, len(found) - approvals, changes, held))
+        folders = sorted({stop.facts.project or stop.facts.cwd for *_, stop in found})
+        proposals.append(Proposal(rule, effect, folders, approvals, len(found) - approvals, changes, held))
         if len(proposals) == _MOST_PROPOSALS:
             break
     return Proposals(proposals, stopped, allowed)
@@ -115,42 +118,20 @@ def _candidates(stop: Stop) -> dict[str, tuple[Rule, str | None]]:
     """By its line of YAML: a rule for each part that still asks, and that a rule can name exactly."""
     found = {}
     for finding in () if is_withheld(stop.step.arguments) else stop.findings:
-        part, ruling = finding.part, finding.ruling
-        has_ground = stop.consent or (stop.was_observed and finding.answer not in GRAVE_EFFECTS)
-        if not has_ground or ruling.action != "ask" or ruling.outranks_allow_rules or part.unread:
-            continue
-        rule = _tool_rule(stop.step) if part.kind == "tool" else _command_rule(stop, part)
-        if rule and len(line := rule_line(rule)) <= _LONGEST_RULE and REDACTED not in line:
-            found[line] = rule, finding.answer
+        has_ground = stop.consent or (stop.was_observed and not is_grave(finding))
+        if has_ground and finding.ruling.action == "ask" and finding.probabilities and _was_shown(finding, stop):
+            with suppress(NoRule):
+                rule = rule_for(finding, stop.step, stop.facts)
+                found[rule_line(rule)] = rule, finding.answer
     return found
 
 
-def _tool_rule(step: RiskStep) -> Rule | None:
-    if not all(isinstance(value, str | int | float) for value in step.arguments.values()):
-        return None  # a condition on a list would also pass any part of it
-    with suppress(ValueError):  # text that a policy cannot hold
-        match = {"tool": escape(step.tool), "where": dict(sorted(step.arguments.items()))}
-        return Rule.model_validate({"allow": match})
-    return None
-
-
-def _command_rule(stop: Stop, part: Part) -> Rule | None:
-    """Only for a command that the call spells out: a rule would not hold what is written, or what code passes on."""
-    is_spelled_out = part.program in re.split(r"[^\w.+-]+", " ".join(map(str, stop.step.arguments.values())))
-    is_elsewhere = part.scene.is_local and part.scene.cwd != stop.facts.cwd  # a rule cannot name the folder
-    if part.kind != "command" or not is_spelled_out or is_elsewhere:
-        return None
-    if not (rule := narrowest_rule(part, stop.step, stop.facts)):
-        return None
-    command = " ".join(rule.match.words)
-    if "*" in command or command.endswith((" ...", " -")):  # wildcards cannot be escaped, and `-` reads anything
-        return None
-    return rule if " ".join(word.text for word in part.words) in command else None  # not a bare wrapper, such as ssh
-
-
-def _has_more_arguments(stop: Stop, example: Stop, rule: Rule) -> bool:
-    """A rule on a tool cannot forbid further arguments, so there is none for a tool that is seen to take them."""
-    return bool(rule.match.tool and stop.step.arguments.keys() - example.step.arguments.keys())
+def _was_shown(finding: Finding, stop: Stop) -> bool:
+    """A yes to what is written, to a script as it was, or to one folder, is no yes to all that its rule would allow."""
+    part, scene = finding.part, finding.part.scene
+    is_spelled_out = part.kind == "tool" or (part.kind == "command" and is_named_in(part.program, stop.step))
+    is_elsewhere = scene.is_local and scene.cwd != stop.facts.cwd
+    return is_spelled_out and not scene.script and not is_elsewhere
 
 
 def _replay_with(guard: Guard, rule: Rule, rows: list[Row]) -> list[Replayed]:

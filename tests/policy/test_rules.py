@@ -1,3 +1,6 @@
+import os
+import subprocess
+
 import pytest
 from conftest import bash, call
 
@@ -143,3 +146,126 @@ def test_changing_the_guard_asks_whatever_the_rules(ruled, home, project):
         assert "the guard itself" in guard.decide({**step, "cwd": str(project)}).reason, step
     for command in ("cat guardrail.yaml && guardrail test", "cp guardrail.yaml /tmp/a", f"mv a.txt {home.parent}/"):
         assert guard.decide(bash(command)).action == "allow", command
+
+
+def ruling(guard, command, **fields):
+    """The action, where one of the policy's rules has decided it."""
+    verdict = guard.decide(bash(command, **fields))
+    return verdict.action if verdict.decided_by == "rule" and ": {" in verdict.reason else None
+
+
+@pytest.mark.parametrize(
+    ("rule", "command", "allowed"),
+    [
+        ("rails db:drop", "rails db:drop", True),
+        ("rails db:drop", "NO_COLOR=1 CI=1 PAGER=cat rails db:drop", True),
+        ("rails db:drop", "A=1 true; rails db:drop", True),
+        ("rails db:drop", "RAILS_ENV=staging rails db:drop", False),
+        ("rails db:drop", "env PGHOST=db2 rails db:drop", False),
+        ("rails db:drop", "export AWS_PROFILE=blue && timeout 9 rails db:drop", False),
+        ("rails db:drop", "RAILS_ENV=staging bash -c 'rails db:drop'", False),
+        ("rails db:drop", "source .env.blue; rails db:drop", False),
+        ("rails db:drop", "source blue.sh; rails db:drop", False),
+        ("rails db:drop", "PAGER=./x rails db:drop", False),
+        ("RAILS_ENV=test rails db:drop", "RAILS_ENV=test rails db:drop", True),
+        ("RAILS_ENV=test rails db:drop", "export RAILS_ENV=test; bundle exec rails db:drop", True),
+        ("RAILS_ENV=test rails db:drop", "RAILS_ENV=production rails db:drop", False),
+        ("RAILS_ENV=test rails db:drop", "RAILS_ENV=$E rails db:drop", False),
+        ("RAILS_ENV=test rails db:drop", "RAILS_ENV=test PGHOST=db2 rails db:drop", False),
+        ("RAILS_ENV=test rails db:drop", "export RAILS_ENV=test; unset RAILS_ENV; rails db:drop", False),
+        ("RAILS_ENV=test rails db:drop", "rails db:drop", False),
+        ("RAILS_ENV=* rails db:drop", "RAILS_ENV=$E rails db:drop", True),
+        ("source=.env.test rails db:drop", "source .env.test && rails db:drop", True),
+        ("source=.env.test rails db:drop", "source .env && rails db:drop", False),
+        ("env PGHOST=db1 dropdb app", "env PGHOST=db1 dropdb app", True),
+        ("env PGHOST=db1 dropdb app", "PGPORT=1 env PGHOST=db1 dropdb app", False),
+        ("psql -c 'DROP TABLE a'", "psql -c 'DROP TABLE a'", True),
+        ("psql -c 'DROP TABLE a'", "PGHOST=db2 psql -c 'DROP TABLE a'", False),
+        ("kubectl exec db -- dropdb app", "kubectl exec db -- dropdb app", True),
+        ("kubectl exec db -- dropdb app", "KUBECONFIG=blue kubectl exec db -- dropdb app", False),
+        ("HUSKY=0 npm publish", "HUSKY=0 npm publish", True),
+        (
+            "HUSKY=0 npm publish",
+            "export HUSKY=0; npm publish; make",
+            False,
+        ),
+    ],
+)
+def test_an_allow_rule_holds_under_the_variables_that_it_names_and_no_others(ruled, rule, command, allowed):
+    assert (ruled({"allow": {"command": rule}}).decide(bash(command)).action == "allow") is allowed
+
+
+def test_a_rule_for_a_script_covers_its_own_variables_but_not_the_callers(ruled, project):
+    (project / "tidy.sh").write_text("export PGUSER=app\ndropdb scratch\n")
+    os.utime(project / "tidy.sh", (1, 1))
+    guard = ruled({"allow": {"command": "./tidy.sh"}})
+    actions = [guard.decide(bash(c, cwd=str(project))).action for c in ("./tidy.sh", "PGHOST=db2 ./tidy.sh")]
+    assert actions == ["allow", "ask"]
+
+
+@pytest.mark.parametrize(
+    ("command", "action"),
+    [
+        ("A=1 STAGE=blue make check", "deny"),
+        ("export STAGE=blue; nice make check -j2", "deny"),
+        ("STAGE=$S make check", "ask"),
+        ("source .env.local; make check", "ask"),
+        ("STAGE=green make check", None),
+        ("make check", None),
+    ],
+)
+def test_a_deny_rule_with_a_variable_is_generous(ruled, command, action):
+    assert ruling(ruled({"deny": {"command": "STAGE=blue make check"}}), command) == action
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [{"allow": {"command": "git push ..."}}, {"deny": {"command": "git push origin main"}}],
+        [{"allow": {"command": "git push ..."}}, {"deny": {"branch": "main"}}],
+        [{"allow": {"command": "git push ...", "branch": {"not_in": ["main"]}}}],
+        [{"allow": {"command": "git push ..."}, "except": {"command": "git push origin main"}}],
+    ],
+)
+def test_rules_see_the_branch_of_a_push_that_does_not_name_it(ruled, project, rules):
+    guard, stopped = ruled(*rules), "deny" if "deny" in rules[-1] else "ask"
+
+    def action(command):
+        return guard.decide(bash(command, cwd=str(project))).action
+
+    assert action("git push") == "ask"  # no repository, so no known branch
+    subprocess.run(["git", "init", "-qb", "main"], cwd=project, check=True)
+    for command in ("git push", "git push -u origin", "git push origin HEAD", "git push origin topic:main"):
+        assert action(command) == stopped, command
+    assert action("git push origin topic") == action("git switch -c topic && git push") == "allow"
+    subprocess.run(["git", "switch", "-qc", "topic"], cwd=project, check=True)
+    assert (action("git push"), action("git push --all")) == ("allow", "ask")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "allowed"),
+    [
+        ("12 --body 'Fixed: see a..b, *all* of it?'", True),
+        ("7 --body '- one\n- two'", True),
+        ("x12 --body a", False),
+        ("12 --body --delete-last", False),
+        ("12 --body @notes", False),
+        ('12 --body "$TOKEN"', False),
+        ("12 --body a --repo other/repo", False),
+    ],
+)
+def test_placeholders_stand_for_one_number_or_text(ruled, arguments, allowed):
+    guard = ruled({"allow": {"command": "gh pr comment <number> --body <text>"}})
+    assert (guard.decide(bash(f"gh pr comment {arguments}")).action == "allow") is allowed
+
+
+def test_folder_confines_a_rule(ruled):
+    guard = ruled({"allow": {"command": "terraform apply", "folder": "infra/test"}})
+    commands = ["cd infra/test && terraform apply", "cd infra/blue && terraform apply", "terraform apply"]
+    assert [guard.decide(bash(command)).action for command in commands] == ["allow", "ask", "ask"]
+
+
+def test_a_call_with_an_argument_beyond_only_asks_however_harmless(ruled):
+    guard = ruled({"allow": {"tool": "get_order", "only": ["id"]}})
+    calls = [{"id": 1}, {}, {"id": 1, "fields": None}, {"id": 1, "fields": "all"}]
+    assert [guard.decide(call("get_order", arguments)).action for arguments in calls] == ["allow"] * 3 + ["ask"]
