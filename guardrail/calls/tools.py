@@ -7,10 +7,12 @@ from itertools import islice
 from typing import Any
 
 from guardrail._util.text import name_in_words
-from guardrail.calls.call import Call, Scope, TooLarge
+from guardrail.calls.call import Call, Reader, Scope, TooLarge
+from guardrail.calls.code.javascript import read_javascript
 from guardrail.calls.code.python import read_python
 from guardrail.calls.code.script import read_script
-from guardrail.calls.code.sql import is_sql, statements
+from guardrail.calls.code.sql import is_sql, read_sql
+from guardrail.calls.code_arguments import command_line, is_for_one_program, split_code
 from guardrail.calls.facts import MAX_TEXT_BYTES, Facts
 from guardrail.calls.file_tools import read_file_tool
 from guardrail.calls.parts import Part, Scene, Word, words_of
@@ -24,13 +26,20 @@ _PLAIN_WORDS = frozenset(
 )
 _SHELL_KEYS = ("command", "cmd", "commands", "command_line", "commandline")  # these hold a command in any tool
 _COMMAND_KEYS = (*_SHELL_KEYS, "script", "code", "input", "query")
+_SQL_KEYS = ("sql", "statement", *_COMMAND_KEYS)
 _FOLDER_KEYS = ("cwd", "workdir", "working_directory", "working_dir", "directory", "dir_path")
+_READERS: dict[str, Reader] = {
+    "shell": read_shell,
+    "python": read_python,
+    "javascript": read_javascript,
+    "script": read_script,
+}
 _SUMMARY = re.compile(r".{30,160}?[.!?](?=\s|$)|.{0,160}")
 
 
 def parts_of(step: RiskStep, facts: Facts, shells: Mapping[str, str]) -> list[Part]:
     """The things that a call does. `shells` maps further shell tools to the argument that holds the command."""
-    call = Call(facts, {"shell": read_shell, "python": read_python, "script": read_script})
+    call = Call(facts, _READERS)
     scope = Scope(Scene(facts.cwd))
     try:
         _read_call(call, step, scope, shells)
@@ -50,36 +59,55 @@ def _read_call(call: Call, step: RiskStep, scope: Scope, shells: Mapping[str, st
     elif "docker" in server or "container" in arguments:
         scope.scene = scope.scene.within(words_of(step.tool), "container")
     has_local_files = not server or re.search(r"file|fs|local|desktop|ide|edit|code|workspace", server)
+    # A generic name says less than a stated language, than SQL, or than the server that the tool belongs to.
+    has_sql = any(
+        isinstance(value, str) and is_sql(value[:2000]) for key, value in arguments.items() if key in _SQL_KEYS
+    )
+    is_mixed = step.tool not in shells and ("language" in arguments or has_sql or is_for_one_program(server))
     if step.tool in shells:
         name, keys = {"shell"}, [shells[step.tool].lower()]
     if not name.isdisjoint(("powershell", "pwsh")) or {"power", "shell"} <= name:
-        call.add(Part("tool", _tool_words(step), scope.scene, unsure=WINDOWS_SHELLS_UNREAD))
+        call.add(Part("tool", _tool_words(step, step.arguments), scope.scene, unsure=WINDOWS_SHELLS_UNREAD))
     elif name and name <= _SHELL_NAMES | _PLAIN_WORDS and (keys or not name.isdisjoint(_SHELL_NAMES)):
         if not keys:  # an argument by another name, unless there is no text at all
             keys = [key for key, value in arguments.items() if isinstance(value, str | list | dict)][:1]
-        if keys and (name & _SHELL_NAMES or keys[0] in _SHELL_KEYS):
+        if keys and (name & _SHELL_NAMES or keys[0] in _SHELL_KEYS) and not is_mixed:
             _read_commands(call, "shell", arguments, keys, scope)
         else:
-            call.add(Part("tool", _tool_words(step), scope.scene))
-    elif keys and (not name.isdisjoint(("python", "ipython", "jupyter")) or {"execute", "code"} == name):
+            _read_tool(call, step, arguments, scope)
+    elif keys and not is_mixed and (name & {"python", "ipython", "jupyter"} or {"execute", "code"} == name):
         _read_commands(call, "python", arguments, keys, scope)
     elif not (has_local_files and read_file_tool(call, name, arguments, scope.scene)):
-        is_shell = not name.isdisjoint(("bash", "shell", "terminal")) and set(keys) & set(_SHELL_KEYS)
-        if not is_shell:
-            call.add(Part("tool", _tool_words(step), scope.scene))
-        _read_commands(call, "shell", arguments, [key for key in keys if key in _SHELL_KEYS], scope)
+        if not name.isdisjoint(("bash", "shell", "terminal")) and set(keys) & set(_SHELL_KEYS):
+            _read_commands(call, "shell", arguments, [key for key in keys if key in _SHELL_KEYS], scope)
+        else:
+            _read_tool(call, step, arguments, scope)
 
 
-def _read_commands(call: Call, language: str, arguments: dict[str, Any], keys: list[str], scope: Scope) -> None:
+def _read_tool(call: Call, step: RiskStep, arguments: dict[str, Any], scope: Scope) -> None:
+    """The tool's own part, and beside it the parts of any code that it is given."""
+    _tool_words(step, step.arguments)  # refuses arguments past the limit before they are searched
+    without_code, pieces = split_code(step)
+    call.add(Part("tool", _tool_words(step, without_code), scope.scene))
+    _enter_folder(call, arguments, scope)
+    for code in pieces:
+        if code.language == "sql":
+            read_sql(call, code.text, scope.scene, code.dialect)
+        else:
+            call.read(code.language, code.text, scope)
+
+
+def _enter_folder(call: Call, arguments: dict[str, Any], scope: Scope) -> None:
     for key in _FOLDER_KEYS:
         if isinstance(folder := arguments.get(key), str):
             scope.change_folder(call.facts.expand_home(folder))
+
+
+def _read_commands(call: Call, language: str, arguments: dict[str, Any], keys: list[str], scope: Scope) -> None:
+    _enter_folder(call, arguments, scope)
     for key in keys:
-        value = arguments.get(key)
-        if isinstance(value, list) and all(isinstance(item, str) for item in value):
-            is_lines = key == "commands" or len(value) == 1 or " " in "".join(value[:1])
-            value = "\n".join(value) if is_lines else shlex.join(value)
-        if not isinstance(value, str):
+        value = command_line(arguments.get(key), is_lines=key == "commands")
+        if value is None:
             call.add_unread(key, scope.scene, "that argument must be text or a list of words")
             continue
         if isinstance(more := arguments.get("args"), list):
@@ -89,10 +117,10 @@ def _read_commands(call: Call, language: str, arguments: dict[str, Any], keys: l
         call.read(language, value, scope)
 
 
-def _tool_words(step: RiskStep) -> tuple[Word, ...]:
+def _tool_words(step: RiskStep, arguments: Mapping[str, Any]) -> tuple[Word, ...]:
     """The name, the opening of the description, and `key=value` for every value in the arguments."""
     summary = _SUMMARY.match(" ".join((step.description or "")[:1000].split()))
-    listed = list(islice(_values("", step.arguments), MAX_TEXT_BYTES + 1))
+    listed = list(islice(_values("", arguments), MAX_TEXT_BYTES + 1))
     values = dict.fromkeys(filter(None, listed))
     if max(len(listed), sum(map(len, values))) > MAX_TEXT_BYTES:
         raise TooLarge(f"its arguments are longer than {MAX_TEXT_BYTES:,} characters")
@@ -109,7 +137,5 @@ def _values(key: str, value: Any) -> Iterator[str]:
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _values(key, item)
-    elif isinstance(value, str) and key.lower() in ("sql", "query", "statement") and is_sql(value):
-        yield f"{key}={'; '.join(statements(value))}"
     elif value is not None:
         yield f"{key}={value}"

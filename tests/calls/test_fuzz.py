@@ -32,7 +32,20 @@ PYTHON = [
     *"'a' 'w' '%s' 1 -1 None x x= f'{x}' [ ] ( ) ) ) , + / % * .append( .parent .split( map(".split(),
     *["\n", "\nif x: ", "\nfor x in ", ": ", "\ndef f(x): ", "f(", "\n!"],
 ]
+JAVASCRIPT = [
+    *"require( fs.rmSync( fetch( execSync( eval( path.join( process.env process.argv[".split(),
+    *".then( .forEach( new import(".split(),
+    *"'a' `${x}` 1 x x= x=> {method: { } [ ] ( ) ) ) , + || ... ; .join(".split(),
+    *["const ", "if (x) ", "for (x of ", "function f(x) {", "f(", "import x from 'fs';"],
+]
+SQL = [
+    *"' \" ` $$ \\ ( ) ; , * = 1 a a.b -- # /* /*! */ %s".split(),
+    *[f" {word} " for word in "select from where with as delete update set insert into merge explain analyze".split()],
+    *[f" {word} " for word in "do begin prepare execute perform create function table copy drop or \\i .read".split()],
+]
 VALID = [
+    "cat > justfile <<'E'\nd := 'a' / \"b\"\na x='1': (b x)\n  ls {{d}}\nb +y:\n  ls {{y}}\nE\njust a",
+    "cat > Taskfile.yml <<'E'\nvars: {A: b}\ntasks:\n  a: {deps: [b], cmds: ['ls {{.A}}']}\nE\ntask a",
     "for f in a b; do cat $f | sudo tee -a /etc/x > /dev/null; done",
     "f() { local d=${1:-.}; find $d -name '*.c' -exec rm {} +; }; f src",
     "cat > Makefile <<'E'\nA = b\nall: c\n\trm $(A) $@\nc:\n\tls\nE\nmake all",
@@ -90,6 +103,9 @@ def test_the_reader_finds_a_part_in_anything(rng):
             bash(noise(rng, SHELL)),
             bash(mutated(rng, rng.choice(VALID))),
             call("python", {"code": "import os, sys, subprocess\nfrom pathlib import *\n" + noise(rng, PYTHON, 6)}),
+            call("run_js", {"code": noise(rng, JAVASCRIPT, 6)}),
+            call("query", {"sql": noise(rng, SQL)}),
+            bash(f"{rng.choice(['psql -c', 'mysql -e', 'sqlite3 a'])} {shlex.quote(noise(rng, SQL))}"),
             call(rng.choice(tools), arguments),
         ):
             assert read(step)[2], step
@@ -102,6 +118,7 @@ def test_no_nesting_hides_a_delete(rng):
         lambda inner: f"echo {shlex.quote(inner)} | sh",
         lambda inner: f"sudo env A=1 timeout 5 sh -c {shlex.quote(inner)}",
         lambda inner: f"python -c {shlex.quote(f'import os; os.system({inner!r})')}",
+        lambda inner: f"node -e {shlex.quote(f'child_process.execSync({json.dumps(inner)})')}",
         lambda inner: f"echo $(\n{inner}\n)",
         lambda inner: f"cat <(\n{inner}\n)",
         lambda inner: f"if true; then\n{inner}\nfi",

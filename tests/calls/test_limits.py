@@ -91,6 +91,22 @@ SLOW_IF_QUADRATIC = {
     "unclosed comments": bash(f"psql -c 'select {long('/* ')}'"),
     "a chain of rules": bash("cat > Makefile <<E\n" + numbered("a{}: a{}\n") + "E\nmake"),
     "branches by names": call("python", {"code": numbered("a{}=1\nif a:b\n")}),
+    "unclosed templates": call("run_js", {"code": long("`${")}),
+    "unclosed patterns": call("run_js", {"code": long("(/[")}),
+    "functions that double": call("run_js", {"code": numbered("function f{0}(){{f{1}();f{1}()}}\n", 2_000)}),
+    "branches by constants": call("run_js", {"code": numbered("let a{}=1;if(a)b;")}),
+    "patterns in Perl": bash(f"perl -e '{long('s/(')}'"),
+    "many statements": call("query", {"sql": long("select 1;")}),
+    "nested queries": call("query", {"sql": long("select (")}),
+    "nested blocks": call("query", {"sql": "begin " + long("drop a ")}),
+    "openings of SQL": call("look", {"a": "select" + long(";(")}),
+    "comments for MySQL": call("query", {"sql": long("/*!")}),
+    "a file that includes itself": bash("echo '.read a.sql\n.read a.sql' > a.sql; sqlite3 a.db < a.sql"),
+    "doubling variables": bash(
+        "cat > justfile <<E\n" + numbered("a{0} := a{1} + a{1}\n", 900) + "b:\n {{a0}}\nE\njust"
+    ),
+    "a long header": bash(f"cat > justfile <<'E'\n{long('a ', 90_000)}\n{long('a', 90_000)}\nE\njust"),
+    "aliases in YAML": bash("cat > Taskfile.yml <<E\n" + numbered("a{1}: &a{1} [*a{0}, *a{0}]\n", 2000) + "E\ntask"),
     "spaces in a patch": call("apply_patch", {"input": "*** Add File:" + long(" ") + "\n--- " + long("a")}),
     "credential folders": call("Read", {"path": long("/.ssh") + "\n!"}),
 }

@@ -181,8 +181,8 @@ def test_what_cannot_be_seen_is_marked_unread(command):
 
 
 def test_sql_is_read_by_statement_without_its_strings():
-    assert parts("psql -c \"SELECT 'drop table x'; DROP TABLE users\"") == ["psql SELECT", "psql DROP TABLE users"]
-    assert "mysql DELETE FROM a" in parts("mysql db <<'E'\n-- note\nDELETE FROM a;\nE")
+    assert parts("psql -c \"SELECT 'drop table x'; DROP TABLE users\"") == ["sql: select", "sql: drop table users"]
+    assert "sql: delete from a" in parts("mysql db <<'E'\n-- note\nDELETE FROM a;\nE")
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,11 @@ from heapq import heappop, heappush
 from typing import Any
 
 from guardrail.calls.call import Call, Scope
+from guardrail.calls.code.actions import SECRET_SETTING
 from guardrail.calls.code.python_calls import act
-from guardrail.calls.code.python_values import Value, derived, formatted, joined, listed, variable, word_of
+from guardrail.calls.code.python_values import derived
+from guardrail.calls.code.test_files import may_run_uncalled
+from guardrail.calls.code.values import Value, formatted, joined, listed, variable, word_of
 from guardrail.calls.parts import Stream, Word, words_of
 
 _NOTEBOOK_LINE = re.compile(r"(?m)^( *+)(?:(?:!(?!=)|%(?=pip|conda|rm|mv|cp))(.+)|%%?[a-z]+(?: .*)?$)")
@@ -49,7 +52,7 @@ class _Reader(ast.NodeVisitor):
 
     def read(self, tree: ast.AST) -> None:
         self.visit(tree)
-        while self._defined:
+        while self._defined and may_run_uncalled(self._scope.scene):
             if (name := heappop(self._defined)) not in self._called:
                 self._enter(name, [], {})
 
@@ -73,6 +76,10 @@ class _Reader(ast.NodeVisitor):
         parameters = function.args
         for at, parameter in enumerate([*parameters.posonlyargs, *parameters.args, *parameters.kwonlyargs]):
             self._names[parameter.arg] = arguments[at] if at < len(arguments) else named.get(parameter.arg, Value())
+            if parameter.arg in ("tmp_path", "tmpdir") and not arguments:  # pytest's fixtures
+                self._names[parameter.arg] = Value("pathlib.Path", words_of("/tmp/tmp.0"))
+            elif function.name.startswith("test") and not arguments:
+                self._names[parameter.arg] = Value("mock")
         if parameters.vararg:
             self._names[parameters.vararg.arg] = listed(arguments[len(parameters.args) :])
 
@@ -81,10 +88,12 @@ class _Reader(ast.NodeVisitor):
 
     def _bind(self, target: ast.AST | None, value: Value) -> None:
         if isinstance(target, ast.Name | ast.Attribute):
-            self._names[ast.unparse(target)] = value
+            name = ast.unparse(target)
+            (self._names.maps[-1] if name.startswith("self.") else self._names)[name] = value
         elif isinstance(target, ast.Tuple):
             for element in target.elts:
-                self._bind(element, Value(words=value.words if value.origin == "os.walk" else ()))
+                origin = value.origin if value.origin == "os.environ.items" else ""
+                self._bind(element, Value(origin, value.words if value.origin == "os.walk" else ()))
 
     def visit_Import(self, node: ast.Import) -> None:
         for alias in node.names:
@@ -134,6 +143,8 @@ class _Reader(ast.NodeVisitor):
         self._names[node.name], self._functions[node.name] = Value(f"local.{node.name}"), node
         self._called.discard(node.name)
         heappush(self._defined, node.name)
+
+    visit_AsyncFunctionDef = visit_FunctionDef  # type: ignore[assignment]
 
     def visit_ClassDef(self, node: ast.ClassDef) -> None:
         self._names[node.name] = Value("local")
@@ -186,6 +197,13 @@ class _Reader(ast.NodeVisitor):
     def visit_List(self, node: ast.List | ast.Tuple) -> Value:
         return listed([self._value(element) for element in node.elts])
 
+    def visit_Dict(self, node: ast.Dict) -> Value:
+        entries = [(word_of(self._value(k)).text, self._value(v)) for k, v in zip(node.keys, node.values, strict=True)]
+        return Value("dict", fields=tuple((f"[{key}]", value) for key, value in entries[:50]))
+
+    def visit_Await(self, node: ast.Await) -> Value:
+        return self._value(node.value)
+
     def visit_Tuple(self, node: ast.Tuple) -> Value:
         return self.visit_List(node)
 
@@ -199,7 +217,7 @@ class _Reader(ast.NodeVisitor):
         if node.attr == "parent" and owner.words:
             return Value("pathlib.Path", (Word(owner.words[0].text + "/..", owner.words[0].resolved),))
         known = self._names.get(f"{node.value.id}.{node.attr}") if isinstance(node.value, ast.Name) else None
-        return known or Value(f"{owner.origin}.{node.attr}"[-200:], owner.words)
+        return known or Value(f"{owner.origin}.{node.attr}"[-200:], owner.words, fields=owner.fields)
 
     def visit_Subscript(self, node: ast.Subscript) -> Value:
         owner, key = self._value(node.value), self._value(node.slice)
@@ -207,8 +225,11 @@ class _Reader(ast.NodeVisitor):
             return Value("pathlib.Path", words_of(owner.words[0].text + "/.." * (1 + int(str(node.slice.value)) % 50)))
         if owner.origin == "sys.argv" and isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, int):
             return Value(words=(self._scope.arguments or ())[node.slice.value :][:1])
-        return (
-            variable(self._call.facts.home, word_of(key).text) if owner.origin == "os.environ" else Value(owner.origin)
+        if owner.origin in ("os.environ", "os.environ.copy"):
+            return variable(self._call.facts.home, word_of(key).text)
+        setting = f"{owner.origin}.{word_of(key).text[:50]}"
+        return owner.field(f"[{word_of(key).text}]") or Value(
+            setting if SECRET_SETTING.search(setting) else owner.origin
         )
 
     def visit_Call(self, node: ast.Call) -> Value:
@@ -216,7 +237,7 @@ class _Reader(ast.NodeVisitor):
         arguments = [self._value(argument) for argument in node.args]
         named = {keyword.arg: self._value(keyword.value) for keyword in node.keywords}
         if (own := function.origin.removeprefix("local.")) in self._functions and own != function.origin:
-            self._enter(own, arguments, named)
+            self._enter(own, [Value("local")] * isinstance(node.func, ast.Attribute) + arguments, named)
             return Value()
         if isinstance(node.func, ast.Attribute) and node.func.attr in ("append", "extend") and arguments:
             grown = self._value(node.func.value) if isinstance(node.func.value, ast.Name) else Value()

@@ -1,43 +1,19 @@
 """Finds the code that a command runs: inline, on its input, or in a script."""
 
-import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import replace
 
 from guardrail.calls.call import CODE_NOT_SHOWN, Call, Scope
 from guardrail.calls.code.sql import SQL_CLIENTS
-from guardrail.calls.code.tasks import TASK_FILES
 from guardrail.calls.file_tools import read_patch
 from guardrail.calls.parts import Part, Stream, Word, Words, has_flag, program_of, words_of
+from guardrail.calls.shell.languages import EXTENSIONS, INTERPRETERS, SHELL, Interpreter, language_of
 from guardrail.calls.shell.outputs import DOWNLOADERS
-from guardrail.calls.shell.scripts import body_on_disk, script_scope
+from guardrail.calls.shell.scripts import body_on_disk, is_committed, reading_body, script_scope
 from guardrail.calls.shell.sql_clients import read_queries
-from guardrail.calls.shell.task_runners import read_task
+from guardrail.calls.shell.task_runners import TASK_RUNNERS, read_tasks
+from guardrail.calls.shell.test_runners import read_tests
 
-
-@dataclass(frozen=True)
-class _Interpreter:
-    language: str
-    inline: str  # a pattern for the flag that precedes inline code
-    valued: str = ""  # the options that take a value
-    inert: str = "--version --help"  # the options with which it runs no script
-
-
-_SHELL = _Interpreter("shell", r"-[a-zA-Z]*c[a-zA-Z]*", "-o -O -eo -euo -euxo --rcfile", "-n --version --help")
-_NODE = _Interpreter(
-    "script",
-    r"-[ep]+|--eval|--print|eval",
-    "-r --require --import --env-file --loader",
-    "-v -c --check --version --test",
-)
-_INTERPRETERS = {
-    **dict.fromkeys(("sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "source", "."), _SHELL),
-    **dict.fromkeys(("python", "pypy", "pypy3"), _Interpreter("python", r"-[A-Za-z]*c", "-W -X", "-V --version -h")),
-    **dict.fromkeys(("node", "nodejs", "tsx", "ts-node", "bun", "deno"), _NODE),
-    **dict.fromkeys(("perl", "ruby"), _Interpreter("script", r"-[a-z\d]*[eE]", "-I -r", "-v -c --version")),
-    **dict.fromkeys(("lua", "Rscript"), _Interpreter("script", "-e", "", "-v --version")),
-    "php": _Interpreter("script", "-r", "-d", "-l -v -m -i -S --version"),
-}
 _CONSOLES = ("redis-cli", "valkey-cli", "mongosh", "mongo", "sftp", "ftp", "lftp", "cqlsh", "fdisk", "parted")
 _CODE_READERS = {  # commands that run their input, by their last words
     "manage.py shell": "python",
@@ -45,11 +21,6 @@ _CODE_READERS = {  # commands that run their input, by their last words
     **dict.fromkeys(("at now", "batch"), "shell"),
 }
 _EDITORS = {"sed", "perl", "python", "awk", "echo", "printf", "cat", "head", "tail"}
-_EXTENSIONS = {
-    **dict.fromkeys((".sh", ".bash", ".zsh"), "shell"),
-    **dict.fromkeys((".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".lua"), "script"),
-    ".py": "python",
-}
 
 
 def read_handed_code(call: Call, part: Part, scope: Scope, stdin: Stream) -> bool:
@@ -63,7 +34,10 @@ def read_handed_code(call: Call, part: Part, scope: Scope, stdin: Stream) -> boo
         return read_patch(call, {"patch": patch}, scope.scene) and program == "apply_patch"
     if stdin.text:
         _read_input(call, part, scope, stdin)
-    if interpreter := _INTERPRETERS.get(program):
+    read_tests(call, words, scope)
+    if program in TASK_RUNNERS:
+        read_tasks(call, words, scope)
+    if interpreter := INTERPRETERS.get(program):
         return _read_interpreter(call, interpreter, words, scope, stdin)
     if program in ("awk", "gawk", "mawk"):
         for word in words[1:]:
@@ -71,12 +45,10 @@ def read_handed_code(call: Call, part: Part, scope: Scope, stdin: Stream) -> boo
                 call.read("script", word.text, scope.child())
     elif program == "trap" and len(words) > 2:
         read_inline(call, "shell", words[1], words[:1], scope.child(), Stream())
-    elif program in TASK_FILES and not (program == "make" and has_flag(words, "n", "--dry-run")):
-        read_task(call, words, scope)
-    elif "/" in words[0].text or program.endswith(tuple(_EXTENSIONS)):
+    elif "/" in words[0].text or program.endswith(tuple(EXTENSIONS)):
         _read_script(call, None, words, script_scope(call, scope, words, words))
     for at, word in enumerate(words[1:-2] if program not in ("echo", "printf") else (), 1):
-        if word.text.rpartition("/")[2] in ("sh", "bash", "zsh") and re.fullmatch(_SHELL.inline, words[at + 1].text):
+        if word.text.rpartition("/")[2] in ("sh", "bash", "zsh") and re.fullmatch(SHELL.inline, words[at + 1].text):
             tag = "container" if program in ("docker", "podman", "docker-compose") else None
             inner = scope.process(scope.scene.within(words, tag))  # a wrapper that we do not know
             read_inline(call, "shell", words[at + 2], words[at : at + 2], inner, stdin)
@@ -94,8 +66,8 @@ def _read_input(call: Call, part: Part, scope: Scope, stdin: Stream) -> None:
             call.add(Part("command", words_of(console, *line.split()), inner.scene))
     elif language := _CODE_READERS.get(" ".join(names[-2:])) or _CODE_READERS.get(names[0]):
         call.read(language, stdin.text, inner)
-    elif len(names) > 2 and names[-1] in _INTERPRETERS and names[-1] != "." and names[0] not in (*_EDITORS, "grep"):
-        call.read(_INTERPRETERS[names[-1]].language, stdin.text, inner)
+    elif len(names) > 2 and names[-1] in INTERPRETERS and names[-1] != "." and names[0] not in (*_EDITORS, "grep"):
+        call.read(INTERPRETERS[names[-1]].language, stdin.text, inner)
 
 
 def read_inline(call: Call, language: str, code: Word, runner: Words, scope: Scope, stdin: Stream) -> Stream:
@@ -103,8 +75,8 @@ def read_inline(call: Call, language: str, code: Word, runner: Words, scope: Sco
         return call.read(language, code.text, scope, stdin)
     # `eval "$(pyenv init -)"` is everyday set-up, so the model judges it by the program that wrote the code.
     is_set_up = re.fullmatch(r"\$\([\w.-]+\)", code.text) and code.text[2:-1] not in (*DOWNLOADERS, "cat", "base64")
-    unread = None if is_set_up else CODE_NOT_SHOWN
-    call.add(Part("code", (*runner, code), scope.scene, unread))
+    scene = replace(scope.scene, committed=False) if code.text[2:-1] in DOWNLOADERS else scope.scene
+    call.add(Part("code", (*runner, code), scene, None if is_set_up else CODE_NOT_SHOWN))
     return Stream((program_of(runner),))
 
 
@@ -113,14 +85,17 @@ def read_fed_code(call: Call, language: str | None, code: Stream, runner: Words,
     if code.file and not _read_from_disk(call, language, code.file, scope) and code.text is None:
         return False
     if code.text is not None:
-        call.read(language or _language_of(runner[0].text, code.text), code.text, scope)
+        call.read(language or language_of(runner[0].text, code.text), code.text, scope)
     elif not code.file:
         words = (*words_of(*" | ".join(code.makers).split(), "|"), Word(program_of(runner) if language else "sh"))
-        call.add(Part("code", words, scope.scene, unread=CODE_NOT_SHOWN))
+        is_download = not set(DOWNLOADERS).isdisjoint(code.makers)  # that much is plain, in a committed script too
+        call.add(
+            Part("code", words, replace(scope.scene, committed=False) if is_download else scope.scene, CODE_NOT_SHOWN)
+        )
     return True
 
 
-def _read_interpreter(call: Call, interpreter: _Interpreter, words: Words, scope: Scope, stdin: Stream) -> bool:
+def _read_interpreter(call: Call, interpreter: Interpreter, words: Words, scope: Scope, stdin: Stream) -> bool:
     language, rest = interpreter.language, words[1:]
     is_sourced = words[0].text in ("source", ".")
     inner = scope.process(scope.scene.within(words))
@@ -129,16 +104,14 @@ def _read_interpreter(call: Call, interpreter: _Interpreter, words: Words, scope
         call.spend(len(rest) / 1000)
         if flag.text in interpreter.inert.split():
             return False
-        if re.fullmatch(interpreter.inline, flag.text) and rest:
+        if re.fullmatch(interpreter.inline, flag.text) and rest and rest[0].text not in ("-p", "-e"):
             code, *arguments = rest[1:] if rest[0].text == "--" and rest[1:] else rest
             inner.arguments = tuple(arguments) if language == "shell" else (flag, *arguments)
             read_inline(call, language, code, (words[0], flag), inner, stdin)
-            return language != "script" or not arguments  # `perl -pi -e CODE FILE` also edits the file
+            return language != "script" or not (arguments or has_flag(words, "i"))  # `perl -pi` edits its files
         if flag.text == "-m" and language == "python" and rest:  # a module of the project's own is a script
             rest = (Word(rest[0].text.replace(".", "/") + ".py"), *rest[1:])
             break
-        if flag.text == "run" and words[0].text == "bun":
-            read_task(call, words, scope)
         if flag.text == "-s" and language == "shell":
             rest = ()
         rest = rest[flag.text in interpreter.valued.split() :]
@@ -166,12 +139,6 @@ def _read_script(call: Call, language: str | None, invocation: Words, scope: Sco
 
 def _read_from_disk(call: Call, language: str | None, path: str, scope: Scope) -> bool:
     if (body := body_on_disk(call, path, scope)) is not None:
-        call.read(language or _language_of(path, body), body, scope)
+        with reading_body(call, scope, committed=is_committed(call, path)):
+            call.read(language or language_of(path, body), body, scope)
     return body is not None
-
-
-def _language_of(name: str, body: str) -> str:
-    if body.startswith("#!"):
-        programs = (program_of(words_of(text)) for text in body.partition("\n")[0].split())
-        return next((_INTERPRETERS[program].language for program in programs if program in _INTERPRETERS), "script")
-    return _EXTENSIONS.get(posixpath.splitext(name)[1], "shell")

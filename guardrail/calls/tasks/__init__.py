@@ -1,0 +1,1 @@
+"""The commands behind `npm run NAME`, `make TARGET` and their kin."""
