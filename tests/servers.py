@@ -8,9 +8,11 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
+import psycopg
 import pytest
 
 
@@ -49,6 +51,13 @@ class Postgres:
             self.port = free.getsockname()[1]
         self._run("initdb", "--no-sync", "--locale=C", "-E", "UTF8", "-U", "guard", "-A", "md5", "--pwfile=password")
         self.url = f"postgresql://guard:{self.PASSWORD}@127.0.0.1:{self.port}/postgres"
+
+    def new_schema(self):
+        """The URL of an empty schema, which is much quicker to make and delete than a database."""
+        name = f"log_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{self.url}?application_name={name}&options=-csearch_path%3D{name}"
 
     def start(self):
         settings = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync=off"

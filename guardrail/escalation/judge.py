@@ -64,6 +64,13 @@ def as_judge(given: "JudgeLike | None", load: Callable[[str], CalibratedModel], 
     )
 
 
+def prompt(question: Question, evidence: dict[str, Any]) -> tuple[str, str]:
+    """A chat model's instructions, and the message that holds the step."""
+    answers = "\n".join(f"- {answer}: {text}".removesuffix(": ") for answer, text in question.descriptions.items())
+    wording = as_text(question.instructions or "Which answer fits?")
+    return _INSTRUCTIONS.format(question=wording, answers=answers), json.dumps(evidence, ensure_ascii=False)
+
+
 @dataclass(frozen=True)
 class ChatJudge:
     model: Any  # a LangChain chat model, or a Runnable round one
@@ -72,10 +79,8 @@ class ChatJudge:
     def ask(self, question: Question, evidence: dict[str, Any], timeout: float) -> str:
         from guardrail.escalation.chat_models import StructuredRequest  # langchain-core is slow to import
 
-        answers = "\n".join(f"- {answer}: {text}".removesuffix(": ") for answer, text in question.descriptions.items())
-        wording = as_text(question.instructions or "Which answer fits?")
-        instructions = _INSTRUCTIONS.format(question=wording, answers=answers)
-        messages = [("system", instructions), ("human", json.dumps(evidence, ensure_ascii=False))]
+        instructions, data = prompt(question, evidence)
+        messages = [("system", instructions), ("human", data)]
         schema = {
             "title": "Answer",
             "description": "The answer to the question.",
@@ -83,7 +88,7 @@ class ChatJudge:
             "properties": {"answer": {"type": "string", "enum": list(question.answers)}},
             "required": ["answer"],
         }
-        reply = _in_time(timeout, lambda: StructuredRequest(messages, schema, timeout).send(self.model))
+        reply = in_time(timeout, lambda: StructuredRequest(messages, schema, timeout).send(self.model))
         return _listed(reply.get("answer") if isinstance(reply, dict) else None, question)
 
 
@@ -102,7 +107,7 @@ class ModelJudge:
     def ask(self, question: Question, evidence: dict[str, Any], timeout: float) -> str:
         step = evidence["step"]
         state = as_text(step.get("state", evidence))
-        [reading] = _in_time(timeout, lambda: self.load(self.source).model.score([state], question))
+        [reading] = in_time(timeout, lambda: self.load(self.source).model.score([state], question))
         windows = softmax(reading.scores)
         best = int(windows.mean(0).argmax())
         if reading.doubt:
@@ -123,7 +128,7 @@ class _OwnJudge:
         return self.judge.name
 
     def ask(self, question: Question, evidence: dict[str, Any], timeout: float) -> str:
-        return _listed(_in_time(timeout, lambda: self.judge.ask(question, evidence, timeout)), question)
+        return _listed(in_time(timeout, lambda: self.judge.ask(question, evidence, timeout)), question)
 
 
 def _chat_model(name: str) -> Any:
@@ -143,7 +148,7 @@ def _listed(answer: object, question: Question) -> str:
     return answer
 
 
-def _in_time(timeout: float, work: Callable[[], T]) -> T:
+def in_time(timeout: float, work: Callable[[], T]) -> T:
     try:
         return threads.within(timeout, work)
     except TimeoutError:

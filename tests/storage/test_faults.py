@@ -84,12 +84,49 @@ from guardrail import Guard
 guard = Guard()
 guard.decide({HARMLESS!r})
 child = os.fork()
-print(guard.decide({bash("git clean -fdx", conversation="c")!r}).action, flush=True)
+os.write(1, guard.decide({bash("git clean -fdx", conversation="c")!r}).action.encode() + b" ")
 if child:
     os.waitpid(child, 0)
     guard.decide({HARMLESS!r})"""
     assert python(program).communicate(timeout=120)[0].split() == ["ask", "ask"]
     assert len(logged()) == 4
+
+
+def test_a_fork_while_another_thread_decides_neither_hangs_nor_loses_rows(logged):
+    program = f"""
+import os, signal, threading
+from guardrail import Guard
+guard, stopping = Guard(), threading.Event()
+guard.decide({HARMLESS!r})
+def work():
+    while not stopping.is_set():
+        guard.decide({HARMLESS!r})
+thread = threading.Thread(target=work)
+thread.start()
+for _ in range(40):
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os.write(1, guard.decide({HARMLESS!r}).id.encode() + b" ")
+        os._exit(0)
+    os.waitpid(child, 0)
+stopping.set()
+thread.join()"""
+    answered = set(python(program).communicate(timeout=600)[0].split())
+    assert len(answered) == 40 and answered <= {row["verdict"]["id"] for row in logged()}
+
+
+@pytest.mark.parametrize("deleted", ["*", "log.sqlite", "."])
+def test_a_log_that_is_deleted_under_running_guards_is_made_anew(home, logged, deleted):
+    guards = [Guard(), Guard()]
+    for guard in guards:
+        guard.decide(HARMLESS)
+    if deleted == ".":
+        shutil.rmtree(home)
+    else:
+        for file in list(home.glob(deleted)):
+            file.unlink()
+    later = [guard.decide(RISKY).id for guard in guards]
+    assert [json.loads(line)["verdict"]["id"] for line in cli("log", "--json").stdout.splitlines()] == later
 
 
 def test_a_full_disk_stops_risky_calls_and_their_rows_arrive_once_there_is_room(logged):

@@ -3,6 +3,7 @@ import sqlite3
 import subprocess
 import sys
 from concurrent.futures import wait
+from contextlib import closing
 
 import pytest
 import structlog
@@ -89,6 +90,19 @@ def test_a_confident_ok_result_is_stored_as_a_hash_unless_it_is_audited(policy, 
         guard.done("Run the tests.", "I ran the tests, and all of them pass.", last_result="24 passed in 1.10s")
     assert ["24 passed" in json.dumps(row) for row in logged()] == [False, False, True, True]
     assert len(logged()[0]["result_hash"]) == 16
+
+
+def test_a_long_task_is_stored_once_and_goes_with_its_last_row(run, home, logged):
+    guard, task = Guard(), "Tidy the code. " * 3600 + "Lastly, rest."
+    for _ in range(3):
+        guard.decide(bash("ls", task=task, conversation="c"))
+    guard.route(task, [{"name": "tidy"}], conversation="c")
+    assert [row.get("task") or row["request"] for row in logged()] == [task] * 4
+    assert guard.log.stored()[-1]["step"]["task"] == task
+    with closing(sqlite3.connect(home / "log.sqlite")) as connection:
+        assert "".join(connection.iterdump()).count("Lastly") == 1
+        run("forget", "--conversation", "c")
+        assert "Lastly" not in "".join(connection.iterdump())
 
 
 def test_forget_leaves_no_trace_of_a_conversation(run, home, logged):

@@ -3,9 +3,12 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from threading import get_ident
 
 import httpx2
 import psycopg
@@ -16,7 +19,7 @@ from fastapi.testclient import TestClient
 from labels import POLICY, tickets
 from servers import eventually, running_postgres, serving
 
-from guardrail import Guard
+from guardrail import Guard, storage
 from guardrail.errors import GuardrailError, LogError
 from guardrail.gates.audits import audit, set_review
 from guardrail.review.app import create_app
@@ -45,11 +48,7 @@ def models():
 
 @pytest.fixture
 def url(postgres):
-    """An empty schema, which is much quicker to make and delete than a database."""
-    name = f"log_{uuid.uuid4().hex}"
-    with psycopg.connect(postgres.url, autocommit=True) as connection:
-        connection.execute(f"CREATE SCHEMA {name}")
-    return f"{postgres.url}?application_name={name}&options=-csearch_path%3D{name}"
+    return postgres.new_schema()
 
 
 @pytest.fixture
@@ -211,6 +210,41 @@ def test_while_the_server_is_down_only_harmless_calls_run_and_rows_wait(postgres
         harmless.id: True,
         risky.id: False,
     }
+
+
+def test_rows_outlive_a_process_that_ends_while_the_server_is_down(postgres, shared, url, home):
+    program = """
+import os, sys, guardrail
+guard = guardrail.Guard(sys.argv[1])
+verdict = guard.risk("bash", {"command": "ls"}, conversation="c")
+guard.record_run(verdict)
+print(verdict.id, flush=True)
+os.kill(os.getpid(), 9)"""
+    postgres.stop()
+    try:
+        row_id = subprocess.run(
+            [sys.executable, "-c", program, shared()], capture_output=True, text=True
+        ).stdout.strip()
+    finally:
+        postgres.start()
+    guard = Guard(shared())
+    guard.decide(bash("pwd"))
+    eventually(lambda: not list(home.glob("unwritten/*/*")))
+    assert [row["verdict"]["ran"] for row in guard.log.rows(id=row_id)] == [True]
+
+
+def test_only_the_first_call_of_an_outage_waits(postgres, worker, monkeypatch):
+    guard, connect, callers = worker(), storage.postgres.connect, []
+    guard.decide(bash("ls"))
+    postgres.stop()
+    try:
+        guard.decide(bash("ls"))
+        monkeypatch.setattr(storage.postgres, "connect", lambda *given: callers.append(get_ident()) or connect(*given))
+        eventually(lambda: guard.decide(bash("ls", conversation="c")).action == "allow" and len(callers) > 30)
+    finally:
+        postgres.start()
+    assert get_ident() not in callers
+    eventually(lambda: guard.decide(RISKY).action == "ask")
 
 
 def test_a_frozen_server_does_not_hang_a_decision(worker, url):
