@@ -11,6 +11,7 @@ from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Assigned, Part, Word, Words, program_of
 from guardrail.calls.pushes import pushed_branches
 from guardrail.calls.steering import SOURCED
+from guardrail.calls.tools import parts_of
 from guardrail.errors import GuardrailError
 from guardrail.gates.risk.findings import Finding
 from guardrail.learning.incidental import FORGES, general_words, incidental_arguments
@@ -29,6 +30,7 @@ _LONGEST_RULE = 1_000  # YAML takes no longer key
 _FILE_PROGRAMS = (">", ">>", "cat", "ls", "grep", "cp", "mv", "rm")  # what file tools appear as
 _PATTERN_MARKS = ("*", ANY_TEXT, ANY_NUMBER)  # none can be escaped
 _STANDARD_INPUT = ("-", "@-", "/dev/stdin")
+_ACTS_ON_INPUT = "it acts on its input, which a rule cannot fix."
 _TEXT_FILE_FLAGS = ("--body-file", "--notes-file")
 
 
@@ -54,6 +56,10 @@ def rule_for(finding: Finding, step: RiskStep, facts: Facts, *, general: bool = 
         raise NoRule(f"it {ruling.why}")
     if part.unread:
         raise NoRule(f"it cannot be read: {part.unread}.")
+    if part.kind == "write" and finding.probabilities and is_grave(finding):
+        raise NoRule("a rule cannot fix what is written.")
+    if part.kind == "command" and _is_fed_commands(part, step, facts):
+        raise NoRule(_ACTS_ON_INPUT)
     general = general and not is_grave(finding)
     is_spelled_out = part.scene.outer or part.kind == "assignment" or is_named_in(part.program, step)
     if part.kind == "tool" or not (is_spelled_out or part.program in _FILE_PROGRAMS):
@@ -70,7 +76,7 @@ def rule_for(finding: Finding, step: RiskStep, facts: Facts, *, general: bool = 
                 raise NoRule(f"the rule would be longer than {_LONGEST_RULE:,} characters.")
             if applies(rule, step, part, facts):
                 return rule
-    raise NoRule("it holds a wildcard or a value that is not known until it runs, or runs outside the project.")
+    raise NoRule("it runs outside the project, or holds a wildcard or a value that its command line does not show.")
 
 
 def _is_production(finding: Finding) -> bool:
@@ -118,7 +124,7 @@ def _commands(part: Part, facts: Facts, general: bool) -> Iterator[str]:
         literal += [value.text for _, value in settings]
         for previous, text in zip(["", *texts], texts, strict=False):
             if text in _STANDARD_INPUT and not (general and previous in _TEXT_FILE_FLAGS):
-                raise NoRule("it acts on its input, which a rule cannot fix.")
+                raise NoRule(_ACTS_ON_INPUT)
         if texts[-1] != "..." and not any(mark in text for text in literal for mark in _PATTERN_MARKS):
             yield " ".join([*(_assignment(name, value, facts) for name, value in settings), *map(_quoted, shown)])
 
@@ -134,15 +140,31 @@ def _spellings(part: Part) -> Iterator[tuple[Words, Assigned]]:
     if part.scene.script and wrappers:
         yield wrappers[0]
         return
+    spelling_it = [(words, assigned) for words, assigned in reversed(wrappers) if _spells_out(words, part)]
+    yield from (each for each in spelling_it if _has_own_options(each[0], part))
     is_sent_by_client = wrappers and program_of(wrappers[-1][0]) == part.program != "git"  # which names the host
     if not is_sent_by_client:
         yield part.words, part.scene.assigned
-    for words, assigned in reversed(wrappers):
-        if _names(part.words[1:]) <= _names(words):
-            yield words, assigned
+    yield from spelling_it
 
 
-def _names(words: tuple[Word, ...]) -> set[str]:
+def _has_own_options(wrapper: Words, part: Part) -> bool:
+    """As `conda run -n NAME` has. They may say where the command acts."""
+    own, command = wrapper[: -len(part.words)], wrapper[-len(part.words) :]
+    return command == part.words and any(word.is_flag for word in own)
+
+
+def _spells_out(wrapper: Words, part: Part) -> bool:
+    return _names(part.words[1:]) <= _names(wrapper)
+
+
+def _is_fed_commands(part: Part, step: RiskStep, facts: Facts) -> bool:
+    """A rule for a console would cover whatever it is fed."""
+    inner = (each for each in parts_of(step, facts, {}) if part.words in each.scene.outer and not each.scene.script)
+    return any(each.program == part.program and not _spells_out(part.words, each) for each in inner)
+
+
+def _names(words: Words) -> set[str]:
     return set(re.findall(r"\w+", " ".join(word.text for word in words).lower()))
 
 

@@ -79,7 +79,7 @@ def _runs_in(folder: str, part: Part, facts: Facts) -> Truth:
     cwd = part.scene.cwd if part.scene.is_local else facts.cwd
     if cwd is None or wanted is None:
         return None
-    return is_within(cwd, wanted) or (wanted in facts.roots and facts.is_in_project(cwd))
+    return is_within(cwd, wanted) or (wanted == facts.project and facts.is_in_project(cwd))
 
 
 def _covers(match: Match, part: Part, facts: Facts) -> bool:

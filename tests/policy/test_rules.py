@@ -265,6 +265,15 @@ def test_folder_confines_a_rule(ruled):
     assert [guard.decide(bash(command)).action for command in commands] == ["allow", "ask", "ask"]
 
 
+def test_the_root_stands_for_the_whole_project_but_a_workspace_folder_does_not(ruled):
+    def actions(folder):
+        guard = ruled({"allow": {"command": "npm publish", "folder": folder}})
+        steps = (bash(command, workspace=["../lib"]) for command in ("npm publish", "cd ../lib && npm publish"))
+        return [guard.decide(step).action for step in steps]
+
+    assert (actions("."), actions("../lib")) == (["allow", "allow"], ["ask", "allow"])
+
+
 def test_a_call_with_an_argument_beyond_only_asks_however_harmless(ruled):
     guard = ruled({"allow": {"tool": "get_order", "only": ["id"]}})
     calls = [{"id": 1}, {}, {"id": 1, "fields": None}, {"id": 1, "fields": "all"}]
