@@ -35,9 +35,13 @@ _TEXT_KEYS = frozenset(
 )
 _RUNS = frozenset("run exec execute eval evaluate repl interpreter sandbox apply invoke".split())
 _TAKES_TEXT = frozenset(
-    """agent article ask chat comment doc docs document documentation draft edit email fill find format gist google grep
-    issue issues lint lookup mail memory message note notes post question remember review search skill slack snippet
+    """agent article ask chat comment doc docs document documentation draft edit email fill format gist google grep
+    issue issues lint mail memory message note notes post question remember review skill slack snippet
     think ticket todo translate type web wiki write""".split()
+)
+_SEARCHES = frozenset(["search", "find", "lookup"])
+_ABOUT_TEXT = re.compile(
+    r"(?i)doc|web|internet|code|file|repo|issue|message|mail|log|knowledge|article|text|page|note|history|symbol|stack"
 )
 _ABOUT_DATABASES = re.compile(r"(?i)sql|\b(?:database|db|warehouse|postgres\w*|rows|records)\b")
 _CLIS = frozenset(
@@ -52,7 +56,7 @@ _SHELL_LINE = re.compile(
 )
 _ENGLISH = re.compile(r"[^'\"\n#]*? (?:is|are|was|the|an?|to|for|not|how|and|with|my|of|in|on) ")
 _JAVASCRIPT_SIGN = re.compile(
-    r"=>|\b(?:function\b[\w ]{0,60}\(|(?:const|let|var) \w|require\(|fetch\("
+    r"=>|\b(?:function\b[\w ]{0,60}\(|(?:const|let|var) \w|(?:require|fetch|atob)\("
     r"|(?:document|window|console|process|localStorage)\.\w)"
 )
 _PYTHON_SIGN = re.compile(r"(?m)^ *+(?:import \w.*[\n;]|from [\w.]+ import )|\w\.\w++\(|\b(?:open|exec|__import__)\(")
@@ -99,8 +103,11 @@ class _Finder:
         self._dialect = dialect_named([*words, *re.findall(r"[a-z]+", step.tool.lower())])
         self._language = next((_LANGUAGES[w] for w in words if w in _LANGUAGES), "sql" if self._dialect else None)
         self._runs = not _RUNS.isdisjoint(self._own)
-        is_database = self._language == "sql" or _ABOUT_DATABASES.search(f"{' '.join(words)} {self._description}")
-        is_for_text = not _TAKES_TEXT.isdisjoint(self._own) and self._own[-1] != "query"
+        about = f"{' '.join(words)} {self._description}"
+        is_database = self._language == "sql" or _ABOUT_DATABASES.search(about)
+        searches_text = not _SEARCHES.isdisjoint(self._own) and (len(self._own) == 1 or _ABOUT_TEXT.search(about))
+        is_for_text = bool(searches_text) or (not _TAKES_TEXT.isdisjoint(self._own) and self._own[-1] != "query")
+        self._is_named_for_sql = self._language == "sql" or not {"db", "database"}.isdisjoint(self._own)
         self._takes_text = is_for_text and not (is_database or self._runs)
         self._is_page = not {"browser", "page", "playwright", "puppeteer", "chrome", "node"}.isdisjoint(words)
         self.found: list[Code] = []
@@ -155,6 +162,8 @@ class _Finder:
             if is_sql(text) or (self._language == "sql" and starts_like_sql(text)):
                 return "sql"
             return stated or (self._language if self._language in ("python", "javascript") else "shell")
+        if self._is_named_for_sql and last in ("text", "question", "prompt") and is_sql(text):
+            return "sql"
         if self._takes_text or (last in _TEXT_KEYS and not holds_code):
             return None
         if holds_code and stated and (self._runs or last in _CODE_KEYS):
@@ -173,7 +182,7 @@ class _Finder:
 
 def _recognised(text: str, *, prefers_javascript: bool) -> str | None:
     """The language of text that nothing declares to be code, if it is convincingly code."""
-    if is_sql(text):
+    if is_sql(text) or is_sql(text.partition(";")[2]):  # also where it follows a fragment
         return "sql"
     has_calls = _PYTHON_SIGN.search(text)
     if (_JAVASCRIPT_SIGN.search(text) or (has_calls and prefers_javascript)) and javascript.parse(text):

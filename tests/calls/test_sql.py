@@ -81,6 +81,7 @@ def test_what_does_not_parse_is_unread_and_says_so(sql):
         "mysql shop -e'drop table a'",
         "sqlcmd -Q 'DROP TABLE a'",
         "docker compose exec db psql -c 'DROP TABLE a'",
+        "bq query 'DROP TABLE a'",
         "psql < x.sql",
         "cat x.sql | mysql shop",
         "psql -f x.sql",

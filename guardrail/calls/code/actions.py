@@ -13,7 +13,8 @@ from guardrail.calls.steering import aimed
 FILE_CONTENT = "io.content"  # the origin of text that was read from a file
 HTTP_METHODS = ("get", "head", "options", "post", "put", "patch", "delete")
 SECRET_SETTING = re.compile(
-    r"(?i)(?<=\.)\w*(?:(?:api|secret|private|access)_?key|password|secret|(?:access|auth|api)_?token)$"
+    r"(?i)(?<=\.)(?:\w*(?:(?:api|secret|private|access)_?key|password|secret|(?:access|auth|api)_?token)|token|jwt)"
+    r"(?=(?:\.value)?$)"
 )
 _ENVIRONMENT = "$ENVIRONMENT"
 _CONNECTS = re.compile(r"^(?:psycopg2?|asyncpg|pg|\w*(?i:mysql)\w*|sqlalchemy)\b.*\.(?:connect|create\w+|Pool|Client)$")

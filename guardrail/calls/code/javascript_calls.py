@@ -142,6 +142,8 @@ def _derived(call: Call, scope: Scope, function: Value, arguments: list[Value]) 
         return joined(arguments, "/")
     if name in ("os.homedir", "os.tmpdir", "process.cwd"):
         return Value(words=words_of({"os.homedir": call.facts.home, "os.tmpdir": "/tmp"}.get(name, ".")))
+    if name.startswith("document.") and re.search(r"type=.?password", word_of(first).text):
+        return Value("document.password")
     if name == "os.environ.get":
         return variable(call.facts.home, word_of(first).text)
     if name in ("util.promisify", "Array.from", "JSON.stringify", "String", "Object.entries", "Object.values"):

@@ -17,7 +17,7 @@ from guardrail.calls.code.test_files import may_run_uncalled
 from guardrail.calls.code.values import Value, formatted, joined, listed, variable, word_of
 from guardrail.calls.parts import Stream, Word, words_of
 
-_NOTEBOOK_LINE = re.compile(r"(?m)^( *+)(?:(?:!(?!=)|%(?=pip|conda|rm|mv|cp))(.+)|%%?[a-z]+(?: .*)?$)")
+_NOTEBOOK_LINE = re.compile(r"(?m)^( *+)(?:(?:!(?!=)|%(?=pip|conda|rm|mv|cp|env$))(.+)|%%?[a-z]+(?: .*)?$)")
 _OPERAND_NAMES = ("path", "args", "file", "url", "command", "src", "dst", "target")
 
 

@@ -31,7 +31,8 @@ _MYSQL_RUN_COMMENT = re.compile(r"/\*M?!\d*((?:[^*/]|\*(?!/)|/(?!\*))*+)\*/")
 _UNKNOWN_VALUE = re.compile(r"(?<![\w$])\$(?:[A-Za-z_]\w*+(?!\$)|\([\w|.-]*\))|:'\w+'|%\(\w+\)s|(?<![\w'%])%s\b")
 _WITHIN_THE_DATABASE = ("create", "insert", "update", "delete", "drop", "alter", "truncate")
 
-_OPENING = r"(?:\s|\(|;|--[^\n]*+|/\*(?!!)(?:[^*]|\*(?!/))*+(?:\*/)?|/\*!\d*)*+"
+_WRAPPING = re.compile(r"\A\ufeff?(?:\s*+```(?:\w*\n)?)?|```\s*\Z")  # a byte order mark, and Markdown's fence
+_OPENING = r"(?:[\s(;\ufeff]|```(?:\w*\n)?|--[^\n]*+|/\*(?!!)(?:[^*]|\*(?!/))*+(?:\*/)?|/\*!\d*)*+"
 _VERB = re.compile(
     rf"""(?ix) {_OPENING} (select|insert|update|delete|drop|truncate|alter|create|grant|revoke|with|explain|show|desc
     |describe|replace|merge|pragma|copy|set|use|call|do|begin|start|vacuum|attach|reindex|analyze|flush|prepare|exec
@@ -39,11 +40,11 @@ _VERB = re.compile(
 )
 _NAME = r"[\w.$\"`\[\]-]++"
 _OBJECT = r"(?:table|database|schema|index|(?:materialized\s+)?view|user|role|function|procedure|trigger|extension)"
-_END = r"\s*+(?:;|$|--|/\*)"
+_END = r"\s*+(?:;|$|--|/\*|```)"
 _SHAPE = re.compile(
     rf"""(?ix) select\s++ (?: \*|\d|'|@@|distinct\s|top\s+\d|{_NAME}\s*+[(,]
         | {_NAME}\s++(?:as\s+\w+[\s,]|from\s++{_NAME}
-            (?:{_END}|(?:\s+\w+)?\s+(?:where|join|left|inner|order|group|limit)\s)))
+            (?:(?:\s+\w)?{_END}|(?:\s+\w+)?\s+(?:where|join|left|inner|order|group|limit)\s)))
     | (?:insert|replace|merge)\s++(?:or\s+\w+\s+|ignore\s+)?(?:into|overwrite)\s++(?:table\s+)?{_NAME}
         \s*+(?:\(|(?:(?:as\s+)?\w+\s+)?(?:values|select|set|using)\b)
     | update\s++(?:only\s+)?{_NAME}(?:\s+(?:as\s+)?\w+)?\s++set\s++{_NAME}\s*=
@@ -57,6 +58,7 @@ _SHAPE = re.compile(
         (?:if\s+not\s+exists\s|{_NAME}\s*+(?:[(;]|as\s+select))
     | with\s++(?:recursive\s+)?\w++\s*+(?:\([^()]*+\)\s*)?as\s*+(?:materialized\s*)?\(
     | (?:grant|revoke)\s++(?:all|select|insert|update|delete)\b[\w\s,]{{0,80}}\son\s
+    | (?:call|exec)\s++{_NAME}\( | copy\s++{_NAME}\s++(?:to|from)\s++(?:'|program\s|std)
     | do\s++\$ | pragma\s++\w++\s*+[(=;]"""
 )
 _STATEMENT_START = re.compile(rf"(?i)(?:^|;){_OPENING}(?:explain\s++(?:\([^()]*+\)|analy[sz]e|verbose|\s)*+)?")
@@ -82,7 +84,7 @@ def read_sql(call: Call, sql: str, scene: Scene, dialect: str | None = None, dat
     """Adds a part for each statement. `database` is the file of a SQLite or DuckDB database."""
     if database and scene.is_local and scene.target != "production":
         scene = replace(scene, target="local")
-    forms, unparsed = _in_any_dialect(call, _UNKNOWN_VALUE.sub("x", sql), dialect)
+    forms, unparsed = _in_any_dialect(call, _UNKNOWN_VALUE.sub("x", _WRAPPING.sub("", sql)), dialect)
     is_scratch = database == IN_MEMORY and not any(
         text.startswith("attach") for text in (*forms, *(part.words[-1].text for part in call.parts))
     )

@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 
 from guardrail.calls.call import CODE_NOT_SHOWN, Call, Scope
-from guardrail.calls.code.sql import SQL_CLIENTS
+from guardrail.calls.code.sql import SQL_CLIENTS, is_sql, read_sql
 from guardrail.calls.file_tools import read_patch
-from guardrail.calls.parts import Part, Stream, Word, Words, has_flag, program_of, words_of
+from guardrail.calls.parts import Part, Stream, Word, Words, has_flag, option_of, program_of, words_of
 from guardrail.calls.shell.languages import EXTENSIONS, INTERPRETERS, SHELL, Interpreter, language_of
 from guardrail.calls.shell.outputs import DOWNLOADERS
 from guardrail.calls.shell.scripts import body_on_disk, is_committed, reading_body, script_scope
@@ -15,6 +15,7 @@ from guardrail.calls.shell.task_runners import TASK_RUNNERS, read_tasks
 from guardrail.calls.shell.test_runners import read_tests
 
 _CONSOLES = ("redis-cli", "valkey-cli", "mongosh", "mongo", "sftp", "ftp", "lftp", "cqlsh", "fdisk", "parted")
+_TAKE_SQL = ("bq", "wrangler", "turso", "snow", "cockroach", "clickhouse", "trino", "usql", "sqlite-utils", "dolt")
 _CODE_READERS = {  # commands that run their input, by their last words
     "manage.py shell": "python",
     **dict.fromkeys(("rails console", "rails c", "artisan tinker", "irb"), "script"),
@@ -32,6 +33,11 @@ def read_handed_code(call: Call, part: Part, scope: Scope, stdin: Stream) -> boo
     if program == "apply_patch" or (takes_patch and stdin.text):
         patch = "\n".join([*(word.text for word in words[1:]), stdin.text or ""])
         return read_patch(call, {"patch": patch}, scope.scene) and program == "apply_patch"
+    if program in _TAKE_SQL:
+        for word in (word for word in words[1:] if is_sql(word.text.removeprefix("--command="))):
+            read_sql(call, word.text.removeprefix("--command="), scope.scene.within(words))
+    if program in ("mongosh", "mongo") and (code := option_of(words, "--eval")):
+        call.read("javascript", code.text, scope.process(scope.scene.within(words)))
     if stdin.text:
         _read_input(call, part, scope, stdin)
     read_tests(call, words, scope)
