@@ -144,3 +144,9 @@ def test_a_tests_fixtures_are_not_the_users_data(read):
         "def test_a(client, db, tmp_path):\n client.delete('/a'); db.execute('DROP TABLE a'); (tmp_path / 'a').unlink()"
     )
     assert [str(part) for part in read("pytest", {"a": ""}, {"test_a.py": test})] == ["rm /tmp/tmp.0/a", "pytest"]
+
+
+def test_sql_that_a_test_only_inspects_is_not_run(read):
+    test = "from app import db, parse\ndef test_a():\n parse('DELETE FROM a'); db.execute('DROP TABLE b')"
+    found = read("pytest", {"a": ""}, {"test_a.py": test})
+    assert [str(part) for part in found if part.program == "sql:"] == ["sql: drop table b"]

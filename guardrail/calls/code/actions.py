@@ -100,9 +100,12 @@ def _aimed(call: Call, scene: Scene, function: Value) -> Scene:
 def query(call: Call, scene: Scene, function: Value, arguments: Sequence[Value]) -> bool:
     """Reads the SQL that a call is given. False if there is none."""
     names = re.split(r"[./-]", function.origin)
-    test = starts_like_sql if _RUNS_SQL.fullmatch(names[-1]) else is_sql
+    runs_sql = bool(_RUNS_SQL.fullmatch(names[-1]))
+    if scene.committed and not runs_sql:  # tests hand SQL to parsers and assertions
+        return False
+    test = starts_like_sql if runs_sql else is_sql
     texts = [word.text for value in arguments[:2] for word in value.words[:1] if test(word.text)]
-    for file in (value.field("file") for value in arguments[:1] if test is starts_like_sql):
+    for file in (value.field("file") for value in arguments[:1] if runs_sql):
         path = scene.path(word_of(file).text) if file else None
         texts += filter(None, [path and (call.content_of(path).text or call.facts.text_of(path))])
     database = function.field("database")
