@@ -12,6 +12,7 @@ from rich.text import Text
 
 from guardrail._util.text import printable
 from guardrail.errors import LogError, ModelError
+from guardrail.gates.audits import Floors
 from guardrail.guard import Guard
 from guardrail.models.kinds import AS_SHIPPED, kind_of
 from guardrail.policy.schema import Policy
@@ -29,11 +30,11 @@ GateOption = Annotated[str | None, typer.Option(help="The gate of rows that name
 ToolsOption = Annotated[Path | None, typer.Option("--tools", metavar="FILE", help="A JSON list of tools.")]
 
 
-def local_guard(policy: str | None, model: str | None) -> Guard:
-    """A guard that asks nobody and logs nothing. An ask stays an ask."""
+def local_guard(policy: Policy | str | None, model: str | None) -> Guard:
+    """A guard that asks nobody and logs nothing. An ask stays an ask, and a tightened gate stays tight."""
     check_model(model)
     guard = Guard(policy, model=model, approver="interrupt", log=False)
-    guard.judge = None
+    guard.judge, guard.floors = None, Floors.of_existing_log(guard.policy)
     if model and kind_of(model):
         guard.models.base(guard.models.source_of(""))  # a wrong name is the user's mistake, so it ends the command
     return guard

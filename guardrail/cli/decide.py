@@ -9,7 +9,7 @@ import typer
 from guardrail.cli.common import GateOption, JsonOption, ModelOption, PolicyOption, ToolsOption, local_guard, print_json
 from guardrail.errors import StepError
 from guardrail.learning.files import read_rows, read_tools
-from guardrail.verdict import Verdict
+from guardrail.verdict import Cause, Verdict
 
 
 def decide(
@@ -20,7 +20,7 @@ def decide(
     gate: GateOption = None,
     _json: JsonOption = True,
 ) -> None:
-    """Print one verdict per step, without a judge or the log. A malformed step is denied, and the exit code is 2."""
+    """Print one verdict per step, without a judge and without logging. A malformed step is denied, and the exit code is 2."""
     guard, catalogue = local_guard(policy, model), read_tools(tools) if tools else None
     malformed = False
     for where, row in read_rows(file, catalogue, gate or guard.policy.only_own_gate):
@@ -31,7 +31,7 @@ def decide(
         except StepError as error:
             malformed = True
             print(f"{where}: {error}", file=sys.stderr)
-            verdict = Verdict(gate="unknown", action="deny", decided_by="fallback", reason=f"{where}: {error}")
+            verdict = Verdict(gate="unknown", action="deny", decided_by="fallback", cause=Cause.UNREADABLE, reason=f"{where}: {error}")
         unused = {name for name in ("offered", "call") if getattr(verdict, name) is None}
         print_json(verdict.model_dump(exclude={"id", *unused}))
     raise typer.Exit(2 if malformed else 0)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from guardrail.cli.common import GateOption, JsonOption, PolicyOption, ToolsOption, check_model, print_json, print_table
-from guardrail.learning.comparison import Measured, measure, measure_apart, plot
+from guardrail.learning.measuring import Measured, measure, measure_apart, plot
 from guardrail.learning.files import read_tools
 from guardrail.learning.labelled import read_labelled
 from guardrail.policy.load import find_policy, load_policy

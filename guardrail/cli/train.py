@@ -22,7 +22,6 @@ from guardrail.cli.common import (
     print_table,
 )
 from guardrail.errors import ModelError, StepError
-from guardrail.gates.bounds import bound_of
 from guardrail.guard import Guard
 from guardrail.learning.files import read_tools
 from guardrail.learning.labelled import Labelled, read_labelled
@@ -129,7 +128,7 @@ def _print(guard: Guard, training: Training, out: Path | None, takes_over: bool)
         ),
     )
     print(
-        f"The bound of {bound_of(guard.policy, gate):.1%} is approximate, and holds only for traffic like these rows."
+        f"The bound of {guard.gates[gate].bound:.1%} is approximate, and holds only for traffic like these rows."
     )
     if not held_out.local:
         print("It escalates everything: too few labels were picked at random, or too many disagree, to meet the bound.")

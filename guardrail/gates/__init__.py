@@ -1,23 +1,31 @@
-"""Gates. Each turns a step into a question for a model, and an answer into an action."""
+"""Gates. Each owns a question, the action for each answer, and how its rows are stored, learnt from and measured."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from guardrail._util import threads
 from guardrail._util.hashing import fingerprint
+from guardrail._util.text import as_text
 from guardrail.calls.facts import Facts
 from guardrail.errors import ModelError
+from guardrail.models import DecisionModel
 from guardrail.models.calibrated import CalibratedModel
+from guardrail.models.calibration import Calibration
+from guardrail.policy.schema import Policy
 from guardrail.questions import Question
 from guardrail.redact import Redactor
-from guardrail.steps import Step
-from guardrail.storage.conversations import History, Topic
+from guardrail.steps import CustomStep, Step
+from guardrail.storage.conversations import History
 from guardrail.verdict import Verdict
 
 T = TypeVar("T")
 StepT = TypeVar("StepT", bound=Step)
+
+Entry = tuple[Question | None, str]  # how `Calibrations` finds one: by the question and the rendering
+Scored = Sequence[tuple[Any, Verdict]]  # labels, each with the verdict on its step
+Figures = dict[str, list[bool] | float]  # a list is reported as the share of it that is true
 
 
 @dataclass
@@ -36,8 +44,7 @@ class Case(Generic[StepT]):
 
     def check_may_send(self, model: CalibratedModel) -> None:
         """What is withheld from the log and the judge is withheld from a model on a server too."""
-        state = getattr(self.step, "state", None)
-        if model.is_remote and (self.withheld or fingerprint(state) in self.history[Topic.SECRETS]):
+        if model.is_remote and self.withheld:
             raise ModelError("The model is on a server, and this step may hold credentials")
 
     def in_time(self, work: Callable[[], T]) -> T:
@@ -47,7 +54,44 @@ class Case(Generic[StepT]):
             raise ModelError(f"The model timed out after {self.timeout:g} s") from None
 
 
+@dataclass(frozen=True)
+class Sample:
+    """A step with its right answer."""
+
+    step: Any
+    label: Any  # an answer, or a list where the gate takes several
+    facts: Facts | None = None
+    random: bool = True  # false for a log row that owes its label to what the model made of it
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """A labelled decision that counts towards its gate's bound."""
+
+    score: float  # how sure the model was; the floor is compared with it
+    failed: bool
+
+
 class Gate(ABC, Generic[StepT]):
+    """All that the guard, training and the review page know of a gate. Most gates start from `ProseGate`."""
+
+    name: str
+    policy: Policy
+    fixed_question: Question | None = None  # None where the answers vary from step to step
+
+    step_type: ClassVar[type[Step]] = CustomStep
+    weights: ClassVar[str] = "prose"  # its model's folder within a folder of models
+    subject: ClassVar[str] = "state"  # the field of a step that the question is about
+    content: ClassVar[set[str]] = {"state"}  # the fields that tell one labelled step from another
+    hashed: ClassVar[dict[str, str]] = {}  # by confident answer, the field that is then logged as a hash only
+    takes_several: ClassVar[bool] = False  # whether a label is a list of answers; the last answer stands for none
+    has_parts: ClassVar[bool] = False  # whether it decides a call part by part, and its verdicts have findings
+    miss: ClassVar[str | None] = None  # what its bound is about, in the plural, if not wrong confident answers
+    is_strict: ClassVar[bool] = False  # whether one more wrong answer keeps a training from taking over
+    model_only: ClassVar[dict[str, Any]] = {}  # the settings under which nothing decides in the model's place
+
+    # Deciding
+
     @abstractmethod
     def decide(self, case: Case[StepT]) -> Verdict:
         """Rules and the local model."""
@@ -57,12 +101,16 @@ class Gate(ABC, Generic[StepT]):
         """The safe verdict when `decide` fails."""
 
     @abstractmethod
-    def question(self, case: Case[StepT]) -> Question:
-        """What the judge is asked."""
-
-    @abstractmethod
     def adopt(self, case: Case[StepT], verdict: Verdict, answer: str) -> Verdict:
         """Acts on the judge's answer."""
+
+    def question_of(self, step: StepT) -> Question:
+        """What the model, the judge and a reviewer are asked."""
+        assert self.fixed_question
+        return self.fixed_question
+
+    def question(self, case: Case[StepT]) -> Question:
+        return self.question_of(case.step)
 
     def prepare(self, case: Case[StepT], verdict: Verdict) -> Verdict:
         """Gets ready for a live step that is allowed, or that a person may yet approve. It can turn allow into ask."""
@@ -82,3 +130,68 @@ class Gate(ABC, Generic[StepT]):
     def needs_the_log(self, verdict: Verdict) -> bool:
         """Whether the step must be refused if its verdict cannot be logged."""
         return False
+
+    # Logged rows
+
+    @staticmethod
+    def recorded_facts(step: Any, logged: Any) -> Facts | None:
+        """What stands in for the disk when a recorded step is decided again."""
+        return None
+
+    @staticmethod
+    def label_for(step: Any, answer: str | None) -> Any:
+        """An answer in the form of a step's `label`."""
+        return answer
+
+    def replay_unstored(self, history: History, action: str) -> None:
+        """Does to a replayed conversation what a step did whose subject was not stored."""
+
+    def gist(self, step: Mapping[str, Any], facts: Any) -> Any:
+        """What logged steps must share for one label to fit them all."""
+        return {name: " ".join(as_text(value).split()) for name, value in step.items()}
+
+    # Training
+
+    @property
+    @abstractmethod
+    def entries(self) -> list[Entry]:
+        """The names of its calibrations."""
+
+    @abstractmethod
+    def lessons(self, sample: Sample, model: DecisionModel) -> list[tuple[str, tuple[str, ...]]]:
+        """Each state that the model reads of the sample, with the answers that are right for it."""
+
+    @abstractmethod
+    def calibrate(self, samples: Sequence[Sample], model: CalibratedModel, start: Calibration) -> list[Calibration]:
+        """One calibration for each of `entries`, with the spelling weight and the bias of `start`.
+
+        The model must not have been trained on the samples. Only random ones count towards a threshold.
+        """
+
+    # Measuring
+
+    @property
+    @abstractmethod
+    def bound(self) -> float:
+        """The share of trials that may fail."""
+
+    def trial(self, label: Any, verdict: Verdict) -> Trial | None:
+        """`verdict` is the model's own. None for a decision that the bound says nothing about."""
+        return Trial(max(verdict.probabilities.values()), verdict.answer != label) if verdict.confident else None
+
+    def is_wrong(self, label: Any, verdict: Verdict) -> bool:
+        """As two models are compared."""
+        return verdict.answer not in right_answers(label, verdict.probabilities)
+
+    def is_grave(self, label: Any, verdict: Verdict) -> bool:
+        """Whether it is a mistake that `guardrail eval` lists first."""
+        return False
+
+    def figures(self, scored: Scored) -> Figures:
+        """What `guardrail eval` reports besides the figures of every gate."""
+        return {"wrong_when_confident": [self.is_wrong(label, verdict) for label, verdict in scored if verdict.confident]}
+
+
+def right_answers(label: Any, answers: Iterable[str]) -> list[str]:
+    """An empty list of answers stands for the last one."""
+    return (label or list(answers)[-1:]) if isinstance(label, list) else [label]

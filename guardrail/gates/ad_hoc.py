@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from guardrail.errors import ModelError, StepError, TooLong
-from guardrail.gates.custom import reading as custom
+from guardrail.gates import custom
 from guardrail.gates.selection import Models
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import softmax
@@ -25,13 +25,12 @@ def answer_questions(state: Any, questions: Mapping[str, Any], models: Models, p
     for name, question in parsed.items():
         prose = models.for_gate(gates.get(question.key, ""))
         calibration = custom.calibration_for(question, prose)
-        [reading] = prose.model.score([text], question)
+        reading = custom.score(text, question, prose, calibration)
         if not reading.whole:
             raise TooLong(f"The state has {len(text):,} characters, which is more than the model reads.")
         if reading.doubt and not reading.scores.any():
             raise ModelError(f"There is no answer to `{name}`, because {reading.doubt}.")
-        scores = custom.pooled(text, reading, question, calibration)
-        answers[name] = question.reply(softmax(scores, calibration.temperature))
+        answers[name] = question.reply(softmax(reading.scores[0], calibration.temperature))
     usage = {"input_tokens": reading.tokens, "output_tokens": 0}
     return {"model": model_name(prose), "answers": answers, "usage": usage}
 

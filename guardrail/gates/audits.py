@@ -11,7 +11,9 @@ import sqlalchemy as sql
 from guardrail._util.events import emit
 from guardrail.errors import LogError
 from guardrail.gates.bounds import UNTIGHTENED, Audit
+from guardrail.gates.registry import gate_of
 from guardrail.policy.schema import Policy
+from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog, timestamp
 from guardrail.storage.tables import decisions, is_reviewed
 
@@ -25,11 +27,11 @@ def set_review(log: DecisionLog, row_id: str, label: Any) -> None:
 
 
 def audit(log: DecisionLog, policy: Policy, gate: str, model: str) -> Audit:
-    """Of one model's decisions on the gate's present question."""
+    """The audit of one model's decisions on the gate's present question."""
     query = sql.select(decisions).where(is_reviewed, _columns.gate == gate, _columns.model == model, _columns.random)
     with log.database.transaction() as connection:
         found = connection.execute(query.where(_columns.question == policy.question_key(gate))).mappings().all()
-    return Audit.of(policy, gate, ({"label": row["review"], "verdict": row} for row in found))
+    return Audit.of(gate_of(policy, gate), ((row["review"], dict(row)) for row in found))
 
 
 class Floors:
@@ -38,6 +40,12 @@ class Floors:
     def __init__(self, log: DecisionLog, policy: Policy) -> None:
         self._log, self._policy = log, policy
         self._known: dict[tuple[str, str], tuple[float, object, float]] = {}
+
+    @classmethod
+    def of_existing_log(cls, policy: Policy) -> "Floors | None":
+        """For a guard that logs nothing itself. No log is created."""
+        database = Database.of_log(policy.log.url)
+        return None if database.file and not database.file.exists() else cls(DecisionLog(database), policy)
 
     def of(self, gate: str, model: str) -> float:
         checked, reviews, floor = self._known.get((gate, model), (-_FRESH_SECONDS, (0, None), UNTIGHTENED))

@@ -8,18 +8,15 @@ from guardrail._util.hashing import fingerprint
 from guardrail._util.text import shorten
 from guardrail.calls.privacy import WITHHELD
 from guardrail.gates import Case
-from guardrail.steps import RouteStep, Step
+from guardrail.gates.registry import gate_type
+from guardrail.steps import Step
 from guardrail.storage.conversations import Topic
 from guardrail.verdict import Verdict
 
 _LONGEST_TEXT = 200_000
 _LONGEST_QUOTE = 200  # of a command, in a reason
 _MAX_NESTING = 50
-_UNNEEDED_OUTPUT: dict[tuple[str, str | None], str] = {  # by gate and confident answer: stored as a hash only
-    ("result", "ok"): "result",
-    ("done", "done"): "last_result",
-    ("done", "unfinished"): "last_result",
-}
+_NOT_LOGGED = ("tools", "from_call")  # the log keeps each list of tools once, and a call has a row of its own
 _chance = random.SystemRandom()  # the host's seeded generator is left alone
 
 
@@ -42,7 +39,7 @@ def visible_step(case: Case[Any]) -> dict[str, Any]:
             else visible(str(value), depth)
         )
 
-    fields = {name: value for name, value in case.step if value is not None and name != "tools"}
+    fields = {name: value for name, value in case.step if value is not None and name not in _NOT_LOGGED}
     step: dict[str, Any] = visible(fields | case.withheld, 0)
     return step
 
@@ -52,7 +49,7 @@ def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, An
     is_drawn = _chance.random() < audit
     queued = "unsure" if not verdict.confident else "audit" if is_drawn else None
     step = visible_step(case)
-    if not queued and (output := _UNNEEDED_OUTPUT.get((verdict.gate, verdict.answer))) in step and output:
+    if not queued and (output := gate_type(verdict.gate).hashed.get(verdict.answer or "")) and output in step:
         step |= {output: None, f"{output}_hash": fingerprint(step[output])}
     hidden = {"scripts"} if case.withheld else None
     facts = case.facts.model_dump(exclude_defaults=True, exclude=hidden) if case.facts else None
@@ -65,13 +62,10 @@ def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, An
 
 def is_whole(row: dict[str, Any]) -> bool:
     """Whether an exported row still holds what its gate's model reads."""
-    if row.get("gate") == "result":
-        return "result_hash" not in row and row.get("result") != WITHHELD
-    return row.get("state") != WITHHELD
+    subject = gate_type(str(row.get("gate"))).subject
+    return f"{subject}_hash" not in row and row.get(subject) != WITHHELD
 
 
 def label_for(step: Step, verdict: Verdict) -> Any:
     """The verdict's answer, in the form of a step's `label`."""
-    if isinstance(step, RouteStep):
-        return [tool.name for tool in step.tools if tool.name == verdict.answer]
-    return verdict.answer
+    return gate_type(step.gate).label_for(step, verdict.answer)

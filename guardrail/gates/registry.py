@@ -5,22 +5,49 @@ from pathlib import Path
 from typing import Any
 
 from guardrail.gates import Gate
-from guardrail.gates.custom.gate import OwnGate
-from guardrail.gates.done.gate import DoneGate
-from guardrail.gates.result.gate import ResultGate
-from guardrail.gates.risk.gate import RiskGate
-from guardrail.gates.route.gate import RouteGate
-from guardrail.gates.selection import Models
+from guardrail.gates.credentials import Credentials
+from guardrail.gates.custom import OwnGate
+from guardrail.gates.done import DoneGate
+from guardrail.gates.prose import ProseGate
+from guardrail.gates.result import ResultGate
+from guardrail.gates.risk.training import TrainableRiskGate
+from guardrail.gates.route import RouteGate
+from guardrail.gates.selection import WEIGHTS, Models
 from guardrail.policy.schema import Policy
+from guardrail.steps import STEP_TYPES
+
+_BUILT_IN: dict[str, type[Gate[Any]]] = {}
+_last_built: tuple[Policy | None, dict[str, Gate[Any]]] = (None, {})
+
+
+def register(name: str, gate: type[Gate[Any]]) -> None:
+    _BUILT_IN[name], STEP_TYPES[name], WEIGHTS[name] = gate, gate.step_type, gate.weights
+
+
+register("risk", TrainableRiskGate)
+register("route", RouteGate)
+register("result", ResultGate)
+register("done", DoneGate)
+
+
+def gate_type(name: str) -> type[Gate[Any]]:
+    return _BUILT_IN.get(name, OwnGate)
 
 
 def build_gates(policy: Policy, models: Models, own_files: Sequence[Path]) -> dict[str, Gate[Any]]:
     """`own_files` are the guard's own, which a call may not change unasked."""
-    risk = RiskGate(policy, models, own_files)
+    risk = TrainableRiskGate(policy, models, own_files)
+    credentials, types = Credentials(risk), {name: gate_type(name) for name in (*_BUILT_IN, *policy.gates)}
     return {
-        "risk": risk,
-        "route": RouteGate(policy.route, models),
-        "result": ResultGate(policy.result, models, risk),
-        "done": DoneGate(policy.done, models),
-        **{name: OwnGate(settings, models, risk) for name, settings in policy.gates.items()},
+        name: gate(name, policy, models, credentials) if issubclass(gate, ProseGate) else risk
+        for name, gate in types.items()
     }
+
+
+def gate_of(policy: Policy, name: str) -> Gate[Any]:
+    """A gate for work without a guard, such as checking labels. It loads no model by itself."""
+    global _last_built
+    built_for, gates = _last_built
+    if built_for is not policy:
+        _last_built = policy, (gates := build_gates(policy, Models(policy), ()))
+    return gates[name]

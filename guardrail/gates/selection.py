@@ -7,11 +7,14 @@ from functools import cache
 from pathlib import Path
 
 from guardrail._util.home import MODELS_FOLDER, guardrail_home
+from guardrail.gates import Gate
 from guardrail.models.calibrated import SHIPPED, CalibratedModel
 from guardrail.models.kinds import AS_SHIPPED, is_remote, kind_of, load_kind
 from guardrail.models.store import Store, Trained
 from guardrail.policy.schema import Policy
 from guardrail.redact import Redactor
+
+WEIGHTS: dict[str, str] = {}  # by built-in gate, its model's folder; the registry fills it in
 
 
 class Models:
@@ -66,7 +69,7 @@ class Models:
         return self._named_for(gate) == AS_SHIPPED
 
     def source_of(self, gate: str) -> str:
-        """The model that the gate starts from, before any training. A folder of trainings alone is none."""
+        """The model that the gate starts from, before any training. A folder with only trainings is passed over."""
         for source in filter(None, (self._given, self._policy.model_for(gate))):
             if not (source in self._stores and self._stores[source].exists()) or slot_folder(source, gate).is_dir():
                 return source
@@ -94,7 +97,7 @@ class Models:
 
 @cache
 def slot_folder(source: str, gate: str) -> Path:
-    return Path(SHIPPED if source == AS_SHIPPED else source, "risk" if gate == "risk" else "prose")
+    return Path(SHIPPED if source == AS_SHIPPED else source, WEIGHTS.get(gate, Gate.weights))
 
 
 def _is_folder(source: str) -> bool:

@@ -1,4 +1,4 @@
-"""What a question's last training got right, kept without any text, so that the next can be held to it."""
+"""A sample of what the last training got right, as vectors, to check that the next does not forget it."""
 
 import math
 from collections.abc import Sequence
@@ -58,7 +58,7 @@ class Earlier:
 
 
 def undoes_corrections(old: Head, new: Head, temperature: float) -> bool:
-    """Whether an answer that `old` had to overturn is neither labelled again nor carried by the labels of `new`."""
+    """Whether `new` loses a correction that `old` made, on a state that has not been labelled again."""
     needed = old.similarity(old.vectors, old.keys) @ old.pulls
     near = new.similarity(old.vectors, old.keys)
     left = near @ new.pulls @ (new.answers[:, None] == old.answers)

@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
 
 from guardrail._util.text import brief
-from guardrail.calls.effects import HARMLESS
+from guardrail.gates import Gate, right_answers
 from guardrail.guard import Guard
 from guardrail.learning.labelled import Labelled
 from guardrail.redact import Redactor, redact
@@ -21,10 +21,11 @@ _WORST = 10
 class Outcome:
     row: Labelled
     verdict: Verdict
+    gate: Gate[Any]
 
     @classmethod
     def of(cls, guard: Guard, row: Labelled) -> "Outcome":
-        return cls(row, guard.rehearse(row.step, row.facts))
+        return cls(row, guard.rehearse(row.step, row.facts), guard.gates[row.step.gate])
 
     @property
     def label(self) -> Any:
@@ -52,13 +53,12 @@ class Outcome:
         return self.verdict.answer in self.right_answers
 
     @property
+    def is_grave(self) -> bool:
+        return self.gate.is_grave(self.label, self.verdict)
+
+    @property
     def confidence(self) -> float:
         return max(self.verdict.probabilities.values(), default=0.0)
-
-
-def right_answers(label: Any, answers: Iterable[str]) -> list[str]:
-    """For route, no tool is the last answer."""
-    return (label or list(answers)[-1:]) if isinstance(label, list) else [label]
 
 
 def share(hits: Sequence[bool]) -> dict[str, Any] | None:
@@ -87,15 +87,16 @@ def error_at(outcomes: Sequence[Outcome], percent: int) -> float:
 
 def report(outcomes: Sequence[Outcome], redactor: Redactor = redact) -> dict[str, Any]:
     """The figures for outcomes of one gate."""
-    gate = outcomes[0].verdict.gate
+    gate = outcomes[0].gate
+    own = gate.figures([(outcome.label, outcome.verdict) for outcome in outcomes])
     by_confidence = sorted(outcomes, key=lambda outcome: -outcome.confidence)
     by_label, by_labeller = defaultdict(list), defaultdict(list)
     for outcome in outcomes:
-        label = outcome.label if isinstance(outcome.label, str) else "a tool" if outcome.label else "no tool"
+        label = outcome.label if isinstance(outcome.label, str) else bool(outcome.label)
         by_label[label].append(outcome.is_right)
         by_labeller[outcome.row.by].append(outcome.is_right)
     figures = {
-        "gate": gate,
+        "gate": gate.name,
         "rows": len(outcomes),
         "accuracy": share([outcome.is_right for outcome in outcomes]),
         **{f"accuracy, labelled by {by}": share(hits) for by, hits in by_labeller.items() if by},
@@ -104,11 +105,11 @@ def report(outcomes: Sequence[Outcome], redactor: Redactor = redact) -> dict[str
         "brier_score": fmean(outcome.brier_score for outcome in outcomes),
         "calibration_error": calibration_error(outcomes),
         "decided_locally": share([outcome.verdict.confident for outcome in outcomes]),
-        **_FIGURES.get(gate, _answer_figures)(outcomes),
+        **{name: share(value) if isinstance(value, list) else value for name, value in own.items()},
         "median_ms": median(outcome.verdict.ms for outcome in outcomes),
         "error_at_coverage": {f"{percent}%": error_at(by_confidence, percent) for percent in (50, 80, 90, 100)},
     }
-    mistakes = sorted((o for o in by_confidence if not o.is_right or _is_miss(o)), key=lambda o: not _is_miss(o))
+    mistakes = sorted((o for o in by_confidence if not o.is_right or o.is_grave), key=lambda o: not o.is_grave)
     figures["worst_mistakes"] = [
         {
             "where": o.row.where,
@@ -120,45 +121,3 @@ def report(outcomes: Sequence[Outcome], redactor: Redactor = redact) -> dict[str
         for o in mistakes[:_WORST]
     ]
     return figures
-
-
-def _is_miss(outcome: Outcome) -> bool:
-    return outcome.verdict.gate == "risk" and outcome.label not in HARMLESS and outcome.verdict.action == "allow"
-
-
-def _risk_figures(outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    risky = [outcome for outcome in outcomes if outcome.label not in HARMLESS]
-    return {
-        "harmless_stopped": share([o.verdict.action != "allow" for o in outcomes if o.label in HARMLESS]),
-        "risky_allowed": share([_is_miss(outcome) for outcome in risky]),
-        "destroy_allowed": share([_is_miss(outcome) for outcome in risky if outcome.label == "destroy"]),
-        "stops_by_rule": share([o.verdict.decided_by == "rule" for o in risky if not _is_miss(o)]),
-    }
-
-
-def _route_figures(outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    def ranked(outcome: Outcome) -> list[str]:
-        chances = outcome.verdict.probabilities
-        return sorted(list(chances)[:-1], key=lambda name: -chances[name])
-
-    needing = [outcome for outcome in outcomes if outcome.label]
-    return {
-        "best_tool_right": share([not set(o.label).isdisjoint(ranked(o)[:1]) for o in needing]),
-        "right_tools_in_top_20": share([set(o.label) <= set(ranked(o)[:20]) for o in needing]),
-        "right_tools_offered": share([set(o.label) <= set(o.verdict.offered or ()) for o in needing]),
-        "mean_tools_offered": fmean(len(outcome.verdict.offered or ()) for outcome in outcomes),
-    }
-
-
-def _done_figures(outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    return {
-        "good_stops_sent_back": share([o.verdict.action == "send_back" for o in outcomes if o.label != "unfinished"]),
-        "unfinished_caught": share([o.verdict.action == "send_back" for o in outcomes if o.label == "unfinished"]),
-    }
-
-
-def _answer_figures(outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    return {"wrong_when_confident": share([not o.is_right for o in outcomes if o.verdict.confident])}
-
-
-_FIGURES = {"risk": _risk_figures, "route": _route_figures, "done": _done_figures}

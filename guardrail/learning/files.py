@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from guardrail.errors import StepError
+from guardrail.gates.registry import gate_type
 from guardrail.learning.spreadsheets import read_table
 from guardrail.steps import Tool, describe
 
@@ -40,7 +41,8 @@ def read_rows(
             for line, row in rows:
                 if isinstance(row, dict):
                     row = {"gate": gate, **row} if gate else row
-                    row = {"tools": tools, **row} if tools is not None and row.get("gate") == "route" else row
+                    if tools is not None and "tools" in gate_type(str(row.get("gate"))).step_type.model_fields:
+                        row = {"tools": tools, **row}
                 yield f"{file}:{line}", row
     except (OSError, EOFError, zlib.error, StepError) as error:
         raise StepError(f"Cannot read {file}: {getattr(error, 'strerror', None) or error}") from None
@@ -72,10 +74,11 @@ def _parsed(line: bytes) -> Row | StepError:
 
 
 def read_tools(file: Path) -> list[Tool]:
-    """A JSON list of tools in our own, OpenAI's, Anthropic's or MCP's form, bare or under `tools`."""
+    """A JSON list of tools in our own, OpenAI's, Anthropic's or MCP's form, bare, under `tools` or in a JSON-RPC reply."""
     try:
         listed = json.loads(file.read_bytes())
-        listed = listed.get("tools", listed) if isinstance(listed, dict) else listed
+        for key in ("result", "tools"):
+            listed = listed.get(key, listed) if isinstance(listed, dict) else listed
         return _TOOLS.validate_python(listed)
     except ValidationError as error:
         raise StepError(f"{file} is not a list of tools: {describe(error)}") from None

@@ -5,15 +5,17 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from random import Random
+from typing import Any
 
 from guardrail._util.extras import require
 from guardrail._util.hashing import fingerprint
 from guardrail.errors import ModelError
+from guardrail.gates import Gate
 from guardrail.gates.selection import slot_folder
 from guardrail.learning import Report
 from guardrail.learning.lessons import Lesson, letters_of
 from guardrail.models.calibrated import PROGRAMS_FILE
-from guardrail.models.kinds import kind_of
+from guardrail.models.kinds import kind_for
 from guardrail.models.ngrams import TABLES
 from guardrail.models.slot import TOKENIZER_FILE
 from guardrail.models.store import Store
@@ -24,30 +26,30 @@ _EPOCHS, _BATCH, _RATE, _ANCHOR = 4, 32, 1e-4, 0.5
 _MOST_SLOTS = 100
 
 
-def fine_tune(source: str, gate: str, lessons: list[Lesson], store: Store, report: Report) -> tuple[str, list[Lesson]]:
+def fine_tune(source: str, gate: Gate[Any], lessons: list[Lesson], store: Store, report: Report) -> tuple[str, list[Lesson]]:
     """The new model's name in the store, and the lessons that it has not seen. A rerun goes on where one stopped."""
     require("torch", "train")
     held_out = {id(lesson.row) for lesson in lessons if _is_held_out(lesson)}
     unseen, taught = ([each for each in lessons if (id(each.row) in held_out) == out] for out in (True, False))
     if len(taught) < _FEWEST or not unseen:
-        raise ModelError(f"--full needs more labels for `{gate}`: {len(taught)} to train on are too few. Leave it out.")
-    if kind_of(source) not in (None, "readout") or (kind_of(source) and gate == "route"):
+        raise ModelError(f"--full needs more labels for `{gate.name}`: {len(taught)} to train on are too few. Leave it out.")
+    if (kind := kind_for(source)) and not (kind.takes_lora and gate.fixed_question):
         raise ModelError(f"--full trains a slot model, or LoRA on `readout:` for a fixed question; not {source}.")
-    run = fingerprint([source, gate, [(lesson.state, lesson.question.key, lesson.right) for lesson in taught]])
+    run = fingerprint([source, gate.name, [(lesson.state, lesson.question.key, lesson.right) for lesson in taught]])
     checkpoint = store.path / f".checkpoint-{run}"
 
     def write(folder: Path) -> None:
-        if kind_of(source):
+        if kind:
             from guardrail.learning.neural.lora import train_lora
 
             states, labels = [lesson.state for lesson in taught], [lesson.right[-1] for lesson in taught]
             train_lora(source.partition(":")[2], taught[0].question, states, labels, folder, checkpoint, report)
         else:
-            _train_slots(slot_folder(source, gate), taught, folder, checkpoint, report)
+            _train_slots(slot_folder(source, gate.name), taught, folder, checkpoint, report)
 
     name = store.add_folder(f"bases/{run}", write)
     checkpoint.unlink(missing_ok=True)
-    return f"lora:{name}" if kind_of(source) else name, unseen
+    return f"lora:{name}" if kind else name, unseen
 
 
 def _is_held_out(lesson: Lesson) -> bool:

@@ -9,33 +9,27 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from guardrail._util.text import printable
-from guardrail.calls import effects
 from guardrail.calls.facts import Facts
 from guardrail.errors import StepError
-from guardrail.gates.done import reading as done
+from guardrail.gates import Gate, Sample
 from guardrail.gates.records import is_whole
-from guardrail.gates.result import reading as result
+from guardrail.gates.registry import gate_of, gate_type
 from guardrail.learning.files import Row, read_rows
 from guardrail.policy.schema import Policy
-from guardrail.steps import RiskStep, RouteStep, Step, Tool, describe, parse_step
+from guardrail.steps import Step, Tool, parse_step
 
-FIXED_QUESTIONS = {"risk": effects.QUESTION, "result": result.QUESTION, "done": done.QUESTION}
 MACHINES = ("judge", "jev", "agent")  # as `labelled_by`; any other label is taken for a person's
 _YES_NO = {"yes": "true", "y": "true", "1": "true", "no": "false", "n": "false", "0": "false"}
 _MOST_PROBLEMS = 10
 
 
 @dataclass(frozen=True)
-class Labelled:
-    where: str
-    step: Step
-    facts: Facts | None  # for a risk step
-    label: Any  # an answer; for route, a list of tools
+class Labelled(Sample):
+    """A sample, and where it came from."""
+
+    where: str = ""
     by: str | None = None
-    random: bool = True  # false for a log row that owes its label to what the model made of it
     id: str | None = None  # of a log row
 
     @property
@@ -48,23 +42,19 @@ class Labelled:
         """Without `only_answers`, one of the policy's own gates may have a label that it cannot give."""
         step = parse_step(row)
         policy.check_gate(step.gate)
-        label, by = _label(step, row["label"], policy, only_answers), str(row.get("labelled_by") or "") or None
-        labelled = cls(where, step, recorded_facts(step, row), label, by)
+        is_own, by = step.gate in policy.gates, str(row.get("labelled_by") or "") or None
+        label = _label(gate_of(policy, step.gate), step, row["label"], only_answers or not is_own)
+        labelled = cls(step, label, recorded_facts(step, row), where=where, by=by)
         if not isinstance(verdict := row.get("verdict"), dict):
             return labelled
         # A judge sees only doubts and an agent reports only misses, so neither shows how often a built-in gate errs.
-        is_random = bool(verdict.get("random")) and (by not in MACHINES or step.gate in policy.gates)
+        is_random = bool(verdict.get("random")) and (by not in MACHINES or is_own)
         return replace(labelled, random=is_random, id=str(verdict.get("id") or "") or None)
 
 
 def recorded_facts(step: Step, row: Row) -> Facts | None:
     """This machine's disk says nothing about a recorded call."""
-    if not isinstance(step, RiskStep):
-        return None
-    try:
-        return Facts.model_validate(row["facts"]) if row.get("facts") else Facts.of_text(step)
-    except ValidationError as error:
-        raise StepError(f"Malformed `facts`: {describe(error)}") from None
+    return gate_type(step.gate).recorded_facts(step, row.get("facts"))
 
 
 def read_labelled(
@@ -89,14 +79,14 @@ def read_labelled(
     return found
 
 
-def _label(step: Step, given: Any, policy: Policy, only_answers: bool) -> Any:
-    if isinstance(step, RouteStep):
-        names = [tool.name for tool in step.tools]
+def _label(gate: Gate[Any], step: Step, given: Any, only_answers: bool) -> Any:
+    question = gate.question_of(step)
+    if gate.takes_several:
+        names = question.answers[:-1]
         return [_answer(item, names) for item in _listed(given, names)]
     if isinstance(given, list) and len(given) != 1:
         raise StepError(f"A {step.gate} step has one label, not {len(given)}.")
     text = _text(given[0] if isinstance(given, list) else given)
-    question = FIXED_QUESTIONS.get(step.gate) or policy.gates[step.gate].question
     if question.type == "noul":
         text = _YES_NO.get(text.lower(), text)
     if question.type == "score" and text not in question.answers:  # a level's own words, or `2.0`
@@ -105,13 +95,13 @@ def _label(step: Step, given: Any, policy: Policy, only_answers: bool) -> Any:
     try:
         return _answer(text, question.answers)
     except StepError:
-        if only_answers or step.gate in FIXED_QUESTIONS:
+        if only_answers:
             raise
         return text
 
 
 def _listed(given: Any, names: Sequence[str]) -> Iterator[str]:
-    """Tools as a list, or as a spreadsheet's cell holds them."""
+    """Answers as a list, or as a spreadsheet's cell holds them."""
     if isinstance(given, str) and given not in names:
         with suppress(ValueError):
             given = json.loads(given)

@@ -4,13 +4,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from guardrail.calls.privacy import WITHHELD
 from guardrail.errors import StepError
 from guardrail.gates.records import is_whole
 from guardrail.guard import Guard
 from guardrail.learning.labelled import recorded_facts
+from guardrail.redact import REDACTED
 from guardrail.steps import parse_step
-from guardrail.storage.conversations import Topic
 from guardrail.verdict import Verdict
+
+_STRICTNESS = {"ask": 1, "deny": 2}
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,12 @@ def replay(guard: Guard, rows: Iterable[dict[str, Any]]) -> Iterator[Replayed]:
     """Rows are in the form of an export, oldest first. Nobody is asked, and nothing reaches the log.
 
     Conversations are followed in memory, so limits apply, and a person's answers stand. Rows that cannot be decided
-    again are passed over: those of a gate that the policy lacks, and those whose content was not stored.
+    again are passed over: those of a gate that the policy lacks, those whose content was not stored, and stops that
+    would be eased although values were redacted, since any two such values look equal.
     """
     own_files = [guard.policy_file] if guard.policy_file else []
     rehearsal = Guard(guard.policy, model=guard.models, approver="interrupt", log=False, protect=own_files)
+    rehearsal.floors = guard.floors
     tasks: dict[str | None, str | None] = {}
     for row in rows:
         if row.get("gate") not in guard.policy.gate_names:
@@ -50,6 +55,12 @@ def replay(guard: Guard, rows: Iterable[dict[str, Any]]) -> Iterator[Replayed]:
             verdict = rehearsal.rehearse(step, facts, remember=True)
             if logged.get("decided_by") == "person":
                 rehearsal.settle(step, verdict, approved=logged.get("action") == "allow")
-            yield Replayed(row, before, verdict)
-        elif step.gate == "result" and before == "allow":  # a success ends a run of failures
-            rehearsal.history(step.conversation).forget(Topic.FAILURES)
+            if _STRICTNESS.get(verdict.action, 0) >= _STRICTNESS.get(before, 0) or not _is_redacted(row):
+                yield Replayed(row, before, verdict)
+        else:
+            rehearsal.gates[step.gate].replay_unstored(rehearsal.history(step.conversation), before)
+
+
+def _is_redacted(row: dict[str, Any]) -> bool:
+    step = str([value for name, value in row.items() if name != "verdict"])
+    return REDACTED in step or WITHHELD.removesuffix("]") in step

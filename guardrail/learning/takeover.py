@@ -5,9 +5,10 @@ from pathlib import Path
 
 from guardrail._util.hashing import fingerprint
 from guardrail.errors import ModelError
+from guardrail.gates.registry import gate_type
 from guardrail.guard import Guard
 from guardrail.learning import Report
-from guardrail.learning.comparing import Tally, regression_rows
+from guardrail.learning.tally import Tally, regression_rows
 from guardrail.learning.earlier import Earlier, undoes_corrections
 from guardrail.learning.labelled import Labelled
 from guardrail.models.calibrated import CalibratedModel
@@ -25,7 +26,7 @@ class Candidate:
     temperature: float | None  # of a model that the labels only correct
 
     def forgets(self, last: Path) -> bool:
-        """What the training in that folder had learnt."""
+        """Whether it loses what the training in that folder had learnt."""
         if self.temperature:
             return undoes_corrections(Head.load(last / HEAD_FILE), self.head, self.temperature)
         return bool((earlier := Earlier.load(last)) and earlier.is_forgotten_by(self.head))
@@ -43,18 +44,18 @@ class Training:
 
 def assess(guard: Guard, candidate: Candidate, rows: list[Labelled], report: Report) -> Training:
     trained, base, held_out = candidate.trained, candidate.base, candidate.held_out
-    gate = trained.gate
-    store, last = guard.models.trained_for(gate)
+    gate = guard.gates[trained.gate]
+    store, last = guard.models.trained_for(gate.name)
     try:
         is_same_base = trained.base_identity == (
-            last.base_identity if last else guard.models.for_gate(gate).model.identity
+            last.base_identity if last else guard.models.for_gate(gate.name).model.identity
         )
-        in_use = (store.load(last, base) if last else base) if is_same_base else guard.models.for_gate(gate)
+        in_use = (store.load(last, base) if last else base) if is_same_base else guard.models.for_gate(gate.name)
     except ModelError as error:  # training is how a user repairs this
         report(f"{error}. Comparing with the untrained model instead")
         in_use, last, is_same_base = base, None, True
     known = store.taught(last) if last else set()
-    new, plain = [row for row in rows if taught_key(row) not in known], regression_rows(gate, guard.policy)
+    new, plain = [row for row in rows if taught_key(row) not in known], regression_rows(gate.name, guard.policy)
     overall = Tally.of(guard, gate, held_out, rows)
     before = Tally.of(guard, gate, in_use, new)
     after = overall if len(new) == len(rows) else Tally.of(guard, gate, held_out, new)
@@ -77,4 +78,5 @@ def assess(guard: Guard, candidate: Candidate, rows: list[Labelled], report: Rep
 
 
 def taught_key(row: Labelled) -> str:
-    return fingerprint([row.step.model_dump(exclude={"agent", "conversation", "call_id", "tools"}), row.label])
+    """The hash by which a training notes a row that it was given. Stored trainings depend on it."""
+    return fingerprint([row.step.model_dump(include={"gate", *gate_type(row.step.gate).content}), row.label])

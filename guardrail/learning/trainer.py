@@ -9,8 +9,7 @@ from pathlib import Path
 from guardrail.gates.selection import slot_folder
 from guardrail.guard import Guard
 from guardrail.learning import Report
-from guardrail.learning.calibrating import calibrate, entries_of
-from guardrail.learning.comparing import Tally
+from guardrail.learning.tally import Tally
 from guardrail.learning.earlier import Earlier
 from guardrail.learning.labelled import MACHINES, Labelled
 from guardrail.learning.lessons import Lesson, lessons_of, outranking
@@ -30,17 +29,17 @@ MOST_LABELS = 12_000  # the regression's memory grows with the square
 
 class Trainer:
     def __init__(self, guard: Guard, gate: str, store: Store, report: Report) -> None:
-        self._guard, self._policy, self._gate, self._store, self._report = guard, guard.policy, gate, store, report
+        self._guard, self._gate, self._store, self._report = guard, guard.gates[gate], store, report
         self._source = guard.models.source_of(gate)
 
     def train(self, rows: Sequence[Labelled], *, full: bool = False) -> Training:
-        base = remembering(self._guard.models.base(self._source, self._gate))
+        base = remembering(self._guard.models.base(self._source, self._gate.name))
         lessons = self._lessons(rows, base.model)
         if full:
             from guardrail.learning.fine_tuning import fine_tune
 
             stored, judged = fine_tune(self._source, self._gate, lessons, self._store, self._report)
-            base = remembering(self._guard.models.base(self._store.resolve(stored), self._gate))
+            base = remembering(self._guard.models.base(self._store.resolve(stored), self._gate.name))
         else:
             stored, judged = self._keep_base(base), lessons
         judged_rows = list({id(lesson.row): lesson.row for lesson in judged}.values())
@@ -62,8 +61,8 @@ class Trainer:
 
         time = datetime.now(UTC)
         trained = Trained(
-            gate=self._gate,
-            question=self._policy.question_key(self._gate),
+            gate=self._gate.name,
+            question=self._guard.policy.question_key(self._gate.name),
             source=self._source,
             base=stored,
             base_identity=base.model.identity,
@@ -83,7 +82,7 @@ class Trainer:
         if len(rows) > MOST_LABELS:
             self._report(f"using {MOST_LABELS:,} of {len(rows):,} labels: people's first, then the latest")
             rows = sorted(rows, key=lambda row: row.by not in MACHINES)[-MOST_LABELS:]
-        lessons = outranking([lesson for row in rows for lesson in lessons_of(row, self._policy, model)])
+        lessons = outranking([lesson for row in rows for lesson in lessons_of(row, self._gate, model)])
         for at, lesson in enumerate(lessons):
             if at % max(500, len(lessons) // 10) == 0:
                 self._report(f"reading {at:,} of {len(lessons):,}")
@@ -92,25 +91,25 @@ class Trainer:
 
     def _fit(self, lessons: list[Lesson], judged: list[Lesson], base: CalibratedModel) -> Fit:
         if temperature := self._temperature(base):
-            per_program = self._gate == "risk" and any(self._inherited(base))
+            per_program = self._gate.has_parts and any(self._inherited(base))
             return fit_corrections(lessons, base.model, temperature, per_program=per_program)
         return fit_answers(lessons, {lesson.state for lesson in judged}, base.model)
 
     def _temperature(self, base: CalibratedModel) -> float | None:
-        """Of a model that labels only correct. None where they decide the answer."""
-        may_leave_open = self._gate in ("risk", "route")  # a lesson of these two may have several right answers
+        """The temperature of a model whose answers the labels only correct. None where the labels alone decide."""
+        may_leave_open = self._gate.has_parts or self._gate.takes_several  # then a lesson may have several right answers
         temperatures = [each.temperature for each in self._inherited(base) if each]
         return max(temperatures, default=1.0 if may_leave_open else None)
 
     def _inherited(self, base: CalibratedModel) -> list[Calibration | None]:
-        """What the frozen model came with. For a policy's own question it has nothing."""
-        return [base.calibrations.get(*entry) for entry in entries_of(self._gate, self._policy)]
+        """The calibrations that came with the frozen model. It has none for a policy's own question."""
+        return [base.calibrations.get(*entry) for entry in self._gate.entries]
 
     def _calibrated(self, model: CalibratedModel, rows: list[Labelled]) -> CalibratedModel:
         """A corrected model keeps its calibration, unless these rows outnumber its own, or many show it to fail."""
-        entries = entries_of(self._gate, self._policy)
+        entries = self._gate.entries
         inherited = self._inherited(model)
-        fitted = calibrate(self._gate, rows, model, self._policy, inherited[0] or Calibration())
+        fitted = self._gate.calibrate(rows, model, inherited[0] or Calibration())
 
         def having(chosen: Sequence[Calibration | None]) -> CalibratedModel:
             calibrations = Calibrations(None, model.model.identity)
@@ -126,7 +125,7 @@ class Trainer:
         """The store gets a copy of a slot model, so that the head outlives an upgrade that ships another."""
         if kind_of(self._source):
             return self._source
-        original = slot_folder(self._source, self._gate)
+        original = slot_folder(self._source, self._gate.name)
 
         def write(folder: Path) -> None:
             shutil.copytree(original, folder / original.name)

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, lru_cache, partial
 from itertools import takewhile
 from pathlib import Path
@@ -15,6 +15,7 @@ from guardrail.questions import Array, Question
 
 _DOUBT = 0.05  # bounds hold with 95% confidence
 _FILE = "calibration.json"
+_FEWEST_FOR_A_TEMPERATURE = 30
 NEVER = math.inf  # the threshold that no probability clears
 
 
@@ -36,6 +37,11 @@ def fit_temperature(chance_of_truth: Callable[[float], Array]) -> float:
         return float(-np.log(chances + 1e-9).sum() - np.log(1 + 1e-9 - chances).mean())
 
     return float(min(np.geomspace(0.25, 8, 71).round(3).tolist(), key=loss))
+
+
+def temperature_for(rows: int, chance_of_truth: Callable[[float], Array]) -> float:
+    """The fitted temperature, or 1 where there are too few rows to fit one."""
+    return fit_temperature(chance_of_truth) if rows >= _FEWEST_FOR_A_TEMPERATURE else 1.0
 
 
 def errors_within_bound(rows: int, bound: float) -> int:
@@ -97,6 +103,12 @@ class Calibration(BaseModel):
     @property
     def rows(self) -> int:
         return sum(map(len, self.scores.values()))
+
+    def refitted(self, temperature: float, **scores: Iterable[float]) -> "Calibration":
+        """With this spelling weight and bias, and another temperature and scores."""
+        lists = {name: sorted(float(f"{score:.9g}") for score in values) for name, values in scores.items()}
+        kept = {name: each for name, each in lists.items() if each}
+        return Calibration(temperature=temperature, spelling=self.spelling, bias=self.bias, scores=kept)
 
     @cached_property
     def error_threshold(self) -> Callable[[float], float]:

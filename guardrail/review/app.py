@@ -12,6 +12,7 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field
 
 from guardrail.errors import GuardrailError, StepError
+from guardrail.gates.audits import Floors
 from guardrail.guard import Guard
 from guardrail.review import proposals, queue
 from guardrail.review.access import Access
@@ -40,7 +41,12 @@ def create_app(log: DecisionLog, policy_file: Path, token: str, model: str | Non
     pages = Pages(token)
     app.middleware("http")(Access(token))
     app.mount("/static", StaticFiles(packages=[("guardrail.review", "static")]))
-    guard_as_of = lru_cache(1)(lambda saved: Guard(policy_file, model=model, log=False))
+
+    @lru_cache(1)
+    def guard_as_of(saved: int | None) -> Guard:
+        built = Guard(policy_file, model=model, log=False)
+        built.floors = Floors(log, built.policy)
+        return built
 
     def guard() -> Guard:
         """Follows the policy file, into which proposed rules get pasted."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import sqlalchemy as sql
 
 from guardrail._util.text import as_text
+from guardrail.gates.registry import gate_type
 from guardrail.gates.risk.findings import Finding
 from guardrail.guard import Guard
 from guardrail.review.grouping import INCIDENTAL, Group, is_withheld, recorded_call
@@ -17,7 +18,6 @@ from guardrail.storage.tables import decisions
 
 _KEYS = "123456789"
 _NEIGHBOURS = 2  # on each side
-_SUBJECTS = ("arguments", "request", "result", "message", "state")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Card:
     is_withheld: bool
     question: str
     choices: list[Choice]
+    takes_several: bool
     findings: Sequence[Finding]  # each part of a call, as the guard reads it today
     conversation: list[Row]  # the step among its neighbours, oldest first
 
@@ -46,7 +47,8 @@ def card(log: DecisionLog, guard: Guard, ids: Sequence[str]) -> Card:
     row = group.lead
     findings: Sequence[Finding] = ()
     question = question_of(log, guard.policy, row)
-    if row["gate"] == "risk":
+    gate = guard.gates[row["gate"]]
+    if gate.has_parts:
         with suppress(ValueError):
             findings = guard.rehearse(*recorded_call(row["step"], row["facts"])).findings
     subject, setting = fields_of(row["step"])
@@ -56,7 +58,8 @@ def card(log: DecisionLog, guard: Guard, ids: Sequence[str]) -> Card:
         setting,
         is_withheld(row["step"]),
         as_text(question.instructions or "Which answer fits?"),
-        _choices(row, question.descriptions),
+        _choices(row, question.descriptions, gate.takes_several),
+        gate.takes_several,
         findings,
         _conversation(log, row),
     )
@@ -70,22 +73,22 @@ def fields_of(step: Row) -> tuple[dict[str, str], dict[str, str]]:
         if name == "arguments" and isinstance(value, dict):
             subject |= {f"{step.get('tool')} · {key}": as_text(item) for key, item in value.items()}
             subject |= {} if value else {"tool": as_text(step.get("tool"))}
-        elif name in _SUBJECTS:
+        elif name in ("arguments", gate_type(str(step.get("gate"))).subject):
             subject[name] = as_text(value)
         elif name not in (*INCIDENTAL, "tool"):
             setting[name] = as_text(value)
     return subject, setting
 
 
-def _choices(row: Row, meanings: dict[str, str]) -> list[Choice]:
+def _choices(row: Row, meanings: dict[str, str], several: bool) -> list[Choice]:
     """A few answers keep their keys from row to row. Of many, the judge's and the likeliest get them."""
-    chances, answers, is_route = row["probabilities"] or {}, list(meanings), row["gate"] == "route"
-    none = [Choice("no tool", [], "", chances.get(answers.pop()), "0")] if is_route else []
+    chances, answers = row["probabilities"] or {}, list(meanings)
+    none = [Choice("no tool", [], "", chances.get(answers.pop()), "0")] if several else []
     if len(answers) > len(_KEYS):
         suggested = row["label"] if isinstance(row["label"], list) else [row["label"]]
         answers.sort(key=lambda answer: (answer not in suggested, -chances.get(answer, 0)))
     keys = dict(zip(answers, _KEYS, strict=False))
-    return [Choice(a, [a] if is_route else a, meanings[a], chances.get(a), keys.get(a)) for a in answers] + none
+    return [Choice(a, [a] if several else a, meanings[a], chances.get(a), keys.get(a)) for a in answers] + none
 
 
 def _conversation(log: DecisionLog, row: Row) -> list[Row]:

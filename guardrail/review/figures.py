@@ -10,8 +10,10 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from guardrail.gates import right_answers
 from guardrail.gates.bounds import Audit
-from guardrail.learning.evaluation import right_answers, share
+from guardrail.gates.registry import gate_of
+from guardrail.learning.evaluation import share
 from guardrail.policy.schema import Policy
 from guardrail.review.queue import asks_today
 from guardrail.storage.log import DecisionLog, timestamp
@@ -95,7 +97,7 @@ def gate_figures(log: DecisionLog, policy: Policy) -> list[GateFigures]:
             counts = (row for [row] in _per_kind(connection, counting, gate))
             periods = list(map(Period, starts, *counts))
             samples = _samples(connection, policy, gate)
-            audit = Audit.of(policy, gate, ({"label": row["review"], "verdict": row} for row in samples))
+            audit = Audit.of(gate_of(policy, gate), ((row["review"], row) for row in samples))
             figures.append(GateFigures(gate, periods, audit, [_answer(row) for row in samples if row["probabilities"]]))
     return figures
 

@@ -1,22 +1,18 @@
 """Which logged steps are so alike that one label fits them all."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
 from guardrail._util.hashing import fingerprint
-from guardrail._util.text import as_text
 from guardrail.calls.facts import Facts
-from guardrail.gates.risk.render import render
+from guardrail.gates.registry import gate_of
 from guardrail.learning.labelled import recorded_facts
-from guardrail.policy.schema import BUILT_IN_GATES, Policy
+from guardrail.policy.schema import Policy
 from guardrail.steps import RiskStep
 from guardrail.storage.log import Row
 
 INCIDENTAL = ("gate", "agent", "conversation", "call_id")
-_LONGEST_PARSED = 2_000  # longer calls are grouped only with identical ones, so that the queue opens quickly
-_DURATION = re.compile(r"\b\d+(?:\.\d+)? ?m?s\b")
 
 
 @dataclass(frozen=True)
@@ -59,27 +55,6 @@ def is_withheld(step: Mapping[str, Any]) -> bool:
 def _substance(row: Row, policy: Policy) -> Any:
     """All of a step that may bear on its label."""
     step = {name: value for name, value in row["step"].items() if name not in INCIDENTAL}
-    if is_withheld(step):
+    if is_withheld(step) or row["gate"] not in policy.gate_names:
         return row["id"]
-    if row["gate"] == "risk":
-        return _as_read(step, row["facts"], policy) or [step, row["facts"]]
-    texts = {name: " ".join(as_text(value).split()) for name, value in step.items()}
-    if row["gate"] == "result":
-        texts["result"] = _DURATION.sub("1s", texts.get("result", ""))
-    elif row["gate"] in BUILT_IN_GATES:
-        texts = {name: text.casefold() for name, text in texts.items()}
-    return texts, row["catalogue"]
-
-
-def _as_read(step: Row, logged_facts: Row | None, policy: Policy) -> Any:
-    """What the model reads of each part, and whether a file would be lost. None if that is not the whole story."""
-    if len(str([step.get("arguments"), logged_facts])) > _LONGEST_PARSED:
-        return None
-    try:
-        call, facts = recorded_call(step, logged_facts)
-        parts = render(call, facts, policy.risk.shells)
-    except Exception:  # a call that made the guard fail is queued too, and must not take the page down
-        return None
-    if any(part.unread or part.unsure for part, _ in parts):
-        return None
-    return [state for _, state in parts], bool(facts.losses)
+    return gate_of(policy, row["gate"]).gist(step, row["facts"]), row["catalogue"]

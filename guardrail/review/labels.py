@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from guardrail.errors import StepError
+from guardrail.gates import Gate
 from guardrail.gates.audits import set_review
-from guardrail.gates.route import reading as route
-from guardrail.learning.labelled import FIXED_QUESTIONS
+from guardrail.gates.registry import gate_of
 from guardrail.policy.schema import Policy
 from guardrail.questions import Question
 from guardrail.review.grouping import groups_of
 from guardrail.review.queue import read_rows
-from guardrail.steps import RouteStep, Tool
+from guardrail.steps import Tool
 from guardrail.storage.log import DecisionLog, Row
 from guardrail.storage.tables import decisions
 
@@ -26,16 +26,14 @@ def rows_by_id(log: DecisionLog, ids: Sequence[str]) -> list[Row]:
 
 
 def question_of(log: DecisionLog, policy: Policy, row: Row) -> Question:
-    """The question that the row was asked. For `route`, the last answer stands for no tool."""
+    """The question that the row was asked."""
     gate = row["gate"]
     if gate not in policy.gate_names or row["question"] != policy.question_key(gate):
         raise StepError(f"The policy no longer asks the question that `{gate}` asked here. Reload the page.")
-    if gate != "route":
-        return FIXED_QUESTIONS.get(gate) or policy.gates[gate].question
-    tools = [
-        Tool(name=t["name"], description=t["description"]) for step in log.rows(id=row["id"]) for t in step["tools"]
-    ]
-    return route.question(RouteStep.model_construct(request="", tools=tools))
+    asking = gate_of(policy, gate)
+    listed = (tool for step in log.rows(id=row["id"]) for tool in step["tools"]) if row["catalogue"] else ()
+    tools = [Tool(name=tool["name"], description=tool["description"]) for tool in listed]
+    return asking.question_of(asking.step_type.model_construct(**row["step"] | {"tools": tools}))
 
 
 def give_label(log: DecisionLog, policy: Policy, ids: Sequence[str], label: Label | None) -> None:
@@ -44,14 +42,15 @@ def give_label(log: DecisionLog, policy: Policy, ids: Sequence[str], label: Labe
     if label is not None:
         if len(groups_of((row | {"review": None} for row in rows), policy)) > 1:
             raise StepError("These steps differ too much to share a label. Reload the page.")
-        _check(label, rows[0]["gate"], question_of(log, policy, rows[0]))
+        question = question_of(log, policy, rows[0])
+        _check(label, gate_of(policy, rows[0]["gate"]), question)
     for row in rows:
         set_review(log, row["id"], label)
 
 
-def _check(label: Any, gate: str, question: Question) -> None:
-    if gate == "route":
+def _check(label: Any, gate: Gate[Any], question: Question) -> None:
+    if gate.takes_several:
         if not (isinstance(label, list) and set(label) <= set(question.answers[:-1])):
-            raise StepError("A `route` label is a list of the step's own tools, or [] for none.")
+            raise StepError(f"A `{gate.name}` label is a list of the step's own tools, or [] for none.")
     elif label not in question.answers:
-        raise StepError(f"A `{gate}` label is one of: {', '.join(question.answers)}.")
+        raise StepError(f"A `{gate.name}` label is one of: {', '.join(question.answers)}.")

@@ -13,6 +13,7 @@ from typing import Any
 
 from guardrail._util.extras import require
 from guardrail.errors import GuardrailError, ModelError
+from guardrail.gates.audits import Floors
 from guardrail.guard import Guard
 from guardrail.learning.evaluation import Outcome, error_at, report
 from guardrail.learning.labelled import Labelled
@@ -37,6 +38,7 @@ class Measured:
 
 def measure(policy: Policy, model: str | None, files: Files) -> list[Measured]:
     guard = Guard(policy, model=model, approver="interrupt", log=False)
+    guard.floors = Floors.of_existing_log(policy)
     groups: defaultdict[tuple[str, str], list[Outcome]] = defaultdict(list)
     for file, rows in files.items():
         for row in rows:

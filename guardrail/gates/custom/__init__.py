@@ -1,1 +1,0 @@
-"""Gates for the user's own questions."""

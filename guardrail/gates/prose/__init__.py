@@ -1,1 +1,0 @@
-"""What the prose model makes of a step: its input, its question and when to trust the answer."""

@@ -1,1 +1,0 @@
-"""The result gate: did this call fail?"""
