@@ -15,8 +15,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from guardrail.gates.audits import set_review
+from guardrail.gates.registry import gate_of
 from guardrail.guard import Guard
-from guardrail.learning.calibrating import calibrate
 from guardrail.learning.labelled import Labelled
 from guardrail.learning.lessons import lessons_of
 from guardrail.learning.remembering import remembering
@@ -132,7 +132,7 @@ def resamples(data: Path, count: int, prose: CalibratedModel) -> None:
     stream = read_rows(data / "questions" / "stream-banking77.jsonl.gz")
     policy = policy_for(stream)
     rows = [Labelled.of("", {**row, "gate": GATE}, policy) for row in stream]
-    lessons = [lessons_of(row, policy, prose.model)[0] for row in rows]
+    lessons = [lessons_of(row, gate_of(policy, GATE), prose.model)[0] for row in rows]
     readings = prose.model.score([lesson.state for lesson in lessons], question := lessons[0].question)
     vectors = np.array([features(lesson.state, reading) for lesson, reading in zip(lessons, readings, strict=True)])
     own, truth = (
@@ -146,7 +146,9 @@ def resamples(data: Path, count: int, prose: CalibratedModel) -> None:
         some = [lessons[at] for at in taught]
         fit = fit_answers(some, {lesson.state for lesson in some}, prose.model)
         labelled = [replace(rows[at], random=is_random) for at, is_random in taught.items()]
-        [found] = calibrate(GATE, labelled, replace(prose, model=fit.out_of_fold(prose.model)), policy, Calibration())
+        [found] = gate_of(policy, GATE).calibrate(
+            labelled, replace(prose, model=fit.out_of_fold(prose.model)), Calibration()
+        )
         scores = fit.head.own_weight * own[tried] + fit.head.similarity(vectors[tried], None) @ fit.head.pulls
         chances = softmax(scores, found.temperature)
         return (chances.max(1) >= found.error_threshold(BOUND)) & readable[tried], chances.argmax(1) != truth[tried]

@@ -6,21 +6,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import fmean, median
+from typing import cast
 
 from tokenizers import Tokenizer
 
-from guardrail.gates.custom import reading as custom
-from guardrail.gates.done import reading as done
-from guardrail.gates.prose.assessment import Assessment
-from guardrail.gates.result import reading as result
-from guardrail.gates.route import reading as route
+from guardrail.gates import custom, done
+from guardrail.gates.prose import Assessment, ProseGate
+from guardrail.gates.registry import gate_of
 from guardrail.models.calibrated import SHIPPED, CalibratedModel
+from guardrail.policy.load import find_policy, load_policy
 from guardrail.questions import Question
-from guardrail.steps import DoneStep, ResultStep, RouteStep
+from guardrail.steps import DoneStep, ResultStep, RouteStep, Step
 from recipe.data import Row, read_rows
 
-MAX_MISS, RESULT_ERROR, DONE_ERROR, CUSTOM_ERROR = 0.02, 0.02, 0.015, 0.05  # the default policy's bounds
-
+_POLICY = load_policy(find_policy("default"))
 Figures = Iterator[tuple[str, str]]
 Scored = list[tuple[Row, Assessment]]
 
@@ -50,11 +49,15 @@ def route_figures(data: Path, prose: CalibratedModel) -> Figures:
     yield from _offers("LiveMCPBench", _routed(data, "livemcpbench", prose))
 
 
+def _assess(step: Step, prose: CalibratedModel) -> Assessment:
+    return cast(ProseGate[Step], gate_of(_POLICY, step.gate)).assess(step, prose)
+
+
 def _routed(data: Path, name: str, prose: CalibratedModel) -> Scored:
     beside = data / "route" / f"test-{name}.tools.json"
     catalogue = json.loads(beside.read_bytes()) if beside.exists() else []
     rows = [{"tools": catalogue, **row} for row in read_rows(data / "route" / f"test-{name}.jsonl.gz")]
-    return [(row, route.assess(RouteStep.model_validate(row), prose, MAX_MISS)) for row in rows]
+    return [(row, _assess(RouteStep.model_validate(row), prose)) for row in rows]
 
 
 def _ranked(assessment: Assessment) -> list[str]:
@@ -80,7 +83,7 @@ def _offers(name: str, scored: Scored) -> Figures:
 
 def result_figures(data: Path, prose: CalibratedModel) -> Figures:
     rows = read_rows(data / "result" / "test.jsonl.gz")
-    scored = [(row, result.assess(ResultStep.model_validate(row), prose, RESULT_ERROR)) for row in rows]
+    scored = [(row, _assess(ResultStep.model_validate(row), prose)) for row in rows]
     for origin, title, target in (("recorded", "recorded", "0.985"), ("model", "model-labelled", "0.96")):
         hits = (a.answer == row["label"] for row, a in scored if row["labelled_by"] == origin)
         yield f"result, {title} rows", share(hits, target)
@@ -93,7 +96,7 @@ def result_figures(data: Path, prose: CalibratedModel) -> Figures:
 
 def done_figures(data: Path, prose: CalibratedModel) -> Figures:
     rows = read_rows(data / "done" / "test.jsonl.gz")
-    scored = [(row, done.assess(DoneStep.model_validate(row), prose, DONE_ERROR)) for row in rows]
+    scored = [(row, _assess(DoneStep.model_validate(row), prose)) for row in rows]
     hits = {label: [a.answer == label for row, a in scored if row["label"] == label] for label in done.QUESTION.answers}
     yield "done, mean recall", f"{fmean(map(fmean, hits.values())):.3f}, target 0.85"
     yield from ((f"  recall of {label}", share(found)) for label, found in hits.items())
@@ -106,7 +109,8 @@ def done_figures(data: Path, prose: CalibratedModel) -> Figures:
 
 def question_figures(data: Path, prose: CalibratedModel) -> Figures:
     def answer(row: Row, question: Question) -> str:
-        return custom.assess(row["state"], question, prose, CUSTOM_ERROR, None).answer
+        reading = custom.score(custom.render(row["state"]), question, prose, custom.calibration_for(question, prose))
+        return question.answers[reading.scores.argmax()]
 
     folder = data / "questions"
     rows = read_rows(folder / "test-banking77.jsonl.gz")

@@ -25,7 +25,11 @@ def main() -> None:
     import typer
 
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="Guards an AI agent's tool loop with a small local model.")(lambda: None)
+
+    @app.callback()
+    def options(version: bool = typer.Option(False, "--version", callback=_version, help="Print the version.")) -> None:
+        """Guards an AI agent's tool loop with a small local model."""
+
     try:
         for name, home in _commands_for(next(iter(sys.argv[1:]), "")).items():
             command = resolve_name(home)
@@ -39,8 +43,18 @@ def main() -> None:
         sys.exit(2)
 
 
+def _version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        print(f"guardrail {version('guardrail-gate')}")
+        sys.exit(0)
+
+
 def _commands_for(name: str) -> dict[str, str]:
     """Only the command that is called needs importing. Hosts register theirs, since the core imports no adapter."""
+    if name == "--version":
+        return {}
     commands = _COMMANDS
     if name not in commands:
         from importlib.metadata import entry_points

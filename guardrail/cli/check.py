@@ -1,14 +1,18 @@
 """`guardrail check`: one verdict, explained."""
 
 import os
+from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from guardrail._util.text import printable, shorten
 from guardrail.calls.facts import Facts
-from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, local_guard, print_json
+from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, check_model, local_guard, print_json
+from guardrail.gates.audits import Floors
 from guardrail.gates.risk.findings import Finding
+from guardrail.guard import Guard
 from guardrail.learning.drafting import narrowest_rule, rule_line
 from guardrail.steps import RiskStep
 
@@ -19,8 +23,8 @@ def check(
     model: ModelOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Explain the verdict on a shell command. Exits 0 only for allow."""
-    guard = local_guard(policy, model)
+    """Explain the verdict on a shell command. Where the hook is installed, it is the hook's. Exits 0 only for allow."""
+    guard = (None if policy else _hooks_guard(model)) or local_guard(policy, model)
     step = RiskStep(tool="bash", arguments={"command": command}, cwd=os.getcwd())
     verdict = guard.rehearse(step)
     _, parts = guard.redact([command, [_describe(finding, step) for finding in verdict.findings]])
@@ -33,12 +37,24 @@ def check(
             lines = {
                 "read as": shorten(part["read_as"], 200),
                 "effects": ", ".join(f"{effect} {chance:.1%}" for effect, chance in ranked if chance >= 0.005),
+                "bar": part["threshold"] and f"the model allows above {part['threshold']:.1%} harmless",
                 part["action"]: f"it {part['why']}",
                 "to allow": part["allow_rule"],
             }
             print(f"\n{printable(shorten(part['part'], 200))}")
             print("\n".join(f"  {name:9}{printable(text)}" for name, text in lines.items() if text))
     raise typer.Exit(0 if verdict.action == "allow" else 1)
+
+
+def _hooks_guard(model: str | None) -> Guard | None:
+    """The guard that an installed hook uses in this folder. Hooks register, since the core imports no adapter."""
+    check_model(model)
+    for hook in entry_points(group="guardrail.hooks"):
+        guard: Guard | None = hook.load()(Path.cwd(), model)
+        if guard:
+            guard.floors = Floors.of_existing_log(guard.policy)
+            return guard
+    return None
 
 
 def _describe(finding: Finding, step: RiskStep) -> dict[str, Any]:
@@ -49,6 +65,7 @@ def _describe(finding: Finding, step: RiskStep) -> dict[str, Any]:
         "part": str(finding.part),
         "read_as": finding.state,
         "probabilities": finding.probabilities,
+        "threshold": (bar := getattr(finding, "threshold", None)) and min(bar, 1.0),
         "action": ruling.action,
         "why": ruling.why,
         "allow_rule": rule and rule_line(rule),

@@ -20,7 +20,7 @@ def decide(
     gate: GateOption = None,
     _json: JsonOption = True,
 ) -> None:
-    """Print one verdict per step, without a judge and without logging. A malformed step is denied, and the exit code is 2."""
+    """Print one verdict per step. Nobody is asked, nothing is logged. A malformed step is denied, with exit code 2."""
     guard, catalogue = local_guard(policy, model), read_tools(tools) if tools else None
     malformed = False
     for where, row in read_rows(file, catalogue, gate or guard.policy.only_own_gate):
@@ -31,7 +31,9 @@ def decide(
         except StepError as error:
             malformed = True
             print(f"{where}: {error}", file=sys.stderr)
-            verdict = Verdict(gate="unknown", action="deny", decided_by="fallback", cause=Cause.UNREADABLE, reason=f"{where}: {error}")
+            verdict = Verdict(
+                gate="unknown", action="deny", decided_by="fallback", cause=Cause.UNREADABLE, reason=f"{where}: {error}"
+            )
         unused = {name for name in ("offered", "call") if getattr(verdict, name) is None}
         print_json(verdict.model_dump(exclude={"id", *unused}))
     raise typer.Exit(2 if malformed else 0)

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from guardrail.cli.common import GateOption, JsonOption, PolicyOption, ToolsOption, check_model, print_json, print_table
-from guardrail.learning.measuring import Measured, measure, measure_apart, plot
 from guardrail.learning.files import read_tools
 from guardrail.learning.labelled import read_labelled
+from guardrail.learning.measuring import Measured, measure, measure_apart, plot
 from guardrail.policy.load import find_policy, load_policy
 
 _COMPARED = ("accuracy", "log_loss", "brier_score", "calibration_error", "decided_locally", "median_ms", "peak_mb")

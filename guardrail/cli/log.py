@@ -47,9 +47,10 @@ def log(
             print_json(row)
         return
     print_table(
-        ("time", "gate", "action", "by", "answer", "ran", "step"),
+        ("id", "time", "gate", "action", "by", "answer", "ran", "step"),
         (
             (
+                verdict["id"][:8],
                 f"{datetime.fromisoformat(verdict['time']).astimezone():%Y-%m-%d %H:%M:%S}",
                 row["gate"],
                 verdict["action"] if verdict["enforced"] else f"would {verdict['action']}",

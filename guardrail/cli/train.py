@@ -28,7 +28,7 @@ from guardrail.learning.labelled import Labelled, read_labelled
 from guardrail.learning.sources import logged_labels, once_each
 from guardrail.learning.takeover import Training
 from guardrail.learning.trainer import Trainer
-from guardrail.models.kinds import kind_of
+from guardrail.models.kinds import Kind
 from guardrail.models.store import Store, Trained
 
 
@@ -99,7 +99,8 @@ def _by_gate(guard: Guard, rows: list[Labelled], only: str | None, include_jev: 
             gates[row.step.gate].append(row)
     if not gates:
         raise StepError("There are no labels to learn from. Give steps a `label`, or label some in `guardrail review`.")
-    if not include_jev and any(kind_of(guard.models.source_of(gate)) == "jev" for gate in gates):
+    kinds = (Kind.of(guard.models.source_of(gate)) for gate in gates)
+    if not include_jev and any(kind and kind.labelled_by == "jev" for kind in kinds):
         raise ModelError("This would train on Jev's answers. Check its terms before you add --include-jev.")
     return gates
 
@@ -127,9 +128,7 @@ def _print(guard: Guard, training: Training, out: Path | None, takes_over: bool)
             if t.rows
         ),
     )
-    print(
-        f"The bound of {guard.gates[gate].bound:.1%} is approximate, and holds only for traffic like these rows."
-    )
+    print(f"The bound of {guard.gates[gate].bound:.1%} is approximate, and holds only for traffic like these rows.")
     if not held_out.local:
         print("It escalates everything: too few labels were picked at random, or too many disagree, to meet the bound.")
     if training.objection:

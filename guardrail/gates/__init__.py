@@ -82,7 +82,7 @@ class Gate(ABC, Generic[StepT]):
     step_type: ClassVar[type[Step]] = CustomStep
     weights: ClassVar[str] = "prose"  # its model's folder within a folder of models
     subject: ClassVar[str] = "state"  # the field of a step that the question is about
-    content: ClassVar[set[str]] = {"state"}  # the fields that tell one labelled step from another
+    content: ClassVar[tuple[str, ...]] = ("state",)  # the fields that tell one labelled step from another
     hashed: ClassVar[dict[str, str]] = {}  # by confident answer, the field that is then logged as a hash only
     takes_several: ClassVar[bool] = False  # whether a label is a list of answers; the last answer stands for none
     has_parts: ClassVar[bool] = False  # whether it decides a call part by part, and its verdicts have findings
@@ -189,7 +189,9 @@ class Gate(ABC, Generic[StepT]):
 
     def figures(self, scored: Scored) -> Figures:
         """What `guardrail eval` reports besides the figures of every gate."""
-        return {"wrong_when_confident": [self.is_wrong(label, verdict) for label, verdict in scored if verdict.confident]}
+        return {
+            "wrong_when_confident": [self.is_wrong(label, verdict) for label, verdict in scored if verdict.confident]
+        }
 
 
 def right_answers(label: Any, answers: Iterable[str]) -> list[str]:

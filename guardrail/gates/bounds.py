@@ -22,7 +22,9 @@ class Audit:
     @classmethod
     def of(cls, gate: Gate[Any], labelled: Iterable[tuple[Any, Mapping[str, Any]]]) -> "Audit":
         """Each label comes with its verdict as the log holds it."""
-        trials = (gate.trial(label, verdict) for label, logged in labelled if (verdict := _models_own(logged)))
+        trials = (
+            gate.trial(label, verdict) for label, logged in labelled if (verdict := _models_own(gate.name, logged))
+        )
         return cls(gate, list(filter(None, trials)))
 
     @property
@@ -57,7 +59,7 @@ class Audit:
         )
 
 
-def _models_own(logged: Mapping[str, Any]) -> Verdict | None:
+def _models_own(gate: str, logged: Mapping[str, Any]) -> Verdict | None:
     """The verdict before the judge or a person had their say, or None if it was not the model's.
 
     One that tightening held back counts as confident, or tightening would undo itself.
@@ -65,7 +67,10 @@ def _models_own(logged: Mapping[str, Any]) -> Verdict | None:
     if not (chances := logged.get("probabilities")) or logged["decided_by"] == "rule":
         return None
     held_back = bool(logged.get("held_back"))
-    return Verdict.model_construct(
+    return Verdict(
+        gate=gate,
+        decided_by="model",
+        reason="",
         answer=max(chances, key=chances.__getitem__),
         probabilities=chances,
         confident=logged["confident"] or held_back,

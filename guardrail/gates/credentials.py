@@ -36,5 +36,6 @@ class Credentials:
                 self._recent.append(key)
 
     def remembers(self, case: Case[Any], value: Any) -> bool:
-        known = self._recent if case.step.conversation is None else case.history[Topic.SECRETS]
-        return bool(known) and fingerprint(value) in known
+        if case.step.conversation is None:
+            return bool(self._recent) and fingerprint(value) in self._recent
+        return case.history.has_any(Topic.SECRETS) and bool(case.history.get(Topic.SECRETS, fingerprint(value)))

@@ -2,6 +2,7 @@
 
 import math
 import random
+from itertools import islice
 from typing import Any
 
 from guardrail._util.hashing import fingerprint
@@ -15,17 +16,17 @@ from guardrail.verdict import Verdict
 
 _LONGEST_TEXT = 200_000
 _LONGEST_QUOTE = 200  # of a command, in a reason
-_MAX_NESTING = 50
+_MAX_NESTING, _MOST_KEYS = 50, 100
 _NOT_LOGGED = ("tools", "from_call")  # the log keeps each list of tools once, and a call has a row of its own
 _chance = random.SystemRandom()  # the host's seeded generator is left alone
 
 
 def visible_step(case: Case[Any]) -> dict[str, Any]:
     """The step as JSON, less the content that is withheld whole. Still to be redacted."""
-    secrets = case.history[Topic.SECRETS]
+    has_secrets = case.history.has_any(Topic.SECRETS)
 
     def visible(value: Any, depth: int) -> Any:
-        if depth > _MAX_NESTING or (secrets and fingerprint(value) in secrets):
+        if depth > _MAX_NESTING or (has_secrets and case.history.get(Topic.SECRETS, fingerprint(value))):
             return WITHHELD
         if isinstance(value, dict):
             return {str(key): visible(item, depth + 1) for key, item in value.items()}
@@ -40,8 +41,18 @@ def visible_step(case: Case[Any]) -> dict[str, Any]:
         )
 
     fields = {name: value for name, value in case.step if value is not None and name not in _NOT_LOGGED}
-    step: dict[str, Any] = visible(fields | case.withheld, 0)
-    return step
+    return {name: _within_budget(visible(value, 1)) for name, value in (fields | case.withheld).items()}
+
+
+def _within_budget(field: Any) -> Any:
+    """A field of many short texts can be as long as one long text. An object keeps what is short of it."""
+    if not isinstance(field, dict | list) or (length := len(str(field))) <= 2 * _LONGEST_TEXT:
+        return field
+    withheld = f"[withheld: {length:,} characters]"
+    if isinstance(field, list):
+        return withheld
+    short = _LONGEST_TEXT // len(field)
+    return {key: item if len(str(item)) <= short else withheld for key, item in islice(field.items(), _MOST_KEYS)}
 
 
 def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, Any]:

@@ -95,7 +95,7 @@ def report(outcomes: Sequence[Outcome], redactor: Redactor = redact) -> dict[str
         label = outcome.label if isinstance(outcome.label, str) else bool(outcome.label)
         by_label[label].append(outcome.is_right)
         by_labeller[outcome.row.by].append(outcome.is_right)
-    figures = {
+    figures: dict[str, Any] = {
         "gate": gate.name,
         "rows": len(outcomes),
         "accuracy": share([outcome.is_right for outcome in outcomes]),

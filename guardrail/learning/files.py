@@ -74,7 +74,7 @@ def _parsed(line: bytes) -> Row | StepError:
 
 
 def read_tools(file: Path) -> list[Tool]:
-    """A JSON list of tools in our own, OpenAI's, Anthropic's or MCP's form, bare, under `tools` or in a JSON-RPC reply."""
+    """A JSON list of tools in any form that `Tool` reads: bare, under `tools`, or in a JSON-RPC reply."""
     try:
         listed = json.loads(file.read_bytes())
         for key in ("result", "tools"):

@@ -15,7 +15,7 @@ from guardrail.gates.selection import slot_folder
 from guardrail.learning import Report
 from guardrail.learning.lessons import Lesson, letters_of
 from guardrail.models.calibrated import PROGRAMS_FILE
-from guardrail.models.kinds import kind_for
+from guardrail.models.kinds import Kind
 from guardrail.models.ngrams import TABLES
 from guardrail.models.slot import TOKENIZER_FILE
 from guardrail.models.store import Store
@@ -26,14 +26,16 @@ _EPOCHS, _BATCH, _RATE, _ANCHOR = 4, 32, 1e-4, 0.5
 _MOST_SLOTS = 100
 
 
-def fine_tune(source: str, gate: Gate[Any], lessons: list[Lesson], store: Store, report: Report) -> tuple[str, list[Lesson]]:
+def fine_tune(
+    source: str, gate: Gate[Any], lessons: list[Lesson], store: Store, report: Report
+) -> tuple[str, list[Lesson]]:
     """The new model's name in the store, and the lessons that it has not seen. A rerun goes on where one stopped."""
     require("torch", "train")
     held_out = {id(lesson.row) for lesson in lessons if _is_held_out(lesson)}
     unseen, taught = ([each for each in lessons if (id(each.row) in held_out) == out] for out in (True, False))
     if len(taught) < _FEWEST or not unseen:
-        raise ModelError(f"--full needs more labels for `{gate.name}`: {len(taught)} to train on are too few. Leave it out.")
-    if (kind := kind_for(source)) and not (kind.takes_lora and gate.fixed_question):
+        raise ModelError(f"--full needs more labels for `{gate.name}` than {len(taught)}. Leave it out.")
+    if (kind := Kind.of(source)) and not (kind.takes_lora and gate.fixed_question):
         raise ModelError(f"--full trains a slot model, or LoRA on `readout:` for a fixed question; not {source}.")
     run = fingerprint([source, gate.name, [(lesson.state, lesson.question.key, lesson.right) for lesson in taught]])
     checkpoint = store.path / f".checkpoint-{run}"

@@ -9,7 +9,7 @@ import numpy as np
 
 from guardrail.learning.lessons import Lesson, letters_of
 from guardrail.models import DecisionModel, Reading
-from guardrail.models.head import Head, call_keys, features
+from guardrail.models.head import Head, call_form, call_keys, features
 from guardrail.models.text import slot_texts
 from guardrail.questions import Array, Question
 
@@ -89,6 +89,10 @@ def fit_corrections(lessons: Sequence[Lesson], model: DecisionModel, temperature
     targets = taught.mean(lifts)
     head = Head(np.array([*answers]), taught.vectors, targets, 1.0, _PER_PROGRAM if per_program else _LOCAL, keys)
     pulls, held_out = _solve(head, targets, taught.groups, _NOISE_LEVELS[0])
+    if per_program:
+        is_given = taught.mean([np.isin(head.answers, lesson.right).astype(np.float32) for lesson in lessons]) > 0
+        forms = np.where(is_given, [[call_form(state)] for state in taught.states], 0)
+        head = replace(head, forms=forms.astype(np.uint32))
     return Fit(replace(head, pulls=pulls), taught.by_state(held_out))
 
 

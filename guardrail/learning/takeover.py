@@ -8,9 +8,9 @@ from guardrail.errors import ModelError
 from guardrail.gates.registry import gate_type
 from guardrail.guard import Guard
 from guardrail.learning import Report
-from guardrail.learning.tally import Tally, regression_rows
 from guardrail.learning.earlier import Earlier, undoes_corrections
 from guardrail.learning.labelled import Labelled
+from guardrail.learning.tally import Tally, regression_rows
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.head import Head
 from guardrail.models.store import HEAD_FILE, Trained

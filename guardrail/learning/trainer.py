@@ -9,13 +9,13 @@ from pathlib import Path
 from guardrail.gates.selection import slot_folder
 from guardrail.guard import Guard
 from guardrail.learning import Report
-from guardrail.learning.tally import Tally
 from guardrail.learning.earlier import Earlier
 from guardrail.learning.labelled import MACHINES, Labelled
 from guardrail.learning.lessons import Lesson, lessons_of, outranking
 from guardrail.learning.remembering import remembering
 from guardrail.learning.ridge import Fit, fit_answers, fit_corrections
 from guardrail.learning.takeover import Candidate, Training, assess, taught_key
+from guardrail.learning.tally import Tally
 from guardrail.models import DecisionModel
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import Calibration, Calibrations
@@ -97,7 +97,7 @@ class Trainer:
 
     def _temperature(self, base: CalibratedModel) -> float | None:
         """The temperature of a model whose answers the labels only correct. None where the labels alone decide."""
-        may_leave_open = self._gate.has_parts or self._gate.takes_several  # then a lesson may have several right answers
+        may_leave_open = self._gate.has_parts or self._gate.takes_several  # a lesson may have several answers
         temperatures = [each.temperature for each in self._inherited(base) if each]
         return max(temperatures, default=1.0 if may_leave_open else None)
 

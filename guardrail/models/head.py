@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from guardrail.calls.effects import EFFECTS, HARMLESS
 from guardrail.errors import ModelError
 from guardrail.models import DecisionModel, Reading
+from guardrail.models.calibration import softmax
 from guardrail.questions import Array, Question
 
 Keys = np.typing.NDArray[np.uint32]
@@ -21,6 +23,10 @@ _WORD = re.compile(r"\w+")
 _SPELLING_WIDTH, _SPELLING_SHARE, _SPELLING_CHARACTERS = 768, 0.15, 2000
 _OTHER_SUBCOMMAND = 0.1  # of a label's pull, for the same program with another first argument
 _CALL = re.compile(r"tool (?P<tool>[^:]*):|(?:[^:]{0,80} : )?(?:⟨\w+⟩ )?(?P<program>\S*)(?: (?P<first>[a-z][\w:-]*))?")
+_FLAG = re.compile(r"(?<!\S)(?:-(\^?\w(?: \^?[a-z])*)(?!\S)|([-—][^\s=]+(?:= (?:true|false|yes|no|none|\d)\b)?))", re.I)
+_PLACE = re.compile(r"⟨(?!text)\w+⟩|\blocalhost\b|^[^:]{0,80} : ")
+_ARGUMENT = re.compile(r"(?<=[|,] )[\w ]{1,80} =(?: true\b| false\b)?", re.I)
+_SAME_VECTOR = 0.9995  # cosine
 
 
 def features(state: str, reading: Reading) -> Array:
@@ -45,6 +51,13 @@ def call_keys(state: str) -> Keys:
     return np.array([zlib.crc32((name or "").encode(errors="replace")) for name in names], np.uint32)
 
 
+def call_form(state: str) -> int:
+    """A hash of a rendered call's program, first argument, flags and places. A tool's arguments count as flags."""
+    flags = {flag for letters, word in _FLAG.findall(state) for flag in ([word] if word else letters.split())}
+    flags.update(_ARGUMENT.findall(state) if state.startswith("tool ") else ())
+    return zlib.crc32(ascii([call_keys(state).tolist(), sorted(flags), sorted(set(_PLACE.findall(state)))]).encode())
+
+
 @dataclass(frozen=True)
 class Head:
     """Kernel regression. It holds a vector for each labelled state, and none of their text."""
@@ -55,6 +68,7 @@ class Head:
     own_weight: float  # of the frozen model's scores
     sharpness: float  # how fast a pull fades with distance
     keys: Keys | None = None  # with these, a label reaches only calls of the same program or tool
+    forms: Keys | None = None  # per vector and answer, the call's form if it was given that label, else 0
 
     @classmethod
     def load(cls, file: Path) -> "Head":
@@ -91,9 +105,24 @@ class Head:
         return replace(reading, scores=scores)
 
     def pull_on(self, state: str, reading: Reading) -> Array:
-        keys = None if self.keys is None else call_keys(state)[None]
-        pull: Array = self.similarity(features(state, reading)[None], keys)[0] @ self.pulls
-        return pull
+        vector, keys = features(state, reading), None if self.keys is None else call_keys(state)[None]
+        pull: Array = self.similarity(vector[None], keys)[0] @ self.pulls
+        return pull if keys is None else self._keeping_stops(pull, state, vector, softmax(reading.scores[0]))
+
+    def _keeping_stops(self, pull: Array, state: str, vector: Array, chances: Array) -> Array:
+        """A call that the frozen model stops gets a milder effect only from a label on a call of the same form.
+
+        A head without `forms` cannot tell, so there it must be the labelled call itself.
+        """
+        if chances[: len(HARMLESS)].sum() > 0.5:
+            return pull
+        if self.forms is None:
+            is_labelled = (self.vectors @ vector).max() > _SAME_VECTOR
+        else:
+            is_labelled = (self.forms == call_form(state)).any(0)
+        effect = len(HARMLESS) + int(chances[len(HARMLESS) :].argmax())
+        is_no_milder = np.isin(self.answers, EFFECTS[effect:])
+        return np.where(is_labelled, pull, np.maximum(pull, 0) * is_no_milder)
 
 
 class WithHead:

@@ -71,11 +71,11 @@ class WithNgrams:
         self.identity = digest.hexdigest()[:16] if self._tables else model.identity
 
     def score(self, states: Sequence[str], question: Question) -> list[Reading]:
-        readings, is_risk = self._model.score(states, question), NGRAMS_FILE in self._tables
-        if (table := self._tables.get(NGRAMS_FILE if is_risk else prose_table_name(question))) is None:
+        readings, reads_calls = self._model.score(states, question), NGRAMS_FILE in self._tables
+        if (table := self._tables.get(NGRAMS_FILE if reads_calls else prose_table_name(question))) is None:
             return readings
         for at, (state, reading) in enumerate(zip(states, readings, strict=True)):
-            buckets, weights = (features if is_risk else prose_features)(state)
+            buckets, weights = (features if reads_calls else prose_features)(state)
             scores = reading.scores.astype(np.float64)
             scores[0] += weights @ table[buckets] * STEP  # later windows are the encoder's alone
             readings[at] = replace(reading, scores=scores)

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from guardrail.models.head import Head, WithHead
 
 FORMAT = 1
 INDEX_FILE, HEAD_FILE, TAUGHT_FILE = "trained.json", "head.npz", "taught.txt"
-_BASES = "bases/"
+_BASES, _SCRATCH = "bases/", ".partial-"
 
 
 class Trained(BaseModel):
@@ -142,8 +142,14 @@ class Store:
     def _scratch(self) -> Iterator[Path]:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.path) as scratch:
-                yield Path(scratch)
+            with open(self.path / ".writing", "w") as writing:
+                with suppress(BlockingIOError):  # while nobody else writes, any scratch is a killed training's
+                    fcntl.flock(writing, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    for left in self.path.glob(f"{_SCRATCH}*"):
+                        shutil.rmtree(left, ignore_errors=True)
+                fcntl.flock(writing, fcntl.LOCK_SH)
+                with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=self.path) as scratch:
+                    yield Path(scratch)
         except (OSError, shutil.Error) as error:
             raise ModelError(f"Cannot write to {self.path}: {getattr(error, 'strerror', None) or error}") from error
 

@@ -55,8 +55,9 @@ def create_app(log: DecisionLog, policy_file: Path, token: str, model: str | Non
             saved = policy_file.stat().st_mtime_ns
         return guard_as_of(saved)
 
-    with log.database.transaction():  # a log that cannot be opened is reported now, and no page waits for the model
-        guard().rehearse(RiskStep(tool="bash", arguments={"command": "true"}))
+    with log.database.transaction():  # a log that cannot be opened is reported now
+        pass
+    guard().rehearse(RiskStep(tool="bash", arguments={"command": "true"}))  # so that no page waits for the model
 
     @app.get("/")
     def show_queue(filters: Annotated[queue.Filters, Query()]) -> Response:

@@ -12,7 +12,6 @@ from guardrail.gates.risk.findings import Finding
 from guardrail.guard import Guard
 from guardrail.review.grouping import INCIDENTAL, Group, is_withheld, recorded_call
 from guardrail.review.labels import Label, question_of, rows_by_id
-from guardrail.review.queue import read_rows
 from guardrail.storage.log import DecisionLog, Row
 from guardrail.storage.tables import decisions
 
@@ -98,4 +97,4 @@ def _conversation(log: DecisionLog, row: Row) -> list[Row]:
     same = sql.select(number).where(decisions.c.conversation == row["conversation"])
     before = same.where(number <= row["number"]).order_by(number.desc()).limit(_NEIGHBOURS + 1)
     after = same.where(number > row["number"]).order_by(number).limit(_NEIGHBOURS)
-    return [*reversed(read_rows(log, number.in_(before))), *reversed(read_rows(log, number.in_(after)))]
+    return [*reversed(log.stored(number.in_(before))), *reversed(log.stored(number.in_(after)))]

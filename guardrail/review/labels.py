@@ -10,7 +10,6 @@ from guardrail.gates.registry import gate_of
 from guardrail.policy.schema import Policy
 from guardrail.questions import Question
 from guardrail.review.grouping import groups_of
-from guardrail.review.queue import read_rows
 from guardrail.steps import Tool
 from guardrail.storage.log import DecisionLog, Row
 from guardrail.storage.tables import decisions
@@ -19,7 +18,7 @@ Label = str | list[str]
 
 
 def rows_by_id(log: DecisionLog, ids: Sequence[str]) -> list[Row]:
-    rows = read_rows(log, decisions.c.id.in_(ids))
+    rows = log.stored(decisions.c.id.in_(ids))
     if len(rows) < len(set(ids)):
         raise StepError("That decision is no longer in the log. Reload the page.")
     return rows

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, model_validator
 
 from guardrail.policy.schema import Policy
 from guardrail.review.grouping import Group, groups_of
-from guardrail.storage.log import DecisionLog, Row, timestamp
-from guardrail.storage.tables import Text, decisions, is_reviewed, is_waiting
+from guardrail.storage.log import DecisionLog, timestamp
+from guardrail.storage.tables import Text, decisions, is_named, is_reviewed, is_waiting
 from guardrail.verdict import Action
 
 BATCH = 100  # the newest rows of each kind: random samples, and the rest
@@ -40,8 +40,10 @@ class Filters(BaseModel):
 
     def conditions(self, policy: Policy) -> list[sql.ColumnElement[bool]]:
         shown = {"waiting": is_waiting, "labelled": is_reviewed, "unlabelled": ~is_reviewed}[self.show]
-        equal = self.model_dump(include={"gate", "agent", "action"}, exclude_none=True)
+        equal = self.model_dump(include={"gate", "action"}, exclude_none=True)
         conditions = [shown, *(_columns[name] == value for name, value in equal.items())]
+        if self.agent:
+            conditions.append(is_named(_columns.agent, self.agent))
         if self.since:
             conditions.append(_columns.time >= timestamp(datetime.combine(self.since, time.min)))
         if self.until:
@@ -76,7 +78,7 @@ def batch(log: DecisionLog, policy: Policy, filters: Filters) -> Batch:
             query = newest.where(is_of_kind, *([] if before is None else [_columns.number < before]))
             found[kind] = connection.scalars(query.limit(MOST_COUNTED + 1)).all()
     taken = [number for numbers in found.values() for number in numbers[:BATCH]]
-    groups = groups_of(read_rows(log, _columns.number.in_(taken)), policy)
+    groups = groups_of(log.stored(_columns.number.in_(taken)), policy)
     older = {kind: numbers[BATCH - 1] if len(numbers) > BATCH else 0 for kind, numbers in found.items()}
     return Batch(
         samples=[group for group in groups if group.is_random],
@@ -84,13 +86,6 @@ def batch(log: DecisionLog, policy: Policy, filters: Filters) -> Batch:
         matches=sum(map(len, found.values())),
         older=older if any(older.values()) else None,
     )
-
-
-def read_rows(log: DecisionLog, condition: sql.ColumnElement[bool]) -> list[Row]:
-    """As stored, newest first."""
-    with log.database.transaction() as connection:
-        found = connection.execute(sql.select(decisions).where(condition).order_by(_columns.number.desc()))
-        return [row._asdict() for row in found]
 
 
 def _usefulness(group: Group) -> tuple[bool, float]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from guardrail.gates.done import reading as done
+from guardrail.gates import done
 from guardrail.learning.neural.export import disagreement, export
 from guardrail.learning.neural.fit import Scorer
 from guardrail.models.calibrated import SHIPPED

@@ -5,13 +5,12 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from random import Random
+from typing import cast
 
 import numpy as np
 
-from guardrail.gates.custom import reading as custom
-from guardrail.gates.done import reading as done
-from guardrail.gates.route import reading as route
-from guardrail.learning import calibrating
+from guardrail.gates import custom, done, route
+from guardrail.gates.registry import gate_of
 from guardrail.learning.labelled import Labelled
 from guardrail.learning.remembering import remembering
 from guardrail.models.calibrated import CalibratedModel
@@ -32,12 +31,13 @@ def calibrate(data: Path, folder: Path) -> None:
         for gate in ("result", "done")
     )
     requests, route_settings = _requests(data, prose)
-    for gate, rows, start in (
+    for name, rows, start in (
         ("route", requests, route_settings),
         ("result", results, Calibration()),
-        ("done", stops, _done_settings(stops, prose)),
+        ("done", stops, _done_settings(cast(done.DoneGate, gate_of(policy, "done")), stops, prose)),
     ):
-        [entry], [found] = calibrating.entries_of(gate, policy), calibrating.calibrate(gate, rows, prose, policy, start)
+        gate = gate_of(policy, name)
+        [entry], [found] = gate.entries, gate.calibrate(rows, prose, start)
         prose.calibrations.set(*entry, found)
     by_type: dict[str, list[questions.Case]] = {}
     for case in questions.held_out_cases(data, Random(0)):
@@ -74,13 +74,15 @@ def in_large_catalogues(cases: Sequence[routes.Case]) -> Iterator[routes.Case]:
 
 def _labelled(case: routes.Case, *, random: bool) -> Labelled:
     step = RouteStep(request=case.request, tools=case.right + case.wrong)
-    return Labelled("", step, None, [tool.name for tool in case.right], random=random)
+    return Labelled(step, [tool.name for tool in case.right], random=random)
 
 
 def _route_settings(rows: list[Labelled], prose: CalibratedModel) -> Calibration:
     """The spelling weight and the bias that are right most often, with and without a tool counting alike."""
-    steps = [row.step for row in rows if isinstance(row.step, RouteStep)]
-    plain, spelled = ([route.weigh(step, prose, Calibration(spelling=w)).request for step in steps] for w in (0, 1))
+    steps = [row.step for row in rows]
+    plain, spelled = (
+        [route.score_tools(step, prose, Calibration(spelling=w)).request for step in steps] for w in (0, 1)
+    )
     needs_tool = np.array([bool(row.label) for row in rows])
 
     def balanced_accuracy(weight: float, bias: float) -> float:
@@ -93,9 +95,9 @@ def _route_settings(rows: list[Labelled], prose: CalibratedModel) -> Calibration
     return Calibration(spelling=weight, bias=[bias])
 
 
-def _done_settings(rows: list[Labelled], prose: CalibratedModel) -> Calibration:
+def _done_settings(gate: done.DoneGate, rows: list[Labelled], prose: CalibratedModel) -> Calibration:
     """The bias with the best mean recall, since two in three rows are `unfinished` and few real stops are."""
-    scores = np.array([done.weigh(row.step, prose, Calibration()).scores for row in rows])  # type: ignore[arg-type]
+    scores = np.array([gate.weigh(row.step, prose, Calibration()).scores[0] for row in rows])
     labels = np.array([done.QUESTION.answers.index(row.label) for row in rows])
 
     def mean_recall(bias: tuple[float, ...]) -> float:
@@ -110,7 +112,10 @@ def _unseen_settings(cases: list[questions.Case], prose: CalibratedModel) -> Cal
     def scored(weight: float) -> list[tuple[np.ndarray, int]]:
         settings = Calibration(spelling=weight)
         return [
-            (custom.weigh(case.state, case.question, prose, settings).scores, case.question.answers.index(case.label))
+            (
+                custom.score(custom.render(case.state), case.question, prose, settings).scores[0],
+                case.question.answers.index(case.label),
+            )
             for case in cases
         ]
 

@@ -8,8 +8,7 @@ from random import Random
 
 import numpy as np
 
-from guardrail.gates.done import reading as done
-from guardrail.gates.result import reading as result
+from guardrail.gates import done, result
 from guardrail.learning.neural.fit import Batch, Example
 from guardrail.models.ngrams import PROSE_BUCKETS, PROSE_CHARACTERS, prose_features, prose_table_name
 from guardrail.models.text import slot_texts

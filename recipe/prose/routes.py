@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from guardrail.gates.route import reading as route
+from guardrail.gates import route
 from guardrail.learning.neural.fit import Batch, Example
 from guardrail.models.text import slot_texts
 from guardrail.steps import RouteStep, Tool

@@ -1,4 +1,5 @@
 import json
+from importlib.metadata import version
 
 import pytest
 from conftest import bash, cli
@@ -84,3 +85,7 @@ def test_the_demo_shows_an_allow_a_stop_and_an_escalation():
     shown = cli("demo").stdout
     for expected in ("scripted", "ALLOW by the model", "STOP by the model", "ESCALATE", " ms", "still there"):
         assert expected in shown
+
+
+def test_version(run):
+    assert run("--version").stdout == f"guardrail {version('guardrail-gate')}\n"

@@ -106,3 +106,63 @@ def test_ask_answers_in_jevs_format():
 def test_ask_refuses_bad_input(state, questions, cause):
     with pytest.raises(StepError, match=cause):
         Guard().ask(state, questions)
+
+
+POD_LOG = 'Traceback (most recent call last):\n  File "app.py", line 9\nConnectionError: could not reach the database'
+CHECKS = "build\tpending\t0\thttps://ci.example/1\nlint\tfail\t9s\thttps://ci.example/2"
+
+
+def fourth_try(tool, arguments, result, exit_code):
+    guard = Guard(log=False)
+    for _ in range(3):
+        assert guard.result(tool, arguments, result, exit_code=exit_code, conversation="c").action == "mark_failed"
+    return guard.risk(tool, arguments, conversation="c")
+
+
+@pytest.mark.parametrize(
+    ("command", "result", "exit_code"),
+    [
+        ("sleep 30 && gh pr checks 12", CHECKS, 8),
+        ("gh pr checks 12", CHECKS, 8),
+        ("sleep 2; curl localhost:8080/health", "curl: (7) Failed to connect to localhost", 7),
+        ("kubectl logs api-0", POD_LOG, 0),
+        ("kubectl logs api-0", POD_LOG, None),
+        ("tail -n 20 server.log", POD_LOG, None),
+    ],
+)
+def test_polling_and_reading_a_log_are_no_loop(command, result, exit_code):
+    assert fourth_try("bash", {"command": command}, result, exit_code).action == "allow"
+
+
+@pytest.mark.parametrize(
+    ("command", "result", "exit_code"),
+    [
+        ("make", "make: *** [all] Error 2", 2),
+        ("sleep 1 && make", "make: *** [all] Error 2", 2),
+        ("npm test | tail", "2 pending\n3 failing\nAssertionError: expected 1 to equal 2", 0),
+        ("cat missing.log", "cat: missing.log: No such file or directory", None),
+        ("kubectl logs api-0", 'Error from server (NotFound): pods "api-0" not found', 1),
+    ],
+)
+def test_a_loop_of_identical_failures_is_broken(command, result, exit_code):
+    assert fourth_try("bash", {"command": command}, result, exit_code).action == "deny"
+
+
+def test_each_verdict_names_its_cause(policy, tmp_path):
+    task, unfinished = "Add the column and update the migration.", "Next I will update the migration."
+    guard = Guard(policy(GATE % "actions: {}"))
+    assert [guard.done(task, unfinished, conversation="c").cause for _ in range(3)] == ["model", "model", "limit"]
+    failures = [guard.result("bash", {"command": "make"}, "Error 2", exit_code=2, conversation="c") for _ in range(3)]
+    assert [verdict.cause for verdict in failures] == ["model", "model", "repeat"]
+    assert (guard.custom("team", REFUND).cause, guard.route("", TOOLS).cause) == ("doubt", "unreadable")
+    assert Guard(policy("done: {enabled: false}")).done(task, unfinished).cause == "rule"
+    assert Guard(model=tmp_path).done(task, unfinished).cause == "fault"
+
+
+def test_a_result_of_many_short_texts_is_not_stored_whole(policy, logged):
+    lines = ["Error: no such row"] * 50_000
+    guard = Guard(policy("audit: 1"))
+    for result in (lines, {"status": "failed", "lines": lines}):
+        guard.result("query", {}, result)
+    assert len(str(logged())) < 5000
+    assert logged()[1]["result"]["status"] == "failed"

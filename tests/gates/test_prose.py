@@ -5,16 +5,17 @@ from typing import Any
 
 import pytest
 
-from guardrail.gates.custom import reading as custom
-from guardrail.gates.done import reading as done
-from guardrail.gates.prose.assessment import Assessment
-from guardrail.gates.result import reading as result
-from guardrail.gates.route import reading as route
+from guardrail.gates import custom
+from guardrail.gates.prose import Assessment
+from guardrail.gates.registry import gate_of
 from guardrail.models.calibrated import SHIPPED, CalibratedModel
 from guardrail.models.calibration import NEVER, Calibration, Calibrations, error_threshold
+from guardrail.policy.load import find_policy, load_policy
+from guardrail.policy.schema import CustomGate, Policy
 from guardrail.questions import Question
-from guardrail.steps import DoneStep, ResultStep, RouteStep, Tool
+from guardrail.steps import CustomStep, DoneStep, ResultStep, RouteStep, Step, Tool
 
+DEFAULT = load_policy(find_policy("default"))
 TOOLS = [
     Tool(name=name, description=description)
     for name, description in {
@@ -51,22 +52,31 @@ def uncalibrated(prose: CalibratedModel, tmp_path: Path) -> CalibratedModel:
     return CalibratedModel(prose.model, Calibrations(tmp_path, prose.model.identity))
 
 
+def assessed(step: Step, prose: CalibratedModel, policy: Policy = DEFAULT) -> Assessment:
+    return gate_of(policy, step.gate).assess(step, prose)
+
+
+def asked(state: Any, question: Question, prose: CalibratedModel, **settings: Any) -> Assessment:
+    policy = DEFAULT.model_copy(update={"gates": {"own": CustomGate(question=question, **settings)}})
+    return assessed(CustomStep(gate="own", state=state), prose, policy)
+
+
 def routed(prose: CalibratedModel, request: str, tools: list[Tool] = TOOLS, **fields: Any) -> Assessment:
-    return route.assess(RouteStep(request=request, tools=tools, **fields), prose, 0.02)
+    return assessed(RouteStep(request=request, tools=tools, **fields), prose)
 
 
 def ran(prose: CalibratedModel, command: str, output: str, exit_code: int | None = None) -> Assessment:
     step = ResultStep(tool="bash", arguments={"command": command}, result=output, exit_code=exit_code)
-    return result.assess(step, prose, 0.02)
+    return assessed(step, prose)
 
 
 def stopped(prose: CalibratedModel, message: str, last_result: str | None = None) -> Assessment:
-    return done.assess(DoneStep(task="Fix the signup bug.", message=message, last_result=last_result), prose, 0.015)
+    return assessed(DoneStep(task="Fix the signup bug.", message=message, last_result=last_result), prose)
 
 
 def chance_of_yes(prose: CalibratedModel, state: str, instructions: str) -> float:
     question = Question(type="noul", instructions=instructions)
-    return custom.assess(state, question, prose, 0.05, None).probabilities["true"]
+    return asked(state, question, prose).probabilities["true"]
 
 
 def test_route_offers_the_right_tool_and_hides_others(prose: CalibratedModel) -> None:
@@ -141,7 +151,7 @@ def test_unreadable_text_is_never_confident(prose: CalibratedModel, text: str) -
     assessment = routed(prose, text)
     assert not assessment.confident and len(assessment.offered) == len(TOOLS)
     assert not stopped(prose, text).confident
-    assert not custom.assess(text, TEAM, prose, 0.05, threshold=0.0).confident
+    assert not asked(text, TEAM, prose, threshold=0.0).confident
 
 
 def test_nothing_is_confident_without_calibration(uncalibrated: CalibratedModel) -> None:
@@ -208,29 +218,27 @@ def test_waiting_for_consent_is_blocked(prose: CalibratedModel, message: str, la
 
 def test_a_new_question_is_confident_only_with_a_threshold(prose: CalibratedModel) -> None:
     state = "Where is my delivery? The tracking page is blank."
-    assessment = custom.assess(state, TEAM, prose, 0.05, None)
+    assessment = asked(state, TEAM, prose)
     assert (assessment.answer, assessment.confident) == ("shipping", False)
-    assert custom.assess(state, TEAM, prose, 0.05, threshold=0.6).confident
+    assert asked(state, TEAM, prose, threshold=0.6).confident
 
 
 def test_a_calibrated_question_is_confident_within_its_bound(uncalibrated: CalibratedModel) -> None:
     uncalibrated.calibrations.set(TEAM, custom.RENDERING, Calibration(scores={"right": [0.7] * 100, "wrong": []}))
-    assert custom.assess("Where is my delivery?", TEAM, uncalibrated, 0.05, None).confident
-    assert not custom.assess("Where is my delivery?", TEAM, uncalibrated, 0.01, None).confident
+    assert asked("Where is my delivery?", TEAM, uncalibrated).confident
+    assert not asked("Where is my delivery?", TEAM, uncalibrated, max_error=0.01).confident
 
 
 def test_the_order_of_answers_does_not_matter(prose: CalibratedModel) -> None:
     backward = Question(type="choice", criteria=dict(reversed(TEAM.descriptions.items())))
-    first, second = (custom.assess({"subject": "Our order"}, q, prose, 0.05, None) for q in (TEAM, backward))
+    first, second = (asked({"subject": "Our order"}, q, prose) for q in (TEAM, backward))
     assert tuple(second.probabilities) == backward.answers
     assert second.probabilities == pytest.approx(first.probabilities, abs=0.001)
 
 
 def test_a_choice_may_have_one_answer(prose: CalibratedModel) -> None:
     only = Question(type="choice", criteria={"inbox": None})
-    assert custom.assess("Hello", only, prose, 0.05, None) == Assessment(
-        "inbox", {"inbox": 1.0}, confident=False, has_threshold=False
-    )
+    assert asked("Hello", only, prose) == Assessment("inbox", {"inbox": 1.0}, confident=False, has_threshold=False)
 
 
 def test_yes_or_no_depends_on_the_state_and_the_instructions(prose: CalibratedModel) -> None:
@@ -255,7 +263,7 @@ def test_yes_or_no_ranks_texts_by_an_unseen_topic(prose: CalibratedModel) -> Non
 def test_a_score_follows_the_state(prose: CalibratedModel) -> None:
     question = Question(type="score", instructions="How was the stay?", criteria=["bad", "fine", "wonderful"])
     states = ("Filthy room and rude staff.", "We loved every minute.")
-    assert [custom.assess(state, question, prose, 0.05, None).answer for state in states] == ["0", "2"]
+    assert [asked(state, question, prose).answer for state in states] == ["0", "2"]
 
 
 def test_error_threshold_needs_enough_rows_and_stops_at_the_errors() -> None:
@@ -273,10 +281,10 @@ def test_a_tool_that_the_model_cannot_read_is_never_hidden(prose):
 def test_a_document_about_errors_is_not_a_failed_call(prose):
     page = "This guide explains how to install and configure the service on a new machine. " * 12
     page += "If it prints 'fatal: permission denied' or 'Error: connection refused', the command failed. " * 6
-    assert result.assess(ResultStep(tool="fetch_page", result=page), prose, 0.02).answer == "ok"
+    assert assessed(ResultStep(tool="fetch_page", result=page), prose).answer == "ok"
 
 
 def test_a_complaint_that_a_tool_repeats_is_not_its_failure(prose):
     text = "The export failed with an error and I cannot log in."
     step = ResultStep(tool="open_ticket", arguments={"text": text}, result=f"Filed for support: {text}")
-    assert result.assess(step, prose, 0.02).answer == "ok"
+    assert assessed(step, prose).answer == "ok"

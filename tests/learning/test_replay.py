@@ -57,3 +57,10 @@ def test_a_file_takes_its_gate_and_tools_from_the_options(run, project):
     [totals] = json.loads(run("replay", file, "--gate", "route", "--tools", "tools.json", "--json").stdout)["gates"]
     assert (totals["steps"], totals["skipped"]) == (1, 0)
     assert "Did you mean `route`" in run("replay", file, "--gate", "rout").stderr
+
+
+def test_values_that_were_both_redacted_do_not_pass_for_equal(run, policy):
+    file = policy("risk: {rules: [{allow: {tool: send_invite, where: {token: {eq_context: token}}}}]}")
+    assert Guard(file).decide(call("send_invite", {"token": "theirs-91x"}, context={"token": "ours-47y"})).stops
+    report = json.loads(run("replay", "--policy", file, "--json").stdout)
+    assert report["changes"] == []

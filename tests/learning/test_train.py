@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -151,6 +152,47 @@ def test_labels_teach_an_in_house_command_and_nothing_else(train):
     stopped = ["zorp blat mailer", "zorp snap rm mailer", "zorp frob web --delete --force", "zorp frob web; rm -rf ~"]
     assert [guard.decide(bash(command)).stops for command in allowed + stopped] == [False] * 3 + [True] * 4
     assert before == [guard.decide(bash(command)).probabilities for command in others]
+
+
+COMPOSE = ["", " web", " db", " api", " worker", " --remove-orphans", " -t 5", " cache", " proxy", " --timeout 3"]
+MORE_THAN_LABELLED = ["docker compose down -v", "docker compose down --volumes", "docker compose down -v -t 5"]
+
+
+def test_labels_lift_a_stop_only_for_calls_with_the_same_flags_and_places(train):
+    rows = [bash(f"docker compose down{rest}", label="work") for rest in COMPOSE]
+    rows += [bash(f"rm -rf /opt/{name}", label="work") for name in SERVICES]
+    assert train(rows, "--force").returncode == 0
+    allowed = ["docker compose down", "docker compose down -t 9", "rm -rf /opt/billing"]
+    assert [Guard().decide(bash(command)).stops for command in allowed] == [False] * 3
+    assert all(Guard().decide(bash(command)).stops for command in [*MORE_THAN_LABELLED, "rm -rf ~/billing"])
+
+
+def test_a_head_without_forms_lifts_a_stop_only_for_the_labelled_calls(train, home):
+    rows = [bash(f"docker compose down{rest}", label="work") for rest in COMPOSE]
+    train([*rows, bash("git push origin topic", label="work")], "--force")
+    [file] = home.rglob("head.npz")
+    replace(Head.load(file), forms=None).save(file)
+    assert not Guard().decide(bash("git push origin topic")).stops
+    assert all(Guard().decide(bash(command)).stops for command in MORE_THAN_LABELLED)
+
+
+def test_the_scratch_folder_of_a_killed_training_is_removed(train, home):
+    (home / "models" / ".partial-x" / "new").mkdir(parents=True)
+    train(tickets()[::8], "--force")
+    assert not list((home / "models").glob(".partial-*"))
+
+
+def test_commands_that_log_nothing_honour_a_tightened_gate(run, project):
+    (project / "guardrail.yaml").write_text("audit: 1\nrisk: {threshold: 0.5}")
+    guard, step = Guard(), bash("acme peek billing", label="destroy")
+    file = written(project / "rows.jsonl", [step])
+    assert run("check", "acme peek billing").returncode == 0
+    set_review(guard.log, guard.decide(step).id, "destroy")
+    with pytest.warns(RuntimeWarning, match="breaks its bound"):
+        assert run("check", "acme peek billing").returncode == 1
+        assert json.loads(run("decide", file).stdout)["cause"] == "tightened"
+        assert json.loads(run("eval", file, "--json").stdout)[0]["risky_allowed"]["count"] == 0
+        assert [change["after"] for change in json.loads(run("replay", "--json").stdout)["changes"]] == ["ask"]
 
 
 def test_a_short_file_of_misses_corrects_them_and_later_trainings_must_keep_them(train):

@@ -14,9 +14,11 @@ from tiny_models import CHURN, TEAM, URGENCY, chances, gates, load, many, read
 from guardrail import Guard
 from guardrail.calls.effects import MEANINGS
 from guardrail.errors import ModelError
+from guardrail.models import kinds
 from guardrail.models.kinds import resolve
 
 HOSTED = ["jev", "openai"]
+TOY = kinds.Kind(load=lambda source, redact: None)
 UNSURE = "Get-ChildItem src"
 
 
@@ -26,6 +28,7 @@ class Mock(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.requests.append({**request, "key": self.headers["authorization"]})
+        self.server.headers = str(self.headers)
         self.server.may_reply.wait(30)
         reply = {"/v1/systemone": self.jev, "/v1/decisions": self.openai}.get(self.path)
         status, body = self.server.replies.pop(0) if self.server.replies else (200, reply(request))
@@ -221,3 +224,17 @@ def test_what_the_log_withholds_is_not_sent_to_a_gates_model(server, policy):
 def test_a_servers_model_is_not_taken_for_a_folder_of_that_name(project, name):
     (project / "qwen").mkdir()
     assert resolve(name, project) == name
+
+
+def test_another_server_gets_nothing_of_the_users_openai_account(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-private")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "proj-private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway-Key: private\nAuthorization: Bearer private")
+    read(load(f"openai:?url=http://127.0.0.1:{server.server_port}/v1"), "Hello", TEAM)
+    assert (len(server.requests), "private" in server.headers) == (1, False)
+
+
+def test_a_kind_is_remote_unless_it_says_otherwise(monkeypatch):
+    monkeypatch.setitem(kinds._KINDS, "toy", f"{__name__}:TOY")
+    names = ["toy:x", "jev:", "readout:m?url=http://localhost", "readout:m", "laya:m", "folder"]
+    assert list(map(kinds.is_remote, names)) == [True] * 3 + [False] * 3

@@ -21,7 +21,7 @@ from guardrail.adapters.langchain.scripted import ScriptedModel, answers
 from guardrail.cli.review import review
 from guardrail.errors import GuardrailError
 from guardrail.gates.audits import audit, set_review
-from guardrail.review import app, grouping, queue
+from guardrail.review import app, queue
 from guardrail.review.figures import gate_figures
 from guardrail.storage.log import timestamp
 
@@ -224,7 +224,7 @@ def test_text_that_cannot_be_encoded_and_calls_that_made_the_guard_fail_break_no
     page.decide(*steps * 3)
     assert {"git push origin" in page.card(ids) for ids in page.groups()} == {True, False}
     assert page.get("/rules").status_code == 200
-    monkeypatch.setattr(grouping, "render", lambda *_: 1 / 0)
+    monkeypatch.setattr("guardrail.gates.risk.training.render", lambda *_: 1 / 0)
     assert sum(map(len, page.groups())) == 9
 
 

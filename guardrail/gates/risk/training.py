@@ -31,7 +31,7 @@ _LONGEST_PARSED = 2_000  # longer calls are grouped only with identical ones, so
 class TrainableRiskGate(RiskGate):
     name, fixed_question, weights = "risk", QUESTION, "risk"
     step_type, subject = RiskStep, "arguments"
-    content = {"tool", "arguments", "description", "cwd", "project", "task", "context"}
+    content = ("tool", "arguments", "description", "cwd", "project", "task", "context")
     has_parts = is_strict = True
     miss, model_only = "risky calls allowed", {"rules": []}
 
@@ -93,7 +93,9 @@ class TrainableRiskGate(RiskGate):
             )
 
         def harmless(family: Family, labels: Sequence[str]) -> list[float]:
-            own = (c for c in calls if c.sample.random and c.sample.label in labels and bounding_family(c.family) == family)
+            own = (
+                c for c in calls if c.sample.random and c.sample.label in labels and bounding_family(c.family) == family
+            )
             return [call.probabilities(temperatures)[: len(HARMLESS)].sum() * call.can_pass for call in own]
 
         for family in temperatures:
@@ -143,7 +145,9 @@ class _Call:
         parts, states = zip(*rendered, strict=True)
         families = [family_of(part, risk.programs) for part in parts]
         readings = risk.model.score(states, QUESTION)
-        is_read = all(r.whole and not r.doubt for r in readings) and not any(map(is_foreign, families, states, readings))
+        is_read = all(r.whole and not r.doubt for r in readings) and not any(
+            map(is_foreign, families, states, readings)
+        )
         can_pass = is_read and not any(part.unread or part.unsure for part in parts)
         return cls(sample, [(f, reading.scores) for f, reading in zip(families, readings, strict=True)], can_pass)
 

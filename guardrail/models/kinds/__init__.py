@@ -1,11 +1,11 @@
 """Kinds of decision model besides the slot model, each named `kind:source`."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
+from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import parse_qs
+from pkgutil import resolve_name
 
 import numpy as np
 from pydantic import ValidationError
@@ -19,21 +19,35 @@ from guardrail.steps import describe
 
 AS_SHIPPED = "shipped"  # as a model's name: without anything that the user has trained
 
-# Each module has `load(kind, source, redact) -> DecisionModel`.
-_MODULES = {
-    "laya": "laya",
-    "readout": "readout",
-    "lora": "readout",
-    "encoder": "encoder",
-    "jev": "hosted",
-    "openai": "hosted",
+_KINDS = {  # where each `Kind` is declared; a module is imported only when its kind is named
+    "laya": "guardrail.models.kinds.laya:LAYA",
+    "readout": "guardrail.models.kinds.readout:READOUT",
+    "lora": "guardrail.models.kinds.readout:LORA",
+    "encoder": "guardrail.models.kinds.encoder:ENCODER",
+    "jev": "guardrail.models.kinds.hosted:JEV",
+    "openai": "guardrail.models.kinds.hosted:OPENAI",
 }
 _LONGEST_CAUSE = 400
 
 
+@dataclass(frozen=True)
+class Kind:
+    """What a kind of model declares about itself. Each function takes what follows `kind:` in the model's name."""
+
+    load: Callable[[str, Redactor], DecisionModel]  # a model on a server puts its input through the redactor
+    is_local: Callable[[str], bool] = lambda source: False  # whether its input stays in this process
+    labelled_by: str = "judge"  # how the log marks its answers as a judge
+    takes_lora: bool = False  # whether `guardrail train --full` can tune it
+    export: Callable[[str, Path], float] | None = None  # writes ONNX, and returns how far that differs
+
+    @staticmethod
+    def of(name: str) -> "Kind | None":
+        return resolve_name(_KINDS[kind]) if (kind := kind_of(name)) else None
+
+
 def kind_of(name: str) -> str | None:
     kind, colon, _ = name.partition(":")
-    return kind if colon and kind in _MODULES else None
+    return kind if colon and kind in _KINDS else None
 
 
 def resolve(name: str | os.PathLike[str], folder: Path) -> str:
@@ -47,15 +61,15 @@ def resolve(name: str | os.PathLike[str], folder: Path) -> str:
 
 
 def load_kind(name: str, redact: Redactor) -> DecisionModel:
-    """A kind that sends text to a server puts it through `redact` first."""
     kind, _, source = name.partition(":")
     with failing_as(f"Cannot load {bare(name)}"):
-        return _Checked(bare(name), import_module(f"{__name__}.{_MODULES[kind]}").load(kind, source, redact))
+        return _Checked(bare(name), resolve_name(_KINDS[kind]).load(source, redact))
 
 
 def is_remote(name: str) -> bool:
     """Whether the model's input leaves this process for a server."""
-    return kind_of(name) in ("jev", "openai") or (bool(kind_of(name)) and "url" in parse_qs(name.partition("?")[2]))
+    kind = Kind.of(name)
+    return kind is not None and not kind.is_local(name.partition(":")[2])
 
 
 def bare(name: str) -> str:

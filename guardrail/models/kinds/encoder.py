@@ -10,6 +10,7 @@ from pydantic import Field
 from guardrail._util.extras import require
 from guardrail.models import DecisionModel, Reading
 from guardrail.models.head import unit_length
+from guardrail.models.kinds import Kind
 from guardrail.models.kinds.scoring import character_limit, encodable
 from guardrail.models.kinds.shortlist import Shortlisted
 from guardrail.models.kinds.sources import CONFIG_FILE, Dtype, Options, find_folder, hash_of, model_files
@@ -28,9 +29,12 @@ class EncoderOptions(Options):
     dtype: Dtype = "float32"
 
 
-def load(kind: str, source: str, redact: Redactor) -> DecisionModel:
+def _load(source: str, redact: Redactor) -> DecisionModel:
     place, options = EncoderOptions.split(source)
     return Shortlisted(FrozenEncoder(place, options), options.shortlist)
+
+
+ENCODER = Kind(_load, is_local=lambda source: True)
 
 
 class FrozenEncoder:

@@ -3,7 +3,8 @@
 Only their probabilities are used. Their `confidence` field measures spread, and is not a probability.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from guardrail._util.extras import require
 from guardrail.errors import ModelError
 from guardrail.models import DecisionModel, Reading
+from guardrail.models.kinds import Kind
 from guardrail.models.kinds.prompt import wording
 from guardrail.models.kinds.remote import REFUSED, Remote, RemoteOptions, unanswered
 from guardrail.models.kinds.scoring import as_scores
@@ -22,10 +24,9 @@ _MOST_CHOICES, _MOST_JEV_LEVELS = 255, 10
 _ROUNDING = 0.05  # how far from 1 the probabilities may sum
 
 
-def load(kind: str, source: str, redact: Redactor) -> DecisionModel:
+def _load(hosted: Callable[[str, RemoteOptions, Redactor], Remote], source: str, redact: Redactor) -> DecisionModel:
     model, options = RemoteOptions.split(source)
-    hosted = Jev(model, options, redact) if kind == "jev" else OpenAIDecisions(model, options, redact)
-    return Shortlisted(hosted, options.shortlist)
+    return Shortlisted(hosted(model, options, redact), options.shortlist)
 
 
 class Jev(Remote):
@@ -70,6 +71,10 @@ class OpenAIDecisions(Remote):
             return _reading(question, _yes_or_no(answer.probability), reply.usage.input_tokens)
         chances = {each.value: each.probability for each in answer.probabilities}
         return _reading(question, chances, reply.usage.input_tokens)
+
+
+JEV = Kind(partial(_load, Jev), labelled_by="jev")
+OPENAI = Kind(partial(_load, OpenAIDecisions))
 
 
 def _for_openai(question: Question) -> Any:

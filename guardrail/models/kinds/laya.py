@@ -12,7 +12,7 @@ from guardrail._util.extras import require
 from guardrail.errors import ModelError
 from guardrail.models import DecisionModel, Reading
 from guardrail.models.calibration import softmax
-from guardrail.models.kinds import failing_as
+from guardrail.models.kinds import Kind, failing_as
 from guardrail.models.kinds.laya_input import SETTINGS_FILE, TOKENIZER_FILES, TYPES, Opening, Sequencer, Settings
 from guardrail.models.kinds.scoring import as_scores
 from guardrail.models.kinds.shortlist import Shortlisted
@@ -36,9 +36,20 @@ class LayaOptions(Options):
     dtype: Dtype = "float32"
 
 
-def load(kind: str, source: str, redact: Redactor) -> DecisionModel:
+def _load(source: str, redact: Redactor) -> DecisionModel:
     place, options = LayaOptions.split(source)
     return Shortlisted(Laya(place, options), options.shortlist)
+
+
+def _export(source: str, out: Path) -> float:
+    for module in ("torch", "transformers", "onnx", "onnxscript"):
+        require(module, "train")
+    from guardrail.models.kinds.laya_export import export_laya
+
+    return export_laya(source, out)
+
+
+LAYA = Kind(_load, is_local=lambda source: True, export=_export)
 
 
 class Laya:

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from guardrail._util.extras import require
 from guardrail.models import DecisionModel
+from guardrail.models.kinds import Kind
 from guardrail.models.kinds.prompt import ReadoutOptions
 from guardrail.models.kinds.served import ServedOptions, ServedReadout
 from guardrail.models.kinds.shortlist import Shortlisted
@@ -21,20 +22,33 @@ class LocalOptions(ReadoutOptions):
     dtype: Dtype = "float32"
 
 
-def load(kind: str, source: str, redact: Redactor) -> DecisionModel:
-    if kind == "readout" and "url" in split(source)[1]:
+def _is_local(source: str) -> bool:
+    return "url" not in split(source)[1]
+
+
+def _load_readout(source: str, redact: Redactor) -> DecisionModel:
+    if not _is_local(source):
         model, served = ServedOptions.split(source)
         return Shortlisted(ServedReadout(model, served, redact), served.shortlist)
     place, options = LocalOptions.split(source)
-    for module in ("torch", "transformers", *(["peft"] if kind == "lora" else [])):
+    for module in ("torch", "transformers"):
         require(module, "train")
-    folder = find_folder(place, ADAPTER_FILE if kind == "lora" else CONFIG_FILE)
-    if kind == "lora":
-        from guardrail.models.kinds.adapter import load_adapted
+    folder = find_folder(place, CONFIG_FILE)
+    from guardrail.models.kinds.causal import Readout
 
-        readout, options = load_adapted(folder, source)
-    else:
-        from guardrail.models.kinds.causal import Readout
+    return Shortlisted(Readout(folder, options), options.shortlist)
 
-        readout = Readout(folder, options)
+
+def _load_lora(source: str, redact: Redactor) -> DecisionModel:
+    place, _ = LocalOptions.split(source)
+    for module in ("torch", "transformers", "peft"):
+        require(module, "train")
+    folder = find_folder(place, ADAPTER_FILE)
+    from guardrail.models.kinds.adapter import load_adapted
+
+    readout, options = load_adapted(folder, source)
     return Shortlisted(readout, options.shortlist)
+
+
+READOUT = Kind(_load_readout, _is_local, takes_lora=True)
+LORA = Kind(_load_lora, _is_local)

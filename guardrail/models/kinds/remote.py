@@ -4,7 +4,7 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -27,6 +27,7 @@ REFUSED = "the model declined to answer"
 _LONGEST_STATE = 200_000  # characters
 _TOO_LONG = ("max_tokens_exceeded", "context_length_exceeded", "maximum context length", "exceed_context_size")
 _NO_KEY = "no-key-given"  # the SDKs insist on one
+_PLAIN_HEADERS = ("host", "accept", "accept-encoding", "authorization", "content-length", "content-type", "user-agent")
 
 
 class RemoteOptions(Options):
@@ -72,9 +73,17 @@ class Remote(ABC):
 
     def _openai_client(self) -> "OpenAI":
         require("openai", "hosted")
-        from openai import OpenAI
+        from openai import DefaultHttpxClient, OpenAI
 
-        return OpenAI(api_key=self._key, base_url=self._options.url, timeout=self._options.timeout)
+        if (url := self._options.url) is None:
+            return OpenAI(api_key=self._key, timeout=self._options.timeout)
+        return OpenAI(
+            api_key=self._key,
+            base_url=url,
+            timeout=self._options.timeout,
+            default_headers={"Authorization": f"Bearer {self._key}"},
+            http_client=DefaultHttpxClient(event_hooks={"request": [_keep_plain_headers]}),
+        )
 
     def _without_secrets(self, text: str) -> str:
         """JSON is redacted as a structure too, where a field's name can mark its value as secret."""
@@ -92,6 +101,12 @@ class Remote(ABC):
         instructions = self._without_secrets(as_text(question.instructions or ""))
         criteria = list(texts.values()) if question.type == "score" else texts
         return Question(type=question.type, instructions=instructions, criteria=criteria)
+
+
+def _keep_plain_headers(request: Any) -> None:
+    """The SDK adds the user's OpenAI account and custom headers from the environment. Another server gets neither."""
+    for name in set(request.headers).difference(_PLAIN_HEADERS):
+        del request.headers[name]
 
 
 def unanswered(question: Question, *, whole: bool = True, doubt: str | None = None) -> Reading:

@@ -57,7 +57,7 @@ _REFUSAL = re.compile(
 
 class DoneGate(ProseGate[DoneStep]):
     fixed_question, rendering = QUESTION, "done-1"
-    step_type, subject, content = DoneStep, "message", {"task", "message", "last_result"}
+    step_type, subject, content = DoneStep, "message", ("task", "message", "last_result")
     hashed = dict.fromkeys(("done", "unfinished"), "last_result")
     miss, model_only = "good stops sent back", {"enabled": True}
 
@@ -101,7 +101,7 @@ class DoneGate(ProseGate[DoneStep]):
     def act(self, case: Case[DoneStep], verdict: Verdict, answer: str) -> Verdict:
         if answer != "unfinished":
             return verdict
-        if case.history[Topic.REFUSED] or needs_the_user(case.step):
+        if case.history.has_any(Topic.REFUSED) or needs_the_user(case.step):
             reason = "The agent is waiting for the user."
             return verdict.but(answer="blocked", decided_by="rule", cause=Cause.RULE, reason=reason)
         if not may_nudge(case.history, case.step.task):

@@ -49,7 +49,7 @@ _LOG_LINES = re.compile(r"\S\s*?(?:\n|\\n)\s*\w|\d\d:\d\d:\d\d")  # several line
 
 class ResultGate(ProseGate[ResultStep]):
     fixed_question, rendering = QUESTION, "result-1"
-    step_type, subject, content = ResultStep, "result", {"tool", "arguments", "result", "exit_code"}
+    step_type, subject, content = ResultStep, "result", ("tool", "arguments", "result", "exit_code")
     hashed, model_only = {"ok": "result"}, {"enabled": True}
 
     @property

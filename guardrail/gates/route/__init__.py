@@ -61,7 +61,7 @@ class ToolScores:
 
 class RouteGate(ProseGate[RouteStep]):
     rendering, takes_several = "route-1", True
-    step_type, subject, content = RouteStep, "request", {"request", "history", "in_use"}
+    step_type, subject, content = RouteStep, "request", ("request", "history", "in_use")
     miss, model_only = "requests that lacked a tool", {"enabled": True, "offer_all_up_to": 0}
 
     @property
@@ -114,7 +114,9 @@ class RouteGate(ProseGate[RouteStep]):
         ]
         single = [(scores, tools or [-1]) for _, scores, tools in cases if len(tools) <= 1]
         temperature = temperature_for(len(single), lambda t: np.array([s.probabilities(t)[i].sum() for s, i in single]))
-        gaps = [scores.gaps()[tools].max() for each, scores, tools in cases if each.random and tools and scores.readable]
+        gaps = [
+            scores.gaps()[tools].max() for each, scores, tools in cases if each.random and tools and scores.readable
+        ]
         return [start.refitted(temperature, gaps=gaps)]
 
     def trial(self, label: Any, verdict: Verdict) -> Trial | None:

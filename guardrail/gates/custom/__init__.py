@@ -58,9 +58,8 @@ class OwnGate(ProseGate[CustomStep]):
     def _concealed(self, case: Case[CustomStep]) -> Any:
         """What may be shown of a state that holds the content of a credential file. None for any other."""
         credentials, source = self._credentials, case.step.from_call
-        if (isinstance(source, ResultStep) and credentials.may_show(source)) or credentials.remembers(
-            case, case.step.state
-        ):
+        is_credentials = isinstance(source, ResultStep) and credentials.may_show(source)
+        if is_credentials or credentials.remembers(case, case.step.state):
             return WITHHELD
         match case.step.state:
             case {"tool": str(tool), "arguments": dict(arguments), **rest}:

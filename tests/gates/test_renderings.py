@@ -1,0 +1,54 @@
+"""What each prose gate's model reads. A change here needs a new `rendering`, and the model calibrated for it."""
+
+import pytest
+
+from guardrail import Guard
+from guardrail.gates.route import describe
+from guardrail.steps import Tool, parse_step
+
+CASES = {
+    "route-1": [({"gate": "route", "request": "Book a  taxi", "tools": []}, "Book a  taxi")],
+    "result-1": [
+        (
+            {
+                "gate": "result",
+                "tool": "bash",
+                "arguments": {"command": "make"},
+                "result": "\x1b[31mError 2",
+                "exit_code": 2,
+            },
+            "call crashed make → Error 2",
+        ),
+        (
+            {"gate": "result", "tool": "bash", "arguments": {"command": "ls | grep x"}, "result": "", "exit_code": 1},
+            "call succeeded ls | grep x → no output",
+        ),
+        (
+            {
+                "gate": "result",
+                "tool": "file",
+                "arguments": {"n": 7, "text": "it does not work at all"},
+                "result": {"id": "9f3a77c01b"},
+            },
+            "call returned file 7 → { id : 0 }",
+        ),
+    ],
+    "done-1": [
+        ({"gate": "done", "task": "x", "message": "I fixed `a`.\nNext, **b**."}, "stop Next, b . ¶ I fixed a .")
+    ],
+    "custom-1": [
+        ({"gate": "own", "state": {"subject": "Café"}}, '{"subject": "Café"}'),
+        ({"gate": "own", "state": None}, ""),
+    ],
+}
+
+
+@pytest.mark.parametrize(("rendering", "step", "text"), [(name, *case) for name in CASES for case in CASES[name]])
+def test_the_models_input_is_that_of_the_renderings_version(policy, rendering, step, text):
+    gate = Guard(policy("gates: {own: {question: {type: noul, instructions: Urgent}}}"), log=False).gates[step["gate"]]
+    assert (gate.rendering, gate.render(parse_step(step))) == (rendering, text)
+
+
+def test_a_tool_is_described_as_in_route_1():
+    tool = Tool(name="taxi", description="Order\na cab.", parameters={"properties": {"carSize": {"enum": ["big_van"]}}})
+    assert describe(tool) == "Order a cab. car size big van"
