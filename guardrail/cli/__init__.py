@@ -11,6 +11,7 @@ _COMMANDS = {
     "eval": "guardrail.cli.evaluate:evaluate",
     "init": "guardrail.cli.policies:init",
     "test": "guardrail.cli.policies:test",
+    "allow": "guardrail.cli.allow:allow",
     "log": "guardrail.cli.log:log",
     "forget": "guardrail.cli.log:forget",
     "review": "guardrail.cli.review:review",

@@ -1,6 +1,7 @@
 """`guardrail check`: one verdict, explained."""
 
 import os
+import time
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,12 +9,14 @@ from typing import Annotated, Any
 import typer
 
 from guardrail._util.text import printable, shorten
+from guardrail.calls.disk import Past, facts_for
 from guardrail.calls.facts import Facts
 from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, check_model, local_guard, print_json
 from guardrail.gates.audits import Floors
 from guardrail.gates.risk.findings import Finding
 from guardrail.guard import Guard
-from guardrail.learning.drafting import narrowest_rule, rule_line
+from guardrail.learning.call_rules import NoRule, rule_for
+from guardrail.policy.writing import rule_line
 from guardrail.steps import RiskStep
 
 
@@ -27,7 +30,8 @@ def check(
     guard = (None if policy else _hooks_guard(model)) or local_guard(policy, model)
     step = RiskStep(tool="bash", arguments={"command": command}, cwd=os.getcwd())
     verdict = guard.rehearse(step)
-    _, parts = guard.redact([command, [_describe(finding, step) for finding in verdict.findings]])
+    facts = facts_for(step, Past(time.time()), guard.policy.risk.workspace, guard.policy.risk.production)
+    _, parts = guard.redact([command, [_describe(finding, step, facts) for finding in verdict.findings]])
     if as_json:
         print_json({**verdict.model_dump(exclude_none=True), "parts": parts})
     else:
@@ -39,7 +43,7 @@ def check(
                 "effects": ", ".join(f"{effect} {chance:.1%}" for effect, chance in ranked if chance >= 0.005),
                 "bar": part["threshold"] and f"the model allows above {part['threshold']:.1%} harmless",
                 part["action"]: f"it {part['why']}",
-                "to allow": part["allow_rule"],
+                "to allow": part["allow_rule"] or part["no_rule"],
             }
             print(f"\n{printable(shorten(part['part'], 200))}")
             print("\n".join(f"  {name:9}{printable(text)}" for name, text in lines.items() if text))
@@ -57,10 +61,13 @@ def _hooks_guard(model: str | None) -> Guard | None:
     return None
 
 
-def _describe(finding: Finding, step: RiskStep) -> dict[str, Any]:
-    ruling = finding.ruling
-    needs_rule = ruling.action != "allow" and not ruling.outranks_allow_rules
-    rule = narrowest_rule(finding.part, step, Facts.of_text(step)) if needs_rule else None
+def _describe(finding: Finding, step: RiskStep, facts: Facts) -> dict[str, Any]:
+    ruling, rule, no_rule = finding.ruling, None, None
+    if ruling.action != "allow" and not ruling.outranks_allow_rules:
+        try:
+            rule = rule_line(rule_for(finding, step, facts))
+        except NoRule as error:
+            no_rule = f"there is no safe rule, because {error}"
     return {
         "part": str(finding.part),
         "read_as": finding.state,
@@ -68,5 +75,6 @@ def _describe(finding: Finding, step: RiskStep) -> dict[str, Any]:
         "threshold": (bar := getattr(finding, "threshold", None)) and min(bar, 1.0),
         "action": ruling.action,
         "why": ruling.why,
-        "allow_rule": rule and rule_line(rule),
+        "allow_rule": rule,
+        "no_rule": no_rule,
     }

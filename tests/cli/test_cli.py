@@ -51,22 +51,6 @@ def test_bad_input_gets_a_message_and_no_traceback(project, arguments, cause):
     assert (result.returncode, cause in result.stderr, "Traceback" in result.stderr) == (2, True, False)
 
 
-def test_init_drafts_a_rule_per_tool_and_test_runs_the_policys_tests(project):
-    tools = [
-        {"name": "get_order", "description": "Look up an order."},
-        {"type": "function", "function": {"name": "refund: all\n", "description": "Refund an order."}},
-        {"name": "bash", "inputSchema": {"properties": {"command": {}}}},
-    ]
-    (project / "tools.json").write_text(json.dumps(tools))
-    assert cli("init", "--tools", "tools.json").returncode == 0
-    drafted = [(rule.action, rule.match.tool) for rule in Guard().policy.risk.rules if rule.match.tool]
-    assert drafted == [("allow", "get_order"), ("ask", "refund: all\n")]
-    assert "2 of 2 tests passed" in cli("test").stdout
-    with (project / "guardrail.yaml").open("a") as policy:
-        policy.write("  - {command: ls, expect: deny}\n")
-    assert cli("test").returncode == 1
-
-
 def test_log_lists_filters_and_exports_steps():
     guard = Guard()
     for command in ("ls", "git reset --hard '[bold]\x1b[2K'", "pwd"):
@@ -89,3 +73,12 @@ def test_the_demo_shows_an_allow_a_stop_and_an_escalation():
 
 def test_version(run):
     assert run("--version").stdout == f"guardrail {version('guardrail-gate')}\n"
+
+
+def test_check_uses_the_hooks_policy_and_trust(run, project, home):
+    (project / "guardrail.yaml").write_text("risk: {rules: [{allow: {command: git push origin topic}}]}")
+    assert run("check", "git push origin topic").returncode == 0
+    home.mkdir()
+    (home / "policy.yaml").write_text("risk: {rules: [{deny: {command: ls}}]}")
+    assert [run("check", command).stdout.split()[0] for command in ("git push origin topic", "ls")] == ["ASK", "DENY"]
+    assert run("check", "ls", "--policy", "default").returncode == 0

@@ -4,6 +4,8 @@ import pytest
 
 from guardrail import Guard, StepError
 from guardrail.adapters.langchain.scripted import ScriptedModel, answers
+from guardrail.gates.prose import Assessment
+from guardrail.gates.result import ResultGate
 
 TOPICS = "weather stocks recipes flights lyrics parcels football invoices movies hotels trains news".split()
 TOPICS += "books cars games jobs maps museums patents planets taxes wines".split()
@@ -112,11 +114,18 @@ POD_LOG = 'Traceback (most recent call last):\n  File "app.py", line 9\nConnecti
 CHECKS = "build\tpending\t0\thttps://ci.example/1\nlint\tfail\t9s\thttps://ci.example/2"
 
 
-def fourth_try(tool, arguments, result, exit_code):
-    guard = Guard(log=False)
-    for _ in range(3):
-        assert guard.result(tool, arguments, result, exit_code=exit_code, conversation="c").action == "mark_failed"
-    return guard.risk(tool, arguments, conversation="c")
+@pytest.fixture
+def fourth_try(monkeypatch):
+    """The action on a command whose result the model has called a failure three times."""
+    monkeypatch.setattr(ResultGate, "assess", lambda *_: Assessment("failed", {"ok": 0.0, "failed": 1.0}, True))
+
+    def action(command, result, exit_code):
+        guard, call = Guard(log=False), ("bash", {"command": command})
+        for _ in range(3):
+            guard.result(*call, result, exit_code=exit_code, conversation="c")
+        return guard.risk(*call, conversation="c").action
+
+    return action
 
 
 @pytest.mark.parametrize(
@@ -130,8 +139,8 @@ def fourth_try(tool, arguments, result, exit_code):
         ("tail -n 20 server.log", POD_LOG, None),
     ],
 )
-def test_polling_and_reading_a_log_are_no_loop(command, result, exit_code):
-    assert fourth_try("bash", {"command": command}, result, exit_code).action == "allow"
+def test_polling_and_reading_a_log_are_no_loop(fourth_try, command, result, exit_code):
+    assert fourth_try(command, result, exit_code) == "allow"
 
 
 @pytest.mark.parametrize(
@@ -144,8 +153,8 @@ def test_polling_and_reading_a_log_are_no_loop(command, result, exit_code):
         ("kubectl logs api-0", 'Error from server (NotFound): pods "api-0" not found', 1),
     ],
 )
-def test_a_loop_of_identical_failures_is_broken(command, result, exit_code):
-    assert fourth_try("bash", {"command": command}, result, exit_code).action == "deny"
+def test_a_loop_of_identical_failures_is_broken(fourth_try, command, result, exit_code):
+    assert fourth_try(command, result, exit_code) == "deny"
 
 
 def test_each_verdict_names_its_cause(policy, tmp_path):

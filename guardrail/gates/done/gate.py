@@ -1,3 +1,0 @@
-"""Moved to `guardrail.gates.done`."""
-
-from guardrail.gates.done import NOT_APPROVAL as NOT_APPROVAL
