@@ -7,14 +7,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy.exc import DataError, IntegrityError
 
 from guardrail._util import threads
+from guardrail._util.files import replace_file
 from guardrail._util.home import UNWRITTEN_FOLDER, guardrail_home
-from guardrail.errors import LogError
+from guardrail.errors import GuardrailError, LogError
 from guardrail.storage.database import Database
 
 Row = dict[str, Any]
@@ -88,18 +88,8 @@ class Backlog:
         try:
             for folder in (self._folder.parents[1], self._folder.parent, self._folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _replace(self._folder / name, json.dumps(row))
+            replace_file(self._folder / name, json.dumps(row).encode())
             self._in_memory.pop(name, None)
-        except OSError:
+        except (OSError, GuardrailError):
             if name in self._in_memory or len(self._in_memory) < _MOST_IN_MEMORY:
                 self._in_memory[name] = row
-
-
-def _replace(file: Path, text: str) -> None:
-    """Readers see all of the text or none."""
-    draft = file.with_suffix(".partial")
-    try:
-        draft.write_text(text)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
