@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
+from guardrail._util.extras import require
 from guardrail.cli.common import JsonOption, print_json
 from guardrail.errors import ModelError
-from guardrail.models.kinds import Kind, bare, failing_as
+from guardrail.models.kinds import bare, failing_as, kind_of
 
 
 def export(
@@ -17,12 +18,15 @@ def export(
 ) -> None:
     """Export a Laya checkpoint to float32 ONNX, so that it runs without torch."""
     with failing_as(f"Cannot export {bare(model)}"):
-        name, _, source = model.partition(":")
-        if not ((kind := Kind.of(model)) and kind.export):
+        if kind_of(model) != "laya":
             raise ModelError("only a Laya checkpoint can be exported. Name it as laya:DIR.")
+        for module in ("torch", "transformers", "onnx", "onnxscript"):
+            require(module, "train")
+        from guardrail.learning.neural.laya_export import export_laya
+
         out = out.expanduser().resolve()
-        difference = kind.export(source, out)
+        difference = export_laya(model.removeprefix("laya:"), out)
     if json:
-        print_json({"model": f"{name}:{out}", "difference": difference})
+        print_json({"model": f"laya:{out}", "difference": difference})
     else:
-        print(f"Exported {name}:{out}. Its probabilities differ from the checkpoint's by up to {difference:.1g}.")
+        print(f"Exported laya:{out}. Its probabilities differ from the checkpoint's by up to {difference:.1g}.")

@@ -11,7 +11,7 @@ from guardrail._util.text import as_text
 from guardrail.errors import GuardrailError
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import softmax
-from guardrail.models.kinds import kind_of
+from guardrail.models.kinds import Kind, kind_of
 from guardrail.questions import Question
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class ModelJudge:
 
     @property
     def name(self) -> str:
-        return "jev" if kind_of(self.source) == "jev" else "judge"
+        return kind.labelled_by if (kind := Kind.of(self.source)) else "judge"
 
     def ask(self, question: Question, evidence: dict[str, Any], timeout: float) -> str:
         step = evidence["step"]

@@ -8,11 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from guardrail._util.text import name_in_words
 from guardrail.calls.effects import HARMLESS
-from guardrail.calls.facts import Facts
-from guardrail.calls.parts import Part
-from guardrail.gates.risk.findings import Finding, Ruling
-from guardrail.learning.call_rules import NoRule, rule_for
-from guardrail.policy.schema import Rule
 from guardrail.policy.writing import as_yaml
 from guardrail.policy.writing import rule_line as rule_line
 from guardrail.steps import RiskStep, Tool
@@ -46,13 +41,6 @@ def always_refused(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
 def draft_rules(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
     """Lines of YAML. No drafted rule allows a call that the model would stop."""
     return [line for tool in tools for line in _draft(tool, _reading(guard, tool))]
-
-
-def narrowest_rule(part: Part, step: RiskStep, facts: Facts) -> Rule | None:
-    try:
-        return rule_for(Finding(part, "", {}, Ruling("ask", "model", "")), step, facts)
-    except NoRule:
-        return None
 
 
 def _draft(tool: Tool, verdict: Verdict | None) -> list[str]:

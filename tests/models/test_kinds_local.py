@@ -18,7 +18,7 @@ from guardrail.errors import ModelError
 from guardrail.learning.neural import lora
 from guardrail.models.kinds import prompt
 from guardrail.models.kinds.causal import Readout
-from guardrail.models.kinds.readout import LocalOptions
+from guardrail.models.kinds.prompt import LocalOptions
 from guardrail.models.text import slot_texts
 from guardrail.questions import Question
 

@@ -17,7 +17,7 @@ from guardrail.learning.neural.fit import Example, loss
 from guardrail.models.kinds import bare, failing_as
 from guardrail.models.kinds.adapter import Manifest, save_adapter, with_adapter
 from guardrail.models.kinds.causal import Asked, Readout
-from guardrail.models.kinds.readout import LocalOptions
+from guardrail.models.kinds.prompt import LocalOptions
 from guardrail.models.kinds.shortlist import Shortlisted
 from guardrail.models.kinds.sources import CONFIG_FILE, find_folder, split
 from guardrail.questions import Question

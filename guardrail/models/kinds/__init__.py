@@ -38,7 +38,6 @@ class Kind:
     is_local: Callable[[str], bool] = lambda source: False  # whether its input stays in this process
     labelled_by: str = "judge"  # how the log marks its answers as a judge
     takes_lora: bool = False  # whether `guardrail train --full` can tune it
-    export: Callable[[str, Path], float] | None = None  # writes ONNX, and returns how far that differs
 
     @staticmethod
     def of(name: str) -> "Kind | None":

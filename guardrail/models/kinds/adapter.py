@@ -11,8 +11,8 @@ from guardrail._util.hashing import fingerprint
 from guardrail.errors import ModelError
 from guardrail.models.kinds import failing_as
 from guardrail.models.kinds.causal import Readout
-from guardrail.models.kinds.readout import ADAPTER_FILE, LocalOptions
-from guardrail.models.kinds.sources import CONFIG_FILE, find_folder, hash_of, split
+from guardrail.models.kinds.prompt import LocalOptions
+from guardrail.models.kinds.sources import ADAPTER_FILE, CONFIG_FILE, find_folder, hash_of, split
 
 _WEIGHTS_FILE = "adapter_model.safetensors"
 _RANK = 8

@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM
 
 from guardrail.models import Reading
 from guardrail.models.kinds import pretrained, prompt
-from guardrail.models.kinds.readout import LocalOptions
+from guardrail.models.kinds.prompt import LocalOptions
 from guardrail.models.kinds.scoring import character_limit, encodable
 from guardrail.models.kinds.shortlist import TooManyAnswers
 from guardrail.models.kinds.sources import hash_of, model_files

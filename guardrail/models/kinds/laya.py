@@ -41,15 +41,7 @@ def _load(source: str, redact: Redactor) -> DecisionModel:
     return Shortlisted(Laya(place, options), options.shortlist)
 
 
-def _export(source: str, out: Path) -> float:
-    for module in ("torch", "transformers", "onnx", "onnxscript"):
-        require(module, "train")
-    from guardrail.models.kinds.laya_export import export_laya
-
-    return export_laya(source, out)
-
-
-LAYA = Kind(_load, is_local=lambda source: True, export=_export)
+LAYA = Kind(_load, is_local=lambda source: True)
 
 
 class Laya:

@@ -11,7 +11,7 @@ from guardrail._util.events import emit
 from guardrail._util.text import as_text
 from guardrail.models import Reading
 from guardrail.models.kinds.scoring import as_scores, encodable
-from guardrail.models.kinds.sources import Options
+from guardrail.models.kinds.sources import Dtype, Options
 from guardrail.questions import Array, Question
 
 VERSION = "readout-1"  # part of every readout's identity: other words give other scores
@@ -22,6 +22,14 @@ _MOST_REPEATED = 12  # small models keep to the answers better when the last lin
 
 class ReadoutOptions(Options):
     min_mass: Annotated[float, Field(ge=0, le=1)] = 0.5
+
+
+class LocalOptions(ReadoutOptions):
+    """For a causal model that runs in this process."""
+
+    spellings: Annotated[int, Field(ge=1, le=4)] = 4
+    max_tokens: Annotated[int, Field(ge=64)] = 2048
+    dtype: Dtype = "float32"
 
 
 def wording(question: Question) -> str:

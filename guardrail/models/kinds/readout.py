@@ -1,25 +1,13 @@
 """`readout:MODEL` and `lora:DIR`: a causal model's next-token probabilities for the allowed answers."""
 
-from typing import Annotated
-
-from pydantic import Field
-
 from guardrail._util.extras import require
 from guardrail.models import DecisionModel
 from guardrail.models.kinds import Kind
-from guardrail.models.kinds.prompt import ReadoutOptions
+from guardrail.models.kinds.prompt import LocalOptions
 from guardrail.models.kinds.served import ServedOptions, ServedReadout
 from guardrail.models.kinds.shortlist import Shortlisted
-from guardrail.models.kinds.sources import CONFIG_FILE, Dtype, find_folder, split
+from guardrail.models.kinds.sources import ADAPTER_FILE, CONFIG_FILE, find_folder, split
 from guardrail.redact import Redactor
-
-ADAPTER_FILE = "lora.json"
-
-
-class LocalOptions(ReadoutOptions):
-    spellings: Annotated[int, Field(ge=1, le=4)] = 4
-    max_tokens: Annotated[int, Field(ge=64)] = 2048
-    dtype: Dtype = "float32"
 
 
 def _is_local(source: str) -> bool:

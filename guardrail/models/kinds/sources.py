@@ -14,6 +14,7 @@ from guardrail._util.hashing import fingerprint
 from guardrail.errors import ModelError
 
 CONFIG_FILE = "config.json"  # of a transformers model
+ADAPTER_FILE = "lora.json"
 
 Dtype = Literal["float32", "bfloat16"]
 
