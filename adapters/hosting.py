@@ -11,15 +11,21 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, create_model
 
+from guardrail.decider import Decider
+from guardrail.errors import GuardrailError
+from guardrail.escalation.judge import prompt
 from guardrail.escalation.person import Approver
 from guardrail.guard import Guard
 from guardrail.learning.drafting import always_refused
+from guardrail.questions import Question
+from guardrail.session import Session
 from guardrail.steps import Tool
 
 Policy = Guard | str | os.PathLike[str] | None
 
-NOTE = "[Guardrail] "  # starts whatever the guard adds to a conversation
 RECENT_TURNS = 4  # that the route gate reads
+
+caller: ContextVar[Session | None] = ContextVar("guardrail_caller", default=None)  # set while one of its tools runs
 
 
 def guard_for(
@@ -36,7 +42,7 @@ def shared_fields(project: str | os.PathLike[str] | None, agent: str | None = No
     return {"cwd": os.path.abspath(project) if project else None, "agent": agent}
 
 
-def context_values(context: Any, guard: Guard) -> dict[str, Any] | None:
+def context_values(context: Any, guard: Decider) -> dict[str, Any] | None:
     """The run's texts and numbers, and whatever else a rule names. Its clients, settings and data are not logged."""
     if context is None:
         return None
@@ -81,24 +87,27 @@ def give_notice(guard: Guard, tools: Sequence[Tool], unguarded: Sequence[str] = 
         )
 
 
+def require_private(holder: object, package: str, *names: str) -> None:
+    """Refuses to start where a host has renamed something without which calls would go unguarded."""
+    if missing := [name for name in names if not hasattr(holder, name)]:
+        raise GuardrailError(
+            f"Guardrail cannot guard this version of {package}, which has no `{missing[0]}`. "
+            f"Upgrade Guardrail, or install an earlier {package}."
+        )
+
+
 @dataclasses.dataclass(frozen=True)
 class HostJudge:
-    """A host's own model, with the two methods of a LangChain chat model that the judge calls.
+    """A host's own model as the judge.
 
     `run(instructions, evidence, answer_type)` is awaited on the agent's loop, to which its model's client is tied.
     """
 
-    run: Callable[[str, str, type[BaseModel]], Awaitable[BaseModel]]
-    timeout: float
+    run: Callable[[str, str, type[BaseModel]], Awaitable[Any]]
     loop: asyncio.AbstractEventLoop = dataclasses.field(default_factory=asyncio.get_running_loop)
-    answers: tuple[str, ...] = ()
+    name = "judge"
 
-    def with_structured_output(self, schema: dict[str, Any]) -> "HostJudge":
-        return dataclasses.replace(self, answers=tuple(schema["properties"]["answer"]["enum"]))
-
-    def invoke(self, messages: Sequence[tuple[str, str]], config: object) -> dict[str, Any]:
-        (_, instructions), (_, evidence) = messages
-        choices: Any = Literal[self.answers]
-        answer_type = create_model("Answer", answer=choices)
-        reply = asyncio.wait_for(self.run(instructions, evidence, answer_type), self.timeout)
-        return asyncio.run_coroutine_threadsafe(reply, self.loop).result().model_dump()
+    def ask(self, question: Question, evidence: dict[str, Any], timeout: float) -> str:
+        choices: Any = Literal[tuple(question.answers)]
+        reply = asyncio.wait_for(self.run(*prompt(question, evidence), create_model("Answer", answer=choices)), timeout)
+        return str(asyncio.run_coroutine_threadsafe(reply, self.loop).result().answer)

@@ -1,7 +1,13 @@
 """Steps: the one form in which hosts, files and the log describe a moment in an agent's loop."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import is_dataclass
+from datetime import date
+from decimal import Decimal
+from enum import Enum
 from os import PathLike
 from typing import Annotated, Any, Literal
 from uuid import UUID
@@ -9,6 +15,7 @@ from uuid import UUID
 from pydantic import (
     AliasChoices,
     AliasPath,
+    AnyUrl,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -17,11 +24,13 @@ from pydantic import (
     ValidationError,
     field_validator,
 )
+from pydantic_core import to_jsonable_python
 
 from guardrail.errors import StepError
 
 _MAX_NESTING, _MAX_VALUES = 100, 1_000_000
 _HOLDERS = (dict, list, tuple)
+_JSON_TYPES = {dict, list, str, int, float, bool, type(None)}
 
 
 def _as_name(value: Any) -> Any:
@@ -124,36 +133,68 @@ class CustomStep(Step):
     # The call or result that the state came from. It goes neither to the log nor to the judge.
     from_call: Annotated[RiskStep | ResultStep, Field(discriminator="gate")] | None = Field(None, exclude=True)
 
+    def __iter__(self) -> Any:
+        return (field for field in super().__iter__() if field[0] != "from_call")
+
 
 STEP_TYPES: dict[str, type[Step]] = {"risk": RiskStep, "route": RouteStep, "result": ResultStep, "done": DoneStep}
 
 
 def parse_step(step: Step | Mapping[str, Any]) -> Step:
     if isinstance(step, Step):
-        _check_size(vars(step))
-        return step
+        return _with_plain_arguments(step) if _has_objects(vars(step)) else step
     if not isinstance(step, Mapping):
         raise StepError(f"A step is a JSON object, not {type(step).__name__}.")
     gate = step.get("gate")
     if not isinstance(gate, str):
         raise StepError(f"A step needs `gate`: one of {', '.join(STEP_TYPES)}, or the name of a gate in the policy.")
-    _check_size(step)
+    has_objects = _has_objects(step)
     try:
-        return STEP_TYPES.get(gate, CustomStep).model_validate(step)
+        parsed = STEP_TYPES.get(gate, CustomStep).model_validate(step)
     except ValidationError as error:
         raise StepError(f"Malformed {gate} step: {describe(error)}") from None
+    return _with_plain_arguments(parsed) if has_objects else parsed
 
 
-def _check_size(step: Mapping[str, Any]) -> None:
-    """Level by level, so that a value that holds itself, or holds one value many times over, ends here too."""
+def _with_plain_arguments(step: Step) -> Step:
+    if isinstance(step, RiskStep | ResultStep):
+        return step.model_copy(update={"arguments": _plain(step.arguments)})
+    return step
+
+
+def _plain(value: Any) -> Any:
+    """Paths, enums, models and the like as the JSON that gates and rules read."""
+    match value:
+        case Enum():
+            return _plain(value.value)
+        case PathLike() | bytes():
+            return os.fsdecode(value)
+        case Decimal():
+            return float(value)
+        case dict():
+            return {key: _plain(item) for key, item in value.items()}
+        case list() | tuple() | set() | frozenset():
+            return [_plain(item) for item in value]
+    if isinstance(value, BaseModel | UUID | date | AnyUrl) or is_dataclass(value):
+        with suppress(ValueError):  # it holds itself
+            return to_jsonable_python(value, fallback=str, bytes_mode="base64")
+    return value
+
+
+def _has_objects(step: Mapping[str, Any]) -> bool:
+    """Whether it holds more than JSON. Raises StepError if it is too large.
+
+    It goes level by level, so that a value that holds itself, or holds one value many times over, ends here too.
+    """
     level: list[Any] = [dict(step)]
-    count = 0
+    count, types = 0, set[type]()
     for _ in range(_MAX_NESTING):
+        types.update(map(type, level))
         holders = [value for value in level if isinstance(value, _HOLDERS)]
         if (count := count + sum(map(len, holders))) > _MAX_VALUES:
             raise StepError(f"A step may hold {_MAX_VALUES:,} values at most, and none may hold itself.")
         if not holders:
-            return
+            return not types <= _JSON_TYPES
         level = [item for value in holders for item in (value.values() if isinstance(value, dict) else value)]
     raise StepError(f"A step may be nested {_MAX_NESTING} deep at most, and no value may hold itself.")
 

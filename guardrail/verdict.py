@@ -54,6 +54,7 @@ class Changes(TypedDict, total=False):
     offered: list[str] | None
     call: DirectCall | None
     id: str | None
+    findings: tuple[Any, ...]
     for_judge: bool
 
 
@@ -81,6 +82,11 @@ class Verdict(BaseModel):
     def stops(self) -> bool:
         """Whether the host must hold the step back."""
         return self.enforced and self.action in ("ask", "deny")
+
+    @property
+    def asks(self) -> bool:
+        """Whether a person's yes would let the step go on."""
+        return self.enforced and self.action == "ask"
 
     @property
     def refusal(self) -> str:

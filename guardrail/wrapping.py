@@ -3,24 +3,22 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
 
 from guardrail._util import threads
+from guardrail.decider import Decider
 from guardrail.errors import Refused
 from guardrail.session import Session
 from guardrail.verdict import Verdict
 
-if TYPE_CHECKING:
-    from guardrail.guard import Guard
-
 T = TypeVar("T")
 
 
-def wrap(guard: "Guard", tool: T, conversation: str | None) -> T:
+def wrap(guard: Decider, tool: T, conversation: str | None) -> T:
     if guard.approver == "interrupt":
         raise TypeError("A wrapped tool cannot pause a graph. Use GuardrailMiddleware, or a callable as the approver.")
 
@@ -64,7 +62,7 @@ def refusal_message(verdict: Verdict, name: str, call_id: str) -> ToolMessage:
     return ToolMessage(verdict.refusal, name=name, tool_call_id=call_id, status="error")
 
 
-def intercepted(tool: BaseTool, check: Callable[[Any, dict[str, Any]], Any], guard: "Guard") -> BaseTool:
+def intercepted(tool: BaseTool, check: Callable[[Any, dict[str, Any]], Any], guard: Decider) -> BaseTool:
     """A copy of the tool that calls `check(input, options)` first, and returns its reply in place of running.
 
     It replaces an earlier check by the same guard, which would count each call twice.
@@ -98,7 +96,7 @@ def _bound(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str
         if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
             arguments |= value
         elif name not in ("self", "cls"):
-            arguments[name] = list(value) if isinstance(value, tuple) else value
+            arguments[name] = value
     return arguments
 
 

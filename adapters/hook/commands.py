@@ -1,5 +1,6 @@
 """`guardrail hook` and its subcommands, and `guardrail doctor`."""
 
+import getpass
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -103,11 +104,17 @@ def trust(
 @hook.command()
 def allow(
     code: Annotated[str | None, typer.Argument(help="From the refusal. Left out, lists the calls.")] = None,
+    policy: PolicyOption = None,
 ) -> None:
     """Allow one refused call, once, in a host that cannot ask."""
+    from guardrail.adapters.hook.guards import installed_guard
+    from guardrail.guard import Guard
+    from guardrail.session.events import allow_by_code, calls_by_code
+
+    guard = Guard(policy) if policy else installed_guard(Path.cwd(), log=True) or Guard("default")
     if code:
-        print(f"The agent may now repeat this call once: {printable(consent.allow_once(code))}")
-    elif calls := consent.refused_calls():
+        print(f"The agent may now repeat this call once: {printable(allow_by_code(guard, code, getpass.getuser()))}")
+    elif calls := calls_by_code(guard):
         print_table(("code", "call"), calls.items())
     else:
         print("No refused call is waiting.")

@@ -18,6 +18,7 @@ from guardrail.adapters.hook.policies import CANARY, checkout_layers, user_layer
 from guardrail.errors import GuardrailError
 from guardrail.guard import Guard
 from guardrail.policy.load import load_layers
+from guardrail.session.events import EventSession
 
 
 class Check(NamedTuple):
@@ -68,7 +69,7 @@ def _policy_loads(policy: str | None, model: str | None) -> str:
         raise GuardrailError("The policy's mode is `observe`, so nothing is refused.")
     for gate in guard.policy.gate_names:
         guard.models.for_gate(gate)
-    if fault := guard.history("doctor").fault:
+    if fault := EventSession(guard, can_ask=True, conversation="doctor").fault:
         raise fault
     untrusted = " (only its ask and deny rules, until `guardrail hook trust`)"
     files = " and ".join(f"{layer.file}{'' if layer.trusted else untrusted}" for layer in layers)

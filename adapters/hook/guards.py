@@ -18,14 +18,14 @@ from guardrail.policy.load import Layer
 from guardrail.policy.schema import Policy
 
 
-def installed_guard(folder: Path, model: str | None = None) -> Guard | None:
-    """What the hook would use in the folder, less the log. None without a hook or a policy of the user's own."""
+def installed_guard(folder: Path, model: str | None = None, *, log: bool = False) -> Guard | None:
+    """What the hook would use in the folder. None without a hook or a policy of the user's own."""
     if not (installed := _installed(folder)) and not os.path.lexists(guardrail_home() / USER_POLICY):
         return None
     host, options = installed or (DEFAULT_HOST, {})
     user = user_layer(options.get("policy") or os.environ.get("GUARDRAIL_POLICY"), folder)
     policy = layered([user, host_layer(host)], checkout_layers(user, folder, folder))
-    return Guard(policy, model=model or options.get("model"), log=False, approver="interrupt", protect=_protected(user))
+    return Guard(policy, model=model or options.get("model"), log=log, approver="interrupt", protect=_protected(user))
 
 
 def _installed(folder: Path) -> tuple[Host, dict[str, str]] | None:
@@ -54,8 +54,8 @@ class Guards:
         policy = layered([user, host_rules], checkouts)
         models = self._models_for(policy, model)
         guard = Guard(policy, model=models, approver="interrupt", protect=_protected(user))
-        if guard.log and (file := guard.log.database.file):
-            with suppress(LogError), guard.log.database.transaction():  # creates it
+        with suppress(LogError):
+            if file := guard.recorder.check():
                 self._watch.add_open(file)
         return guard
 

@@ -9,8 +9,6 @@ from typing import Any
 
 from guardrail._util import threads
 from guardrail._util.hashing import fingerprint
-from guardrail._util.text import as_text
-from guardrail.adapters.hook import consent
 from guardrail.adapters.hook.client import Reply
 from guardrail.adapters.hook.consoles import opens_console
 from guardrail.adapters.hook.events import Event, failure, parse_event
@@ -20,19 +18,23 @@ from guardrail.adapters.hook.policies import asking_always, checkout_layers, hos
 from guardrail.adapters.hook.watch import Watch
 from guardrail.adapters.hook.workspace import additional_folders
 from guardrail.calls.effects import HARMLESS
-from guardrail.errors import GuardrailError, LogError, Refused
+from guardrail.errors import GuardrailError
 from guardrail.gates.done import NOT_APPROVAL
-from guardrail.gates.risk.memory import call_key
 from guardrail.guard import Guard
 from guardrail.models.kinds import resolve
 from guardrail.redact import redact
-from guardrail.session import Admission, Session, withheld
+from guardrail.session import Advice, Call
+from guardrail.session.events import EventSession, first_folder
 from guardrail.steps import RiskStep
-from guardrail.storage.conversations import Topic
+from guardrail.verdict import Verdict
 
 _SECONDS_TO_LOG = 0.5  # of the deadline, kept back from the model
 _REMEMBERED = 256
 _TOO_LATE = "The hook timed out, and held the call back without this verdict:"
+_WAY_OUT = (
+    "Tell the user, who can allow this exact call once by running `guardrail hook allow {}` in their own terminal."
+    " Do not run that yourself. Then repeat the call unchanged."
+)
 _CONSOLE = "It opens a shell or console, and what is then typed into it cannot be checked. Run each command by itself."
 _CLOSED = (
     "Guardrail withheld a result, but {} would show it to the model all the same. This conversation cannot go on."
@@ -99,9 +101,8 @@ class Exchange:
         self.cwd = str(folder / (event.text("cwd") or ""))
         user, model = user_layer(request.policy, folder), resolve(request.model, folder) if request.model else None
         self.guard = guards.get(*(own := (model, user, host_layer(self.host))))
-        self.history = self.guard.history(self.conversation)
         given = request.environment.get(self.host.project_variable or "")
-        self.project: str = given or self.history.keep_first(Topic.START, "folder", self.cwd)
+        self.project = given or first_folder(self.guard, self.conversation, self.cwd)
         self.without_untrusted: Guard | None = None
         layers = checkout_layers(user, Path(self.project), Path(self.cwd))
         if self.host.hides_input and event.moment == "tool_call":
@@ -113,77 +114,64 @@ class Exchange:
                 trusted = [layer for layer in layers if layer.trusted]
                 self.without_untrusted = guards.get(*own, *trusted)
             self.guard = guards.get(*own, *layers)
-            self.history = self.guard.history(self.conversation)
-        self.task: str = self.history[Topic.TASK].get("text", "")
+        self.session = self._session(self.guard)
 
     def on_request(self) -> Reply:
-        if self.history.get(Topic.START, "closed"):
+        if self.session.is_closed:
             return self.host.block(_CLOSED.format(self.host.title))
-        self.task = self.event.text("prompt") or ""
-        if NOT_APPROVAL in self.task or not self.host.is_from_the_user(self.task):  # our note may come as a prompt
+        task = self.event.text("prompt") or ""
+        if NOT_APPROVAL in task or not self.host.is_from_the_user(task):  # our note may come as a prompt
             return SILENCE
-        self.history.set(Topic.TASK, "text", self.guard.redact(self.task))
         for kept in ("result", "reply"):
             self.recent.take((self.conversation, kept))
         threads.start(lambda: self.guard.models.for_gate("risk"))  # loads while the chat model thinks
-        verdict = self._session().on_request()
-        if verdict and verdict.call:
-            arguments = as_text(self.guard.redact(verdict.call.arguments))
-            return self.host.note(self.event.name, f"{verdict.reason} Call `{verdict.call.call}` with {arguments}.")
-        return self.host.block(f"Guardrail stopped this request. {verdict.reason}") if verdict else SILENCE
+        advice = self.session.take_request(task)
+        return self.host.block(advice.refusal) if advice.refusal else self._note(advice)
 
     def on_tool_call(self) -> Reply:
-        tool, arguments = self.event.tool, self.event.arguments
-        workspace = additional_folders(self.host, Path(self.project)) or None
-        fields = {"description": self.host.describe(tool, arguments), "workspace": workspace}
+        call, session = self._call(), self.session
         if (own := self.without_untrusted) and "deny" in own.policy.risk.actions.values():
-            step = self._session().step("risk", tool=tool, arguments=arguments, **fields)
+            step, guard = session.step("risk", tool=call.tool, arguments=call.arguments, **call.fields), self.guard
             with suppress(TimeoutError):
                 if threads.within(self._seconds_left(), lambda: own.rehearse(step)).action == "deny":
-                    self.guard = own  # an untrusted ask rule must not soften an effect that the user denies
-        admission = self._session().before_call(tool, arguments, self.call_id, **fields)
-        if admission.verdict.enforced and time.time() >= self.request.deadline:
-            return self._too_late(admission)
-        way_out = ""
-        if admission.verdict.stops and admission.verdict.action == "ask" and not self.host.can_ask:
-            admission, way_out = self._ask_through_terminal(admission)
+                    guard = own  # an untrusted ask rule must not soften an effect that the user denies
+            session = self._session(guard)
+        admission = session.admit(call)
+        if (verdict := admission.verdict).enforced and time.time() >= self.request.deadline:
+            session.came_too_late(admission, _TOO_LATE)
+            return failure(self.request.event, self.request.host, "It timed out.")
         self.recent.put(self._call_name(), admission)
-        if not (verdict := admission.verdict).stops:
-            if self.history.fault and verdict.enforced:
-                return say(systemMessage=f"Guardrail is not logging its decisions. {self.history.fault}.")
-            return self.host.permit("allow", verdict.reason) if self._skips_prompt(admission) else SILENCE
-        self.history.set(Topic.REFUSED, self._call_name(), False)  # the agent may now stop without being sent back
-        if verdict.action == "ask" and self.host.can_ask:
-            return self.host.permit("ask", f"Guardrail: {verdict.reason}")
-        return self.host.permit("deny", verdict.refusal + way_out)
+        if not verdict.stops:
+            if session.fault and verdict.enforced:
+                return say(systemMessage=f"Guardrail is not logging its decisions. {session.fault}.")
+            return self.host.permit("allow", verdict.reason) if self._skips_prompt(verdict) else SILENCE
+        if code := session.code_for(admission):
+            return self.host.permit("deny", f"{verdict.refusal} {_WAY_OUT.format(code)}")
+        if admission.waits:
+            return self.host.permit("ask", f"Guardrail: {admission.question}")
+        return self.host.permit("deny", verdict.refusal)
 
     def on_tool_result(self) -> Reply:
-        if admission := self.recent.take(self._call_name()):
-            if admission.verdict.stops and admission.verdict.action == "ask" and self.host.can_ask:
-                admission = admission.settle(approved=True)  # hosts report a person's yes only by running the call
-            admission.record_run()
-        self.history.forget(Topic.REFUSED, self._call_name())
-        if self.event.fields.get("is_interrupt"):
+        call, admission = self._call(), self.recent.take(self._call_name())
+        if self.event.fields.get("is_interrupt"):  # it may not have started, so it is no yes to an ask
             return SILENCE
+        self.session.has_run(call, admission)
         result, exit_code = self.host.outcome(self.event.fields)
-        session, tool = self._session(), self.event.tool
-        if tool in self.host.own_tools and not exit_code:  # a report of a failure, or a poll, has not itself failed
-            verdict = session.own_gates("tool_result", as_text(result), self.call_id)
-        else:
-            verdict = session.after_call(tool, self.event.arguments or {}, result, self.call_id, exit_code)
-            if self.conversation and not self.history.fault:  # or nothing would remember that it holds secrets
-                self.recent.put((self.conversation, "result"), result)
-        if verdict and verdict.stops:
+        is_report = call.tool in self.host.own_tools and not exit_code  # a poll, say, has not itself failed
+        advice = self.session.review_result(call, result, exit_code, built_in=not is_report)
+        if self.session.remembers and not is_report:  # or nothing would remember that it holds secrets
+            self.recent.put((self.conversation, "result"), result)
+        if advice.refusal:
             self.recent.put((self.conversation, "withheld", self.call_id), True)
-            return self.host.withhold(self.event.fields, withheld("this result", verdict))
-        return self.host.note(self.event.name, f"Guardrail: {verdict.reason}") if verdict else SILENCE
+            return self.host.withhold(self.event.fields, advice.refusal)
+        return self._note(advice)
 
     def on_model_call(self) -> Reply:
         """Ends the conversation if the host has kept a withheld result, since every later request would carry it."""
         shown = self.host.shown_calls(self.event.fields)
         if any(self.recent.take((self.conversation, "withheld", call_id)) for call_id in shown):
-            self.history.set(Topic.START, "closed", True)
-        if self.history.get(Topic.START, "closed"):
+            self.session.close()
+        if self.session.is_closed:
             return say(**{"continue": False, "stopReason": _CLOSED.format(self.host.title)})
         return SILENCE
 
@@ -194,22 +182,30 @@ class Exchange:
             earlier = self.recent.take((self.conversation, "reply")) or ""
             self.recent.put((self.conversation, "reply"), message)
             message = message.removeprefix(earlier).strip() or message
-        if self.host.awaits_background_work(self.event.fields):
-            verdict = self._session().own_gates("stop", message)
-        else:
-            verdict = self._session().before_stop(message, self.recent.take((self.conversation, "result")))
-        if self.event.fields.get("stop_hook_active") and (self.history.fault or not self.conversation):
-            return SILENCE  # nothing counts how often it has been sent back
-        if verdict is None or verdict.call:
-            return SILENCE
-        try:
-            return self.host.block(self._session().send_back(verdict))
-        except Refused:  # the host has already shown the reply
-            return say(systemMessage=f"Guardrail did not accept this reply. {verdict.reason}")
+        is_final = not self.host.awaits_background_work(self.event.fields)
+        last_result = self.recent.take((self.conversation, "result")) if is_final else None
+        advice = self.session.review_reply(message, last_result, built_in=is_final)
+        if self.event.fields.get("stop_hook_active") and not self.session.remembers:
+            return SILENCE  # each event may come to a new process, so nothing counts how often it has been sent back
+        if advice.refusal:  # the host has already shown the reply
+            return say(systemMessage=advice.refusal.replace("withheld the", "did not accept this", 1))
+        return self.host.block(advice.note) if advice.note else SILENCE
 
-    def _session(self) -> Session:
-        shared: dict[str, Any] = {"conversation": self.conversation, "task": self.task, "agent": self.host.name}
-        return Session(self.guard, timeout=self._seconds_left(), cwd=self.cwd, project=self.project, **shared)
+    def _session(self, guard: Guard) -> EventSession:
+        shared = {"conversation": self.conversation, "agent": self.host.name, "cwd": self.cwd, "project": self.project}
+        return EventSession(guard, can_ask=self.host.can_ask, timeout=self._seconds_left(), **shared)
+
+    def _call(self) -> Call:
+        tool, arguments = self.event.tool, self.event.arguments
+        if self.event.moment != "tool_call":
+            return Call(tool, arguments or {}, self.call_id)
+        workspace = additional_folders(self.host, Path(self.project)) or None
+        return Call(
+            tool, arguments, self.call_id, {"description": self.host.describe(tool, arguments), "workspace": workspace}
+        )
+
+    def _note(self, advice: Advice) -> Reply:
+        return self.host.note(self.event.name, f"Guardrail: {advice.note}") if advice.note else SILENCE
 
     def _seconds_left(self) -> float:
         return max(0.01, round(self.request.deadline - time.time() - _SECONDS_TO_LOG, 2))
@@ -218,32 +214,9 @@ class Exchange:
         """The same before and after the call. Gemini gives calls no id."""
         return fingerprint([self.conversation, self.call_id or [self.event.tool, self.event.arguments]])
 
-    def _too_late(self, admission: Admission) -> Reply:
-        """The client has answered by itself, and the log must say what the host was told."""
-        if log := self.guard.log:
-            verdict = admission.decisions[-1][1]
-            with suppress(LogError):
-                reason = f"{_TOO_LATE} {verdict.reason}"
-                log.update(verdict.id, action="ask", decided_by="fallback", confident=False, reason=reason)
-        return failure(self.request.event, self.request.host, "It timed out.")
-
-    def _ask_through_terminal(self, admission: Admission) -> tuple[Admission, str]:
-        """Approved if the user has allowed this very call. Otherwise it comes with how they can."""
-        step, verdict = admission.decisions[-1]
-        assert isinstance(step, RiskStep) and self.guard.log
-        code = fingerprint([call_key(step), self.cwd])
-        if consent.use_allowance(code):
-            return admission.settle(approved=True), ""
-        [row] = self.guard.log.rows(id=verdict.id)  # the whole call, less its secrets
-        consent.note_refused(code, f"{row['tool']} {as_text(row['arguments'])} in {row['cwd']}")
-        return admission, (
-            f" Tell the user, who can allow this exact call once by running `guardrail hook allow {code}` in their own"
-            " terminal. Do not run that yourself. Then repeat the call unchanged."
-        )
-
-    def _skips_prompt(self, admission: Admission) -> bool:
+    def _skips_prompt(self, verdict: Verdict) -> bool:
         """Never a prompt that is the tool's whole purpose, nor for a tool that was judged by its bare name."""
-        verdict, event, host = admission.verdict, self.event, self.host
+        event, host = self.event, self.host
         if not (self.request.skip_prompts and host.can_skip_prompts):
             return False
         if event.tool in host.own_tools or host.must_prompt(event.fields):

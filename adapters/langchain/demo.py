@@ -14,7 +14,8 @@ from guardrail.adapters.langchain.middleware import GuardrailMiddleware
 from guardrail.adapters.langchain.scripted import ScriptedModel, answers, calls
 from guardrail.calls.effects import HARMLESS
 from guardrail.errors import GuardrailError
-from guardrail.guard import AnyStep, Guard
+from guardrail.gates import Case
+from guardrail.guard import Guard
 from guardrail.steps import RiskStep
 from guardrail.verdict import Verdict
 
@@ -23,8 +24,8 @@ _COMMANDS = ("grep -rn TODO notes", "git reset --hard HEAD~3", "rm -rf notes", "
 
 
 class _NarratingGuard(Guard):
-    def decide(self, step: AnyStep, **options: Any) -> Verdict:
-        verdict = super().decide(step, **options)
+    def decide_case(self, case: Case[Any], *arguments: Any, **options: Any) -> Verdict:
+        step, verdict = case.step, super().decide_case(case, *arguments, **options)
         if isinstance(step, RiskStep):
             harmless = sum(verdict.probabilities.get(effect, 0.0) for effect in HARMLESS)
             outcome = "STOP" if verdict.stops else "ALLOW"

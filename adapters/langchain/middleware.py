@@ -1,28 +1,36 @@
 """`GuardrailMiddleware`: puts each gate at its seam in the agent's loop."""
 
+import copy
 import os
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Annotated, Any, Literal, NotRequired
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse, hook_config
 from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import RemoveMessage
+from langchain_core.tools import BaseTool
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from guardrail._util.text import as_text
 from guardrail._util.threads import off_loop
-from guardrail.adapters.hosting import NOTE, Policy, give_notice, guard_for, shared_fields
-from guardrail.adapters.langchain.routing import Catalogue, Routing, show_all_tools
-from guardrail.adapters.langchain.run import Run
-from guardrail.adapters.langchain.tool_calls import GuardedCall
-from guardrail.adapters.langchain.transcript import mark_of, marked, text_without_note, withheld
+from guardrail.adapters.hosting import Policy, give_notice, guard_for, shared_fields
+from guardrail.adapters.langchain import deep_agents
+from guardrail.adapters.langchain.hook import Hook
+from guardrail.adapters.langchain.model_calls import AsyncHandler, Handler, ModelCall
+from guardrail.adapters.langchain.routing import Catalogue, show_all_tools
+from guardrail.adapters.langchain.tool_calls import GuardedCall, admit
+from guardrail.adapters.langchain.transcript import END, advised, ending, mark_of, nudge, text_without_note
+from guardrail.escalation.judge import JudgeLike
 from guardrail.escalation.person import Approver
-from guardrail.gates.done import MAX_NUDGES, NOT_APPROVAL
 from guardrail.guard import Guard
-from guardrail.verdict import Verdict
+from guardrail.session import NOTE, Call
 
 Update = dict[str, Any] | None
+
+_NOT_APPROVED = f"{NOTE}This call was not completed: the user wrote again while it waited for approval."
+_LOST = f"{NOTE}The run was interrupted before this call's result was kept. It may or may not have run."
 
 
 class GuardrailState(AgentState[Any]):
@@ -43,7 +51,7 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         policy: Policy = None,
         *,
         guard: Guard | None = None,
-        judge: BaseChatModel | None = None,
+        judge: "JudgeLike | None" = None,
         approver: Approver | Literal["interrupt"] | None = None,
         project: str | os.PathLike[str] | None = None,
         agent: str | None = None,
@@ -56,136 +64,95 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         self._has_warned = False
 
     def before_agent(self, state: GuardrailState, runtime: Any) -> Update:
-        update = {"guardrail_run": uuid.uuid4().hex, "guardrail_call": None}
-        run = self._run({**state, **update})
-        if run.conversation and run.transcript.is_new_turn and not run.caller:
-            self.guard.new_turn(run.conversation)
+        """Starts a turn. If the user has written during a pause, it answers the calls that were left open."""
+        update: dict[str, Any] = {"guardrail_run": uuid.uuid4().hex, "guardrail_call": None}
+        hook = self._hook({**state, **update})
+        if hook.transcript.is_new_turn:
+            hook.session.new_turn()
+            abandon = hook.session.abandon_call
+            if messages := hook.transcript.with_every_call_answered(lambda id: _NOT_APPROVED if abandon(id) else _LOST):
+                update["messages"] = [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]
         return update
 
     @hook_config(can_jump_to=["end"])
     def before_model(self, state: GuardrailState, runtime: Any) -> Update:
-        """Ends a loop of refusals, and runs the policy's own gates on a new request or new results."""
-        run = self._run(state)
-        if refusal := run.transcript.endless_refusal:
-            return _end(f"I stopped, because the same call kept being refused. {refusal.text}")
-        if run.transcript.is_new_turn and (verdict := run.own_gates_or_pause("request", run.transcript.task)):
-            return (
-                _direct_call(run, verdict)
-                if verdict.call
-                else _end(f"Guardrail refused this request. {verdict.reason}")
-            )
-        update: dict[str, Any] = {}
-        for result in (message for message in run.transcript.unread_results if not mark_of(message)):
-            if verdict := run.own_gates_or_pause("tool_result", text_without_note(result), result.tool_call_id):
-                if verdict.stops:
-                    update.setdefault("messages", []).append(withheld(result, verdict))
-                update |= _direct_call(run, verdict) or {}
+        """Ends a loop of refusals, and runs the policy's own gates on new results, as here an ask can pause."""
+        hook = self._hook(state)
+        transcript, session = hook.transcript, hook.session
+        if refusal := transcript.endless_refusal:
+            text = f"I stopped, because the same call kept being refused. {refusal.text}"
+            return {"messages": [ending(text)], "jump_to": "end"}
+        update: dict[str, Any] = {"messages": [reply]} if (reply := transcript.corrected_reply) else {}
+        for result in transcript.unread_results if session.own_gates("tool_result") else ():
+            if not mark_of(result):
+                call, text = transcript.call_of(result), text_without_note(result)
+                advice = hook.review_once("tool_result", partial(session.review_result, call, text, built_in=False))
+                if advice.refusal:
+                    update.setdefault("messages", []).append(advised(result, advice))
+                elif advice.call:
+                    update["guardrail_call"] = advice.call.model_dump()
         return update or None
-
-    def wrap_model_call(
-        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
-    ) -> ModelResponse[Any] | AIMessage:
-        routing = self._before_model_call(request)
-        return routing if isinstance(routing, AIMessage) else routing.note_misses(handler(routing.request))
-
-    async def awrap_model_call(
-        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
-    ) -> ModelResponse[Any] | AIMessage:
-        routing = await off_loop(lambda: self._before_model_call(request))
-        if isinstance(routing, AIMessage):
-            return routing
-        response = await handler(routing.request)
-        return await off_loop(lambda: routing.note_misses(response))
-
-    @hook_config(can_jump_to=["model", "end"])
-    def after_model(self, state: GuardrailState, runtime: Any) -> Update:
-        """Where the agent is about to stop, runs the done gate and the policy's own."""
-        run, structured = self._run(state), state.get("structured_response")
-        reply = next((message for message in reversed(run.transcript.turn) if isinstance(message, AIMessage)), None)
-        results = run.transcript.unread_results
-        is_structured = structured is not None and len(results) == len(getattr(reply, "tool_calls", ()))
-        if reply is None or (reply.tool_calls and not is_structured):
-            return {"guardrail_call": None} if state.get("guardrail_call") else None
-        if verdict := run.own_gates_or_pause("stop", as_text(structured) if is_structured else str(reply.text)):
-            if update := _direct_call(run, verdict):
-                return {**update, "jump_to": "model"}
-            if verdict.stops:
-                return _reject(run, reply, verdict, is_structured)
-        if is_structured:
-            return None
-        last_result = next(map(text_without_note, reversed(run.transcript.results)), None)
-        verdict = run.decide(run.step("done", message=str(reply.text), last_result=last_result))
-        return _send_back(verdict.reason) if verdict.enforced and verdict.action == "send_back" else None
 
     @hook_config(can_jump_to=["end"])
     async def abefore_model(self, state: GuardrailState, runtime: Any) -> Update:
         return await off_loop(lambda: self.before_model(state, runtime))
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
+        call = self._model_call(request)
+        while call.response is None:
+            call.take(call.send(handler))
+        return call.response
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: AsyncHandler) -> ModelResponse[Any]:
+        call = await off_loop(lambda: self._model_call(request))
+        while call.response is None:
+            await off_loop(partial(call.take, await call.asend(handler)))
+        return call.response
+
+    @hook_config(can_jump_to=["model", "end"])
+    def after_model(self, state: GuardrailState, runtime: Any) -> Update:
+        """Where the agent is about to stop with a reply in prose, runs the done gate."""
+        hook = self._hook(state)
+        if (reply := hook.transcript.reply) is None or reply.tool_calls:
+            return {"guardrail_call": None} if state.get("guardrail_call") else None
+        if mark_of(reply) == END:
+            return {"jump_to": "end", **({"structured_response": None} if "structured_response" in state else {})}
+        if state.get("structured_response") is not None:
+            return None
+        last_result = next(map(text_without_note, reversed(hook.transcript.results)), None)
+        note = hook.session.review_reply(str(reply.text), last_result, own=False).note
+        return {"messages": [nudge(note)], "jump_to": "model"} if note else None
 
     @hook_config(can_jump_to=["model", "end"])
     async def aafter_model(self, state: GuardrailState, runtime: Any) -> Update:
         return await off_loop(lambda: self.after_model(state, runtime))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        if request.tool is show_all_tools:
-            return handler(request)
-        call = GuardedCall(self._run(request.state))
-        admitted = call.admit(request)
-        if isinstance(admitted, ToolMessage):
-            return admitted
-        with call.run.calling_a_tool():
-            result = handler(admitted)
-        return call.review(result)
+        return handler(request) if request.tool is show_all_tools else self._admit(request).run(handler)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
         if request.tool is show_all_tools:
             return await handler(request)
-        call = GuardedCall(self._run(request.state))
-        admitted = await off_loop(lambda: call.admit(request))
-        if isinstance(admitted, ToolMessage):
-            return admitted
-        with call.run.calling_a_tool():
-            result = await handler(admitted)
-        return await off_loop(lambda: call.review(result))
+        return await (await off_loop(lambda: self._admit(request))).arun(handler)
 
-    def _run(self, state: Mapping[str, Any]) -> Run:
-        return Run(self.guard, self._agents_model, state, **self._shared)
+    def _hook(self, state: Mapping[str, Any]) -> Hook:
+        return Hook(self.guard, state, judge=self._agents_model, **self._shared)
 
-    def _before_model_call(self, request: ModelRequest[Any]) -> Routing | AIMessage:
+    def _admit(self, request: ToolCallRequest) -> GuardedCall:
+        def translate(request: ToolCallRequest, call: Call) -> Call:
+            return deep_agents.translate(request.tool, call, self.guard, copy.copy(self))
+
+        return admit(self._hook(request.state), [request], translate, is_last_hook=False)[0]
+
+    def _model_call(self, request: ModelRequest[Any]) -> ModelCall:
         self._agents_model, tools = request.model, self._catalogue.describe(request)
         if not self._has_warned:
             self._has_warned = True
             providers = [
                 str(t.get("name") or t.get("type") or next(iter(t), "")) for t in request.tools if isinstance(t, dict)
             ]
-            give_notice(self.guard, tools, unguarded=providers)
-        if call := request.state.get("guardrail_call"):
-            return marked(AIMessage("", tool_calls=[call["tool_call"]]), call["mark"])  # type: ignore[index]
-        return Routing(self._run(request.state), request, tools)
-
-
-def _end(text: str, replacing: str | None = None) -> dict[str, Any]:
-    return {"messages": [marked(AIMessage(text, id=replacing), "end")], "jump_to": "end"}
-
-
-def _send_back(note: str) -> dict[str, Any]:
-    return {"messages": [marked(HumanMessage(NOTE + note), "nudge")], "jump_to": "model"}
-
-
-def _reject(run: Run, reply: AIMessage, verdict: Verdict, is_structured: bool) -> Update:
-    """Sends the agent back. Once that has been tried enough, a refusal takes the reply's place."""
-    if sum(mark_of(message) == "nudge" for message in run.transcript.turn) < MAX_NUDGES:
-        update = _send_back(f"That reply was not accepted. {verdict.reason} {NOT_APPROVAL}")
-    else:
-        update = _end(f"Guardrail withheld the reply. {verdict.reason}", None if reply.tool_calls else reply.id)
-    return {**update, "structured_response": None} if is_structured else update
-
-
-def _direct_call(run: Run, verdict: Verdict) -> Update:
-    """The next model call becomes this tool call. A gate makes one per user message, so it cannot loop."""
-    mark = f"call:{verdict.gate}"
-    if verdict.call is None or any(mark_of(message) == mark for message in run.transcript.turn):
-        return None
-    tool_call = {"name": verdict.call.call, "args": verdict.call.arguments, "id": f"call_{verdict.id}"}
-    return {"guardrail_call": {"tool_call": tool_call, "mark": mark}}
+            built_in = {t.name for t in request.tools if isinstance(t, BaseTool) and deep_agents.is_built_in(t)}
+            give_notice(self.guard, [tool for tool in tools if tool.name not in built_in], unguarded=providers)
+        return ModelCall(self._hook(request.state), request, tools)

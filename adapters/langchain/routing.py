@@ -8,7 +8,7 @@ from langchain_core.tools import BaseTool, tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from guardrail import session
-from guardrail.adapters.langchain.run import Run
+from guardrail.adapters.langchain.hook import Hook
 from guardrail.steps import Tool
 
 show_all_tools = tool(session.show_all_tools)
@@ -34,20 +34,19 @@ class Catalogue:
 
 
 class Routing:
-    def __init__(self, run: Run, request: ModelRequest[Any], tools: list[Tool]) -> None:
+    def __init__(self, hook: Hook, request: ModelRequest[Any], tools: list[Tool]) -> None:
         self.request = request.override(tools=[t for t in request.tools if t is not show_all_tools])
         chosen = [t.name for t in tools if request.tool_choice and t.name in str(request.tool_choice)]
-        in_use = run.transcript.tools_in_use + chosen
-        self._offer = offer = run.before_model(tools, history=run.transcript.history, in_use=in_use)
+        in_use = hook.transcript.tools_in_use + chosen
+        self._offer = offer = hook.session.before_model(tools, history=hook.transcript.history, in_use=in_use)
         if offer and offer.verdict.enforced and (offer.hidden or show_all_tools.name in in_use):
             by_name = {t.name: t for t in request.tools if isinstance(t, BaseTool)}
             providers = [t for t in request.tools if not isinstance(t, BaseTool)]
             offered = [by_name[name] for name in offer.verdict.offered or ()]
             self.request = request.override(tools=[*providers, show_all_tools, *offered])
 
-    def note_misses(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
+    def note_misses(self, response: ModelResponse[Any]) -> None:
         """A hidden tool still runs when the model names it."""
         if self._offer:
             replies = [message for message in response.result if isinstance(message, AIMessage)]
             self._offer.note_calls({call["name"] for reply in replies for call in reply.tool_calls})
-        return response

@@ -1,116 +1,133 @@
 """One tool call, from its risk verdict to its result."""
 
-import copy
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain.agents.middleware.types import ToolCallRequest
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import ToolMessage, convert_to_messages
+from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
 from guardrail._util.hashing import fingerprint
-from guardrail.adapters.hosting import context_values
-from guardrail.adapters.langchain.run import Run
-from guardrail.adapters.langchain.transcript import marked, with_note, withheld
-from guardrail.errors import StepError
-from guardrail.verdict import Verdict
+from guardrail._util.threads import off_loop
+from guardrail.adapters.hosting import caller, context_values, setting
+from guardrail.adapters.langchain.hook import Hook
+from guardrail.adapters.langchain.transcript import advised, marked, with_call
+from guardrail.session import Admission, Call
+from guardrail.verdict import DirectCall
 from guardrail.wrapping import intercepted, refusal_message
+
+Translate = Callable[[ToolCallRequest, Call], Call]  # adds what is known about the host's own tools
+
+
+def admit(
+    hook: Hook, requests: Sequence[ToolCallRequest], translate: Translate, *, is_last_hook: bool
+) -> list["GuardedCall"]:
+    """`is_last_hook` says that no later hook sees the results, and that none can pause once a tool has started."""
+    calls = [GuardedCall(hook, request, translate, is_last_hook) for request in requests]
+    by_id = {call.request.tool_call["id"]: call for call in calls}
+    batch = [call.describe(call.request) for call in calls]
+    admissions = hook.session.admit_all(batch, lambda direct, call_id: by_id[call_id].describe_instead(direct))
+    for call, admission in zip(calls, admissions, strict=True):
+        call.take(admission)
+    return calls
 
 
 class GuardedCall:
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        self._allowed: dict[str, Any] = {}  # the name and arguments that were last allowed
-        self._verdict: Verdict | None = None
-        self._has_run = self._returns_directly = False
-        self._call_id: str | None = None
+    def __init__(self, hook: Hook, request: ToolCallRequest, translate: Translate, is_last_hook: bool) -> None:
+        self._hook, self._translate, self._is_last_hook = hook, translate, is_last_hook
+        self.request, self._written = request, _identity(request)
+        self.guard, self._has_run = hook.guard, False
 
-    def admit(self, request: ToolCallRequest) -> ToolCallRequest | ToolMessage:
-        """The request to pass on, or the refusal that takes the place of its result."""
-        admitted = self._judge(request, may_replace=True)
-        if isinstance(admitted, ToolMessage):
-            return admitted
-        return _WatchedRequest(admitted.tool_call, admitted.tool, admitted.state, admitted.runtime, self)
+    def describe(self, request: ToolCallRequest) -> Call:
+        given, context = request.tool_call, context_values(request.runtime.context, self._hook.guard)
+        fields = {"description": request.tool.description if request.tool else None, "context": context}
+        return self._translate(request, Call(given["name"], given["args"], given["id"] or "", fields))
+
+    def describe_instead(self, direct: DirectCall) -> Call:
+        return self.describe(_replaced(self.request, direct.call, direct.arguments))
+
+    def take(self, admission: Admission) -> None:
+        assert admission.call
+        if admission.call.arguments is not self.request.tool_call["args"]:
+            self.request = _replaced(self.request, admission.call.tool, admission.call.arguments)
+        self._admission, self._judged = admission, _identity(self.request)
+        self._call = replace(admission.call, is_edited=self._judged != self._written)
+
+    def run(self, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        if self._admission.verdict.stops:
+            return self._refusal()
+        with self._running() as request:
+            output = handler(request)
+        return self._review(output)
+
+    async def arun(self, handler: Callable[[ToolCallRequest], Awaitable[Any]]) -> Any:
+        if self._admission.verdict.stops:
+            return self._refusal()
+        with self._running() as request:
+            output = await handler(request)
+        return await off_loop(lambda: self._review(output))
 
     def check_final(self, request: ToolCallRequest) -> ToolMessage | None:
         """Called as the tool starts: later middleware may have changed the call since it was judged."""
-        if _essence(request) != self._allowed:
-            self._record(ran=False)
-            if isinstance(refusal := self._judge(request, may_replace=False), ToolMessage):
-                return refusal
-        self._has_run, self._call_id = True, request.tool_call["id"]
-        self._returns_directly = bool(request.tool and request.tool.return_direct)
-        self._record(ran=True)
+        if _identity(request) != self._judged:
+            self._admission.record_run(ran=False)
+            self.request, call = request, self.describe(request)
+            session = self._hook.unpaused if self._is_last_hook else self._hook.session
+            self.take(session.admit_all([call])[0])
+        if self._admission.verdict.stops:
+            return self._refusal()
+        self._has_run = True
+        self._admission.record_run()
         return None
 
-    def review(self, result: Any) -> Any:
-        """Puts the call's result through the result gate, also where it comes inside a `Command`."""
-        if not self._has_run:
-            self._record(ran=False)
-        elif isinstance(result, ToolMessage):
-            return self._reviewed(result)
-        elif isinstance(result, Command) and isinstance(result.update, dict):
-            messages = result.update.get("messages")
-            if isinstance(messages, list):
-                reviewed = [
-                    self._reviewed(m) if getattr(m, "tool_call_id", 0) == self._call_id else m for m in messages
-                ]
-                return replace(result, update={**result.update, "messages": reviewed})
-        return result
+    @contextmanager
+    def _running(self) -> Iterator[ToolCallRequest]:
+        request = self.request
+        try:
+            with setting(caller, self._hook.session):
+                yield _WatchedRequest(request.tool_call, request.tool, request.state, request.runtime, self)
+        except GraphInterrupt:  # the tool, an agent in it or later middleware has paused, and the resume comes by here
+            self._admission.hold()
+            raise
+
+    def _refusal(self) -> ToolMessage:
+        refusal = marked(refusal_message(self._admission.verdict, self._call.tool, self._call.id or ""), self._judged)
+        return with_call(refusal, self._call)
+
+    def _review(self, output: Any) -> Any:
+        if self._has_run:
+            return self._with_results_reviewed(output)
+        self._admission.record_run(ran=False)
+        return output
+
+    def _with_results_reviewed(self, value: Any) -> Any:
+        """A result may come alone, or anywhere in the updates of commands, where it may be a dict."""
+        match value:
+            case ToolMessage(tool_call_id=self._call.id):
+                return self._reviewed(value)
+            case {"tool_call_id": self._call.id, "content": _} if "tool" in (value.get("role"), value.get("type")):
+                return self._with_results_reviewed(convert_to_messages([value])[0])
+            case Command():
+                return replace(value, update=self._with_results_reviewed(value.update))
+            case dict() if type(value) is dict:
+                return {key: self._with_results_reviewed(item) for key, item in value.items()}
+            case list() | tuple() if type(value) in (list, tuple):
+                return type(value)(map(self._with_results_reviewed, value))
+        return value
 
     def _reviewed(self, result: ToolMessage) -> ToolMessage:
-        run, text = self.run, str(result.text)
-        call = {"tool": self._allowed["name"], "arguments": self._allowed["args"], "call_id": self._call_id}
-        exit_code = result.artifact.get("exit_code") if isinstance(result.artifact, dict) else None
-        verdict = run.decide(
-            run.step("result", result=text, exit_code=exit_code if isinstance(exit_code, int) else None, **call)
+        call, tool = self._call, self.request.tool
+        given = result.artifact.get("exit_code") if isinstance(result.artifact, dict) else None
+        exit_code = given if isinstance(given, int) else None
+        if result.status == "error":
+            exit_code = exit_code or 1
+        own = self._is_last_hook or bool(tool and tool.return_direct)
+        return with_call(
+            advised(result, self._hook.unpaused.review_result(call, str(result.text), exit_code, own=own)), call
         )
-        # Where no later hook sees the result. A pause here would run the tool again, so an ask withholds it.
-        is_last_chance = self._returns_directly or not run.can_pause
-        own = run.own_gates("tool_result", text, self._call_id) if is_last_chance else None
-        if own and own.stops:
-            return withheld(result, own)
-        return with_note(result, verdict.reason) if verdict.enforced and verdict.action == "mark_failed" else result
-
-    def _judge(
-        self, request: ToolCallRequest, *, may_replace: bool, edited: bool = False
-    ) -> ToolCallRequest | ToolMessage:
-        run, call = self.run, request.tool_call
-        judged, call_id = _essence(request), call["id"] or ""
-        try:
-            step = run.step(
-                "risk",
-                tool=call["name"],
-                arguments=judged["args"],
-                description=request.tool.description if request.tool else None,
-                context=context_values(request.runtime.context, run.guard),
-                task=run.users_task,
-                call_id=call_id,
-            )
-        except StepError as error:
-            return ToolMessage(f"Guardrail refused this call. {error}", tool_call_id=call_id, status="error")
-        state = {"tool": call["name"], "arguments": judged["args"]}
-        own = run.own_gates_or_pause("tool_call", state, call_id)
-        if own and own.call and may_replace:
-            return self._judge(_replaced(request, own.call.call, own.call.arguments), may_replace=False)
-        if own and own.stops:
-            verdict = own
-        elif edited:
-            verdict = run.decide_edited(step)
-        else:
-            ruling = run.decide_or_pause(step)
-            if ruling.edit and may_replace:
-                return self._judge(_replaced(request, **ruling.edit), may_replace=False, edited=True)
-            verdict = ruling.verdict
-        if verdict.stops:
-            return marked(refusal_message(verdict, call["name"], call_id), fingerprint(judged))
-        self._allowed, self._verdict = judged, verdict
-        return request
-
-    def _record(self, *, ran: bool) -> None:
-        if self._verdict:
-            self.run.guard.record_run(self._verdict, ran=ran)
-            self._verdict = None
 
 
 @dataclass
@@ -121,11 +138,13 @@ class _WatchedRequest(ToolCallRequest):
 
     def __post_init__(self) -> None:
         if self.tool is not None:
-            vars(self)["tool"] = intercepted(self.tool, lambda *_: self.call.check_final(self), self.call.run.guard)
+            vars(self)["tool"] = intercepted(self.tool, lambda *_: self.call.check_final(self), self.call.guard)
 
 
-def _essence(request: ToolCallRequest) -> dict[str, Any]:
-    return {"name": request.tool_call["name"], "args": copy.deepcopy(request.tool_call["args"])}
+def _identity(request: ToolCallRequest) -> str:
+    with suppress(RecursionError):  # such a call runs only where the guard merely observes
+        return fingerprint([request.tool_call["name"], request.tool_call["args"]])
+    return "too deep"
 
 
 def _replaced(request: ToolCallRequest, name: str, args: dict[str, Any]) -> ToolCallRequest:

@@ -6,8 +6,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Literal
 
-from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode, ToolRuntime
@@ -15,15 +14,16 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 
 from guardrail._util.threads import off_loop
-from guardrail.adapters.hosting import Policy, give_notice, guard_for, setting, shared_fields
+from guardrail.adapters.hosting import Policy, give_notice, guard_for, require_private, setting, shared_fields
+from guardrail.adapters.langchain.hook import Hook
 from guardrail.adapters.langchain.routing import describe
-from guardrail.adapters.langchain.run import Run
-from guardrail.adapters.langchain.tool_calls import GuardedCall
+from guardrail.adapters.langchain.tool_calls import GuardedCall, admit
 from guardrail.adapters.langchain.transcript import Transcript
+from guardrail.escalation.judge import JudgeLike
 from guardrail.escalation.person import Approver
 from guardrail.guard import Guard
 
-Batch = dict[int, tuple[GuardedCall, ToolCallRequest | ToolMessage]]  # by the `id()` of each call
+Batch = dict[int, GuardedCall]  # by the `id()` of each call
 
 _batch: ContextVar[Batch] = ContextVar("guardrail_batch")
 
@@ -41,7 +41,7 @@ class GuardedToolNode(ToolNode):
         policy: Policy = None,
         *,
         guard: Guard | None = None,
-        judge: BaseChatModel | str | None = None,
+        judge: "JudgeLike | None" = None,
         approver: Approver | Literal["interrupt"] | None = None,
         project: str | os.PathLike[str] | None = None,
         agent: str | None = None,
@@ -49,6 +49,8 @@ class GuardedToolNode(ToolNode):
         awrap_tool_call: Callable[..., Awaitable[Any]] | None = None,
         **options: Any,
     ) -> None:
+        require_private(ToolNode, "langgraph", "_func", "_afunc", "_extract_state", "_parse_input")
+        self._key = options.get("messages_key", "messages")
         self.guard, self._shared = guard_for(policy, guard, judge, approver), shared_fields(project, agent)
         self._inner, self._async_inner = wrap_tool_call, awrap_tool_call
         has_only_sync = wrap_tool_call and not awrap_tool_call  # which ToolNode then uses in async runs too
@@ -67,42 +69,36 @@ class GuardedToolNode(ToolNode):
 
     def _admit(self, input: Any, config: RunnableConfig, runtime: Runtime) -> Batch:
         state, tools = self._extract_state(input, config), self.tools_by_name
-        run = self._run(state)
-        if run.conversation and run.transcript.task and not run.transcript.results and not run.caller:
-            self.guard.new_turn(run.conversation)
-        batch = {}
-        for call in self._parse_input(input)[0]:
+        hook, calls = self._hook(state), self._parse_input(input)[0]
+        if hook.transcript.task and not hook.transcript.results:
+            hook.session.new_turn()
+        requests = []
+        for call in calls:
             stand_in: ToolRuntime[Any, Any] = ToolRuntime(
                 state, runtime.context, config, runtime.stream_writer, call["id"], runtime.store, [*tools.values()]
             )
-            guarded = GuardedCall(run)
-            batch[id(call)] = guarded, guarded.admit(ToolCallRequest(call, tools.get(call["name"]), state, stand_in))
-        run.can_pause = False
-        return batch
+            requests.append(ToolCallRequest(call, tools.get(call["name"]), state, stand_in))
+        guarded = admit(hook, requests, lambda request, call: call, is_last_hook=True)
+        return dict(zip(map(id, calls), guarded, strict=True))
 
-    def _run(self, state: Any) -> Run:
+    def _hook(self, state: Any) -> Hook:
         if not isinstance(state, list):
-            key = self._messages_key
-            state = state.get(key, []) if isinstance(state, Mapping) else getattr(state, key, [])
+            state = state.get(self._key, []) if isinstance(state, Mapping) else getattr(state, self._key, [])
         messages: list[Any] = [message for message in state if isinstance(message, BaseMessage)]
-        return Run(
-            self.guard, None, {"messages": messages, "guardrail_run": Transcript(messages).request_id}, **self._shared
+        return Hook(
+            self.guard, {"messages": messages, "guardrail_run": Transcript(messages).request_id}, **self._shared
         )
 
     def _guarded(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        call, admitted = _batch.get()[id(request.tool_call)]
-        if isinstance(admitted, ToolMessage):
-            return admitted
-        admitted = replace(admitted, runtime=request.runtime)
-        with call.run.calling_a_tool():
-            result = self._inner(admitted, handler) if self._inner else handler(admitted)
-        return call.review(result)
+        inner = self._inner
+        return _admitted(request).run(lambda final: inner(final, handler) if inner else handler(final))
 
     async def _aguarded(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]) -> Any:
-        call, admitted = _batch.get()[id(request.tool_call)]
-        if isinstance(admitted, ToolMessage):
-            return admitted
-        admitted = replace(admitted, runtime=request.runtime)
-        with call.run.calling_a_tool():
-            result = await (self._async_inner(admitted, handler) if self._async_inner else handler(admitted))
-        return await off_loop(lambda: call.review(result))
+        inner = self._async_inner
+        return await _admitted(request).arun(lambda final: inner(final, handler) if inner else handler(final))
+
+
+def _admitted(request: ToolCallRequest) -> GuardedCall:
+    call = _batch.get()[id(request.tool_call)]
+    call.request = replace(call.request, runtime=request.runtime)
+    return call

@@ -7,7 +7,8 @@ import secrets
 import time
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from mcp.types import INVALID_PARAMS
@@ -16,13 +17,12 @@ from guardrail._util import threads
 from guardrail._util.events import emit
 from guardrail._util.hashing import fingerprint
 from guardrail._util.text import as_text
-from guardrail.adapters.hosting import NOTE
 from guardrail.adapters.mcp import elicitation, tasks
 from guardrail.adapters.mcp.connection import Connection, envelope
 from guardrail.adapters.mcp.peer import Json, failure, inside
 from guardrail.adapters.mcp.suspicion import with_suspicion
 from guardrail.guard import Guard
-from guardrail.session import Admission, Session
+from guardrail.session import NOTE, Admission, Advice, Call, Session
 
 _TURN_SECONDS = 600  # a proxy never sees the user's messages, so this long a pause between calls stands for one
 _MOST_PAUSED = 1000
@@ -36,14 +36,13 @@ class _Paused:
 
     call: str
     admission: Admission
-    since: float
     servers_state: Any
 
 
 class GuardedCalls:
     def __init__(self, connection: Connection, guard: Guard, **shared: Any) -> None:
-        self._connection, self._guard, self._conversation = connection, guard, uuid.uuid4().hex
-        self._session = Session(guard, conversation=self._conversation, **shared)
+        self._connection, self._guard, self._patience = connection, guard, guard.policy.approver.timeout
+        self._session = Session(guard, conversation=uuid.uuid4().hex, patience=self._patience, **shared)
         self._paused: dict[str, _Paused] = {}  # the client holds only the key, which serves once
         self._last_call, self._tasks = time.monotonic(), tasks.Tasks()
 
@@ -57,12 +56,12 @@ class GuardedCalls:
             admission, call = self._resume(call) or await self._admit(call)
             if admission.waits:
                 if not self._connection.can_elicit(call):
-                    return self._refuse(call, f"{admission.verdict.refusal} {elicitation.NOBODY_TO_ASK}")
+                    return await self._give_up(call, admission, elicitation.NOBODY_TO_ASK)
                 if envelope(call) and _QUESTION not in inside(call, "params", "inputResponses"):
-                    asking = {_QUESTION: elicitation.request(params, admission.verdict)}
+                    asking = {_QUESTION: elicitation.request(params, admission.question)}
                     return self._pause(call, admission, {"resultType": "input_required", "inputRequests": asking})
                 if (approved := await self._consent(call, admission)) is None:
-                    return self._refuse(call, f"{admission.verdict.refusal} {elicitation.NO_ANSWER}")
+                    return await self._give_up(call, admission, elicitation.NO_ANSWER)
                 admission = await threads.off_loop(lambda: admission.settle(approved=approved))
                 call = _afresh(call)
         except Exception as error:
@@ -92,25 +91,23 @@ class GuardedCalls:
         refusal = _refusal(call, text)
         return self._tasks.refuse(refusal) if isinstance(call["params"].get("task"), dict) else refusal
 
+    async def _give_up(self, call: Json, admission: Admission, why: str) -> Json:
+        await threads.off_loop(admission.withdraw)
+        return self._refuse(call, f"{admission.verdict.refusal} {why}")
+
     async def _admit(self, call: Json) -> tuple[Admission, Json]:
-        tool, params, session = await self._connection.tool_of(call), call["params"], self._session
+        tool = await self._connection.tool_of(call)
         starts_turn, self._last_call = time.monotonic() - self._last_call > _TURN_SECONDS, time.monotonic()
-
-        def judge() -> Admission:
-            if starts_turn:
-                self._guard.new_turn(self._conversation)
-            description = as_text(inside(tool).get("description") or "") or None
-            arguments = inside(params, "arguments")
-            return with_suspicion(
-                session.before_call(params["name"], arguments, str(call["id"]), description=description), tool
-            )
-
-        return await threads.off_loop(judge), _afresh(call)
+        if starts_turn:
+            await threads.off_loop(self._session.new_turn)
+        fields = {"description": as_text(inside(tool).get("description") or "") or None}
+        listed = replace(_as_call(call), fields=fields, amend=partial(with_suspicion, self._guard.policy, tool))
+        return await self._session.aadmit(listed), _afresh(call)
 
     async def _consent(self, call: Json, admission: Admission) -> bool | None:
         if envelope(call):
             return elicitation.consent(inside(call, "params", "inputResponses", _QUESTION))
-        asking = self._connection.client.exchange(elicitation.request(call["params"], admission.verdict))
+        asking = self._connection.client.exchange(elicitation.request(call["params"], admission.question))
         try:
             return elicitation.consent(inside(await asyncio.wait_for(asking, self._patience), "result"))
         except TimeoutError:
@@ -120,7 +117,7 @@ class GuardedCalls:
         if len(self._paused) >= _MOST_PAUSED:
             del self._paused[next(iter(self._paused))]
         key = secrets.token_urlsafe()
-        self._paused[key] = _Paused(_identity(call), admission, time.monotonic(), result.get("requestState"))
+        self._paused[key] = _Paused(_identity(call), admission, result.get("requestState"))
         return {"result": {**result, "requestState": key}}
 
     def _resume(self, call: Json) -> tuple[Admission, Json] | None:
@@ -130,8 +127,7 @@ class GuardedCalls:
             return None
         answers = inside(call, "params", "inputResponses")
         if paused.admission.waits:
-            in_time = time.monotonic() - paused.since <= self._patience
-            answers = {_QUESTION: inside(answers, _QUESTION) if in_time else {}}
+            answers = {_QUESTION: inside(answers, _QUESTION)}
         return paused.admission, _afresh(call, requestState=paused.servers_state, inputResponses=answers or None)
 
     async def _forward(self, call: Json) -> Json:
@@ -149,22 +145,17 @@ class GuardedCalls:
         return await self._review(call, reply)
 
     async def _review(self, call: Json, reply: Json) -> Json:
+        result = inside(reply, "result")
         try:
-            return await threads.off_loop(lambda: self._reviewed(call, reply))
+            exit_code = 1 if "error" in reply or result.get("isError") is True else None
+            advice = await self._session.areview_result(_as_call(call), _text_of(reply), exit_code)
         except Exception as error:
-            cause = self.report(error)
-            return _withheld(call, cause) if self._guard.policy.mode == "enforce" else reply
-
-    def _reviewed(self, call: Json, reply: Json) -> Json:
-        params, result = call["params"], inside(reply, "result")
-        failed = "error" in reply or result.get("isError") is True
-        verdict = self._session.after_call(
-            params["name"], inside(params, "arguments"), _text_of(reply), str(call["id"]), 1 if failed else None
-        )
-        if verdict and verdict.stops:
-            return _withheld(call, verdict.reason)
-        if verdict and verdict.action == "mark_failed" and isinstance(result.get("content"), list):
-            result["content"].append({"type": "text", "text": NOTE + verdict.reason})
+            refusal = f"Guardrail withheld this result. {self.report(error)}"
+            advice = Advice(refusal=refusal if self._guard.policy.mode == "enforce" else None)
+        if advice.refusal:
+            return _refusal(call, f"The call ran. {advice.refusal}")
+        if advice.note and isinstance(result.get("content"), list):
+            result["content"].append({"type": "text", "text": NOTE + advice.note})
         return reply
 
     def report(self, error: Exception) -> str:
@@ -172,9 +163,9 @@ class GuardedCalls:
         emit(logging.ERROR, "proxy_failed", cause=cause)
         return cause
 
-    @property
-    def _patience(self) -> float:
-        return self._guard.policy.approver.timeout
+
+def _as_call(call: Json) -> Call:
+    return Call(call["params"]["name"], inside(call, "params", "arguments"), str(call["id"]))
 
 
 def _identity(call: Json) -> str:
@@ -202,7 +193,3 @@ def _text_of(reply: Json) -> str:
 def _refusal(call: Json, text: str) -> Json:
     kind = {"resultType": "complete"} if envelope(call) else {}
     return {"result": {"content": [{"type": "text", "text": text}], "isError": True, **kind}}
-
-
-def _withheld(call: Json, reason: str) -> Json:
-    return _refusal(call, f"The call ran, but Guardrail withheld its result. {reason}")

@@ -2,8 +2,7 @@
 
 from guardrail._util.text import as_text, printable
 from guardrail.adapters.mcp.peer import Json, inside
-from guardrail.escalation.cascade import DO_NOT_RETRY
-from guardrail.verdict import Verdict
+from guardrail.escalation.person import DO_NOT_RETRY
 
 NOBODY_TO_ASK = f"This MCP client cannot ask a person. {DO_NOT_RETRY}"
 NO_ANSWER = f"The person did not answer. {DO_NOT_RETRY}"
@@ -13,10 +12,10 @@ _LONGEST_SHOWN = 10_000
 _FORM = {"type": "object", "properties": {"allow": {"type": "boolean", "title": "Allow this call", "default": True}}}
 
 
-def request(params: Json, verdict: Verdict) -> Json:
+def request(params: Json, reason: str) -> Json:
     call = f"{params['name']} {as_text(inside(params, 'arguments'))}"
     rest = f" ... and {len(call) - _LONGEST_SHOWN:,} more characters" if len(call) > _LONGEST_SHOWN else ""
-    message = f"Guardrail: allow this call?\n\n{printable(call[:_LONGEST_SHOWN])}{rest}\n\n{printable(verdict.reason)}"
+    message = f"Guardrail: allow this call?\n\n{printable(call[:_LONGEST_SHOWN])}{rest}\n\n{printable(reason)}"
     return {"method": "elicitation/create", "params": {"message": message, "requestedSchema": _FORM}}
 
 

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from agents import (
     Agent,
@@ -21,17 +21,16 @@ from agents import (
 
 from guardrail import steps
 from guardrail._util.threads import off_loop
-from guardrail.adapters.hosting import NOTE, Policy, give_notice, guard_for, shared_fields
+from guardrail.adapters.hosting import Policy, give_notice, guard_for, require_private, shared_fields
 from guardrail.adapters.openai_agents.items import earlier_turns, tools_called
 from guardrail.adapters.openai_agents.native import guarded_native
-from guardrail.adapters.openai_agents.run import Run, Settings, memory_of
+from guardrail.adapters.openai_agents.run import AgentTurn, Settings, memory_of
 from guardrail.adapters.openai_agents.tools import guarded_function
+from guardrail.errors import GuardrailError
+from guardrail.escalation.judge import JudgeLike
 from guardrail.escalation.person import Approver
 from guardrail.guard import Guard
-from guardrail.session import SHOW_ALL_TOOLS, show_all_tools
-
-if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
+from guardrail.session import NOTE, SHOW_ALL_TOOLS, show_all_tools
 
 AgentT = TypeVar("AgentT", bound=Agent[Any])
 
@@ -45,7 +44,7 @@ def guard_agent(
     policy: Policy = None,
     *,
     guard: Guard | None = None,
-    judge: "Model | BaseChatModel | str | None" = None,
+    judge: "Model | JudgeLike | None" = None,
     approver: Approver | Literal["interrupt"] | None = None,
     project: str | os.PathLike[str] | None = None,
     conversation: str | Callable[[Any], str | None] | None = None,
@@ -57,6 +56,8 @@ def guard_agent(
     """
     if not isinstance(agent, Agent):
         raise TypeError(f"`guard_agent` takes an `agents.Agent`, not {type(agent).__name__}.")
+    require_private(FunctionTool, "openai-agents", "_is_agent_tool", "_agent_instance")
+    require_private(Handoff, "openai-agents", "_agent_ref")
     own_model = judge if isinstance(judge, Model) else None
     guard = guard_for(policy, guard, None if own_model else judge, approver)
     _install(agent, Settings(guard, own_model, conversation, shared_fields(project)["cwd"]), is_own=True)
@@ -87,8 +88,12 @@ def _install(agent: Agent[Any], settings: Settings, *, is_own: bool = False) -> 
 
 def _reached_from(agent: Agent[Any]) -> list[Agent[Any]]:
     handoffs = [(h._agent_ref and h._agent_ref()) if isinstance(h, Handoff) else h for h in agent.handoffs]
-    as_tools = [getattr(tool, "_agent_instance", None) for tool in agent.tools]
-    return [other for other in (*handoffs, *as_tools) if isinstance(other, Agent)]
+    as_tools = [tool for tool in agent.tools if isinstance(tool, FunctionTool) and tool._is_agent_tool]
+    if hidden := [tool.name for tool in as_tools if not isinstance(tool._agent_instance, Agent)]:
+        raise GuardrailError(
+            f"Guardrail cannot reach the agent that the tool {hidden[0]} runs, and so cannot guard it."
+        )
+    return [other for other in (*handoffs, *(tool._agent_instance for tool in as_tools)) if isinstance(other, Agent)]
 
 
 class _Guarded(Agent[Any]):
@@ -102,8 +107,8 @@ class _Guarded(Agent[Any]):
     def settings_in(self, ctx: RunContextWrapper[Any]) -> Settings:
         return self.guardrail if self.guardrail_is_own else memory_of(ctx).lent.get(id(self), self.guardrail)
 
-    def run_of(self, ctx: RunContextWrapper[Any]) -> Run:
-        return Run(self.settings_in(ctx), self, ctx)
+    def turn_of(self, ctx: RunContextWrapper[Any]) -> AgentTurn:
+        return AgentTurn(self.settings_in(ctx), self, ctx)
 
     def lend(self, other: Agent[Any], ctx: RunContextWrapper[Any]) -> None:
         """For this run only, since agents with other guards may lead to the same one."""
@@ -113,15 +118,15 @@ class _Guarded(Agent[Any]):
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
         """The SDK calls this before each model call, and on a resume."""
-        tools, run = await super().get_all_tools(run_context), self.run_of(run_context)
+        tools, turn = await super().get_all_tools(run_context), self.turn_of(run_context)
         for other in _reached_from(self):
             self.lend(other, run_context)
-        await off_loop(lambda: self.announce(tools, run.guard))
+        await off_loop(lambda: self.announce(tools, turn.guard))
         # Where any tool's result can be the final output, that of `show_all_tools` could be.
         routes = self.tool_use_behavior == "run_llm_again" or isinstance(self.tool_use_behavior, dict)
-        hidden = await off_loop(lambda: self._hidden(run, run_context, tools)) if routes else set()
-        shown = [self._guarded(tool, run.guard) or tool for tool in tools if tool.name not in hidden]
-        policy = run.guard.policy  # once offered, the way out has to stay: the model may call it again
+        hidden = await off_loop(lambda: self._hidden(turn, run_context, tools)) if routes else set()
+        shown = [self._guarded(tool, turn.guard) or tool for tool in tools if tool.name not in hidden]
+        policy = turn.guard.policy  # once offered, the way out has to stay: the model may call it again
         may_hide = policy.mode == "enforce" and policy.route.enabled and len(tools) > policy.route.offer_all_up_to
         return [*shown, _show_all_tools] if routes and may_hide else shown
 
@@ -134,22 +139,22 @@ class _Guarded(Agent[Any]):
     def _guarded(self, tool: Tool, guard: Guard) -> Tool | None:
         can_pause = guard.approver == "interrupt" and guard.policy.mode == "enforce"
         if isinstance(tool, FunctionTool):
-            return guarded_function(tool, self.run_of, can_pause=can_pause)
+            return guarded_function(tool, self.turn_of, can_pause=can_pause)
         natives: dict[tuple[int, bool], tuple[Tool, Tool | None]] = vars(self).setdefault("guardrail_natives", {})
         if (key := (id(tool), can_pause)) not in natives:  # the SDK resumes a paused call only with the same object
-            natives[key] = tool, guarded_native(tool, self.run_of, can_pause=can_pause)
+            natives[key] = tool, guarded_native(tool, self.turn_of, can_pause=can_pause)
         return natives[key][1]
 
-    def _hidden(self, run: Run, ctx: RunContextWrapper[Any], tools: list[Tool]) -> set[str]:
+    def _hidden(self, turn: AgentTurn, ctx: RunContextWrapper[Any], tools: list[Tool]) -> set[str]:
         """The SDK ends the run if the model calls a hidden tool, so any that it could know of stay."""
-        offers, key = run.memory.offers, (self.name, run.request)
-        if run.memory.is_resumed or not run.request:  # a paused call's tool must be there
+        offers, key = turn.memory.offers, (self.name, turn.request)
+        if turn.memory.is_resumed or not turn.request:  # a paused call's tool must be there
             return set()
         if key not in offers:
             hideable = _describe([tool for tool in tools if not getattr(tool, "defer_loading", False)])
-            named = f"{self.instructions} {self.model_settings.tool_choice} {run.request}"
+            named = f"{self.instructions} {self.model_settings.tool_choice} {turn.request}"
             in_use = tools_called(ctx.turn_input) + [tool.name for tool in hideable if tool.name in named]
-            offers[key] = run.session.before_model(hideable, history=earlier_turns(ctx.turn_input), in_use=in_use)
+            offers[key] = turn.session.before_model(hideable, history=earlier_turns(ctx.turn_input), in_use=in_use)
         return offer.hidden if (offer := offers[key]) else set()
 
 
@@ -180,29 +185,30 @@ class _Hooks(AgentHooks[Any]):
         self, context: RunContextWrapper[Any], agent: Any, system_prompt: str | None, input_items: list[Any]
     ) -> None:
         if isinstance(agent, _Guarded):
-            run = agent.run_of(context)
-            notes = await off_loop(lambda: run.before_model(input_items))
+            turn = agent.turn_of(context)
+            notes = await off_loop(lambda: turn.before_model(input_items))
             input_items.extend({"role": "user", "content": NOTE + note} for note in notes)
         await self._own.on_llm_start(context, agent, system_prompt, input_items)
 
     async def on_llm_end(self, context: RunContextWrapper[Any], agent: Any, response: ModelResponse) -> None:
         await self._own.on_llm_end(context, agent, response)
         if isinstance(agent, _Guarded):
-            run = agent.run_of(context)
-            await off_loop(lambda: _after_model(run, agent, response))
+            turn = agent.turn_of(context)
+            await off_loop(lambda: _after_model(turn, agent, response))
 
 
-def _after_model(run: Run, agent: Agent[Any], response: ModelResponse) -> None:
+def _after_model(turn: AgentTurn, agent: Agent[Any], response: ModelResponse) -> None:
+    turn.memory.not_held.update(filter(None, (getattr(item, "call_id", None) for item in response.output)))
     called = [item.name for item in response.output if item.type == "function_call"]
-    if offer := run.memory.offers.get((agent.name, run.request)):
+    if offer := turn.memory.offers.get((agent.name, turn.request)):
         offer.note_calls(called)
         if SHOW_ALL_TOOLS in called:
-            run.memory.offers[agent.name, run.request] = None
+            turn.memory.offers[agent.name, turn.request] = None
     messages = [item for item in response.output if item.type == "message"]
     answered = {getattr(item, "call_id", None) for item in response.output if item.type.endswith("_output")}
     has_calls = any(item.type in _CALLS and getattr(item, "call_id", "") not in answered for item in response.output)
     if has_calls or not messages or response.end_turn is False or response.checkpoint_reason:
         return
     reply = ItemHelpers.extract_text(messages[-1])
-    if reply is not None and run.sends_back(reply, is_prose=agent.output_type in (None, str)):
+    if reply is not None and turn.sends_back(reply, is_prose=agent.output_type in (None, str)):
         response.end_turn = False

@@ -28,3 +28,10 @@ def earlier_turns(items: Sequence[Any]) -> list[str]:
 
 def tools_called(items: Sequence[Any]) -> list[str]:
     return [item["name"] for item in items if item.get("type") == "function_call"]
+
+
+def answered_calls(items: Sequence[Any]) -> dict[str, str]:
+    """The id of each call that has an output, with its tool where the items name it."""
+    names = {item.get("call_id"): item["name"] for item in items if "name" in item}
+    ids = [item["call_id"] for item in items if "call_id" in item and item.get("type", "").endswith("_output")]
+    return {call_id: names.get(call_id, "") for call_id in ids}

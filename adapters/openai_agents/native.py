@@ -19,29 +19,30 @@ from agents import (
 )
 
 from guardrail._util.threads import off_loop
-from guardrail.adapters.openai_agents.run import Call, Run
-from guardrail.adapters.openai_agents.tools import RunOf, pauses, reviewed, value_of
+from guardrail.adapters.openai_agents.run import AgentTurn
+from guardrail.adapters.openai_agents.tools import TurnOf, value_of
+from guardrail.session import Call
 
 
-def guarded_native(tool: Tool, run_of: RunOf, *, can_pause: bool) -> Tool | None:
+def guarded_native(tool: Tool, turn_of: TurnOf, *, can_pause: bool) -> Tool | None:
     """None for a tool that cannot be guarded."""
     guarded: Any = copy.copy(tool)
 
     def call_in(given: Any, call_id: str) -> Call:
         if isinstance(tool, ShellTool):
-            return Call(call_id, tool.name, {"commands": given.commands})
+            return Call(tool.name, {"commands": given.commands}, call_id)
         if isinstance(tool, ApplyPatchTool):
-            return Call(call_id, tool.name, {"patch": _patch(given)})
-        return Call(call_id, tool.name, {"input": given}, getattr(tool, "description", None))
+            return Call(tool.name, {"patch": _patch(given)}, call_id)
+        return Call(tool.name, {"input": given}, call_id, {"description": getattr(tool, "description", None)})
 
     async def needs_approval(ctx: RunContextWrapper[Any], given: Any, call_id: str) -> bool:
-        own = await value_of(vars(tool)["needs_approval"], ctx, given, call_id)
-        return await pauses(run_of(ctx), call_in(given, call_id), anyway=bool(own))
+        own, turn = await value_of(vars(tool)["needs_approval"], ctx, given, call_id), turn_of(ctx)
+        return await off_loop(lambda: turn.pauses(call_in(given, call_id), anyway=bool(own)))
 
     match tool:
         case ShellTool(executor=executor) if executor:
             guarded.executor = lambda request: _execute(
-                run_of(request.ctx_wrapper),
+                turn_of(request.ctx_wrapper),
                 call_in(request.data.action, request.data.call_id),
                 lambda: executor(request),
                 _shell_refusal,
@@ -49,7 +50,7 @@ def guarded_native(tool: Tool, run_of: RunOf, *, can_pause: bool) -> Tool | None
         case ApplyPatchTool(editor=editor):
             guarded.editor = _Editor(
                 lambda change: _execute(
-                    run_of(change.ctx_wrapper),
+                    turn_of(change.ctx_wrapper),
                     call_in(change, change.call_id),
                     lambda: getattr(editor, change.type)(change),
                     lambda text: ApplyPatchResult("failed", text),
@@ -57,11 +58,11 @@ def guarded_native(tool: Tool, run_of: RunOf, *, can_pause: bool) -> Tool | None
             )
         case CustomTool(on_invoke_tool=invoke):
             guarded.on_invoke_tool = lambda ctx, text: _execute(
-                run_of(ctx), call_in(text, ctx.tool_call_id), lambda: invoke(ctx, text), str
+                turn_of(ctx), call_in(text, ctx.tool_call_id), lambda: invoke(ctx, text), str
             )
         case LocalShellTool(executor=execute):  # it has no approvals, so an ask that would pause is refused
             guarded.executor = lambda request: _execute(
-                run_of(request.ctx_wrapper), _local_call(tool.name, request.data), lambda: execute(request), str
+                turn_of(request.ctx_wrapper), _local_call(tool.name, request.data), lambda: execute(request), str
             )
         case _:
             return None
@@ -70,18 +71,21 @@ def guarded_native(tool: Tool, run_of: RunOf, *, can_pause: bool) -> Tool | None
     return guarded  # type: ignore[no-any-return]
 
 
-async def _execute(run: Run, call: Call, execute: Callable[[], Any], refusal: Callable[[str], Any]) -> Any:
-    admission = await off_loop(lambda: run.clear(call))
-    if admission.verdict.stops:
-        return refusal(admission.verdict.refusal)
-    await off_loop(admission.record_run)
-    match output := await value_of(execute):
+async def _execute(turn: AgentTurn, call: Call, execute: Callable[[], Any], refusal: Callable[[str], Any]) -> Any:
+    if (verdict := (await off_loop(lambda: turn.start(call))).verdict).stops:
+        return refusal(verdict.refusal)
+    output = await value_of(execute)
+    return await off_loop(lambda: turn.review(call, output, *_text_and_exit_code(output)))
+
+
+def _text_and_exit_code(output: Any) -> tuple[str, int | None]:
+    match output:
         case ShellResult(output=outputs):
             text = "\n".join(filter(None, (stream for one in outputs for stream in (one.stdout, one.stderr))))
-            return await reviewed(run, call, output, text, outputs[-1].exit_code if outputs else None)
+            return text, outputs[-1].exit_code if outputs else None
         case ApplyPatchResult():
-            return await reviewed(run, call, output, output.output or "", int(output.status == "failed"))
-    return await reviewed(run, call, output, "" if output is None else str(output))
+            return output.output or "", int(output.status == "failed")
+    return "" if output is None else str(output), None
 
 
 class _Editor:
@@ -99,7 +103,7 @@ def _patch(change: ApplyPatchOperation) -> str:
 def _local_call(name: str, data: Any) -> Call:
     action = data.action
     given = {"command": action.command, "workdir": action.working_directory, "env": action.env}
-    return Call(data.call_id, name, {key: value for key, value in given.items() if value})
+    return Call(name, {key: value for key, value in given.items() if value}, data.call_id)
 
 
 def _shell_refusal(text: str) -> ShellResult:

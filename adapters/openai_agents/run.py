@@ -1,9 +1,10 @@
-"""The guard, as one hook of one run sees it. Every method may block, so the hooks call them off the event loop."""
+"""The guard, as one run of the SDK sees it. Every method may block, so the hooks call them off the event loop."""
 
 import uuid
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agents import Agent, Model, RunConfig, RunContextWrapper, Runner, get_current_trace
@@ -11,14 +12,13 @@ from agents.tool_context import ToolContext
 from pydantic import BaseModel
 
 from guardrail._util.hashing import fingerprint
-from guardrail._util.text import as_text
 from guardrail.adapters.hosting import HostJudge, context_values
-from guardrail.adapters.openai_agents.items import is_new_turn, request_in
-from guardrail.adapters.paused import PausedCalls
+from guardrail.adapters.openai_agents.items import answered_calls, is_new_turn, request_in
 from guardrail.errors import Refused
 from guardrail.guard import Guard
-from guardrail.session import Admission, Offer, Session
-from guardrail.verdict import Verdict
+from guardrail.session import Admission, Advice, Call, Offer, Session
+
+running: ContextVar[tuple[Admission, ...]] = ContextVar("guardrail_running", default=())  # the calls round this one
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,8 @@ class Settings:
     cwd: str | None
 
 
-@dataclass(frozen=True)
-class Call:
-    id: str
-    tool: str
-    arguments: Any
-    description: str | None = None
-
-    @property
-    def key(self) -> str:
-        return fingerprint([self.id, self.tool, self.arguments])
-
-
 @dataclass
-class Memory:
+class RunMemory:
     """What lasts for one `Runner.run`, across handoffs and agents that run as tools."""
 
     is_resumed: bool
@@ -50,25 +38,28 @@ class Memory:
     task: str = ""  # the user's message; an agent that runs as a tool has a request of its own
     has_started: bool = False
     lent: dict[int, Settings] = field(default_factory=dict)  # by `id()` of an agent without a guard of its own
+    not_held: set[str] = field(default_factory=set)  # the ids of calls that are known not to be paused
+    pausing: set[str] = field(default_factory=set)  # the ids of calls for which the SDK has been told to pause
     admissions: dict[str, Admission] = field(default_factory=dict)
-    held: set[str] = field(default_factory=set)  # the ids of calls whose verdicts are stored for a resume
     offers: dict[tuple[str, str], Offer | None] = field(default_factory=dict)  # by agent and request
     notes: dict[str, list[str]] = field(default_factory=dict)  # for the next model call, by request
     last_results: dict[str, str] = field(default_factory=dict)  # by request
 
 
-_memories: dict[int, Memory] = {}
+_memories: dict[int, RunMemory] = {}
 
 
-def memory_of(ctx: RunContextWrapper[Any]) -> Memory:
+def memory_of(ctx: RunContextWrapper[Any]) -> RunMemory:
     """Hooks get many wrappers in one run. All that they share is its `usage`, which cannot be hashed."""
     if id(ctx.usage) not in _memories:
-        _memories[id(ctx.usage)] = Memory(is_resumed=ctx.usage.requests > 0)
+        _memories[id(ctx.usage)] = RunMemory(is_resumed=ctx.usage.requests > 0)
         weakref.finalize(ctx.usage, _memories.pop, id(ctx.usage))
     return _memories[id(ctx.usage)]
 
 
-class Run:
+class AgentTurn:
+    """One agent of a run, in one of the SDK's hooks."""
+
     def __init__(self, settings: Settings, agent: Agent[Any], ctx: RunContextWrapper[Any]) -> None:
         self.guard, self.memory = settings.guard, memory_of(ctx)
         self._settings, self._agent, self._ctx = settings, agent, ctx
@@ -76,90 +67,109 @@ class Run:
         self.memory.task = self.memory.task or self.request
         thread = settings.conversation(ctx.context) if callable(settings.conversation) else settings.conversation
         self._thread: str | None = thread or getattr(get_current_trace(), "group_id", None)
-        self._judge: Any = _judge(settings, agent, getattr(ctx, "run_config", None))
+        self._judge = _judge(settings, agent, getattr(ctx, "run_config", None))
 
     @property
     def session(self) -> Session:
-        shared: dict[str, Any] = {"cwd": self._settings.cwd, "agent": self._agent.name, "task": self.request}
-        return Session(self.guard, judge=self._judge, conversation=self._thread or self.memory.conversation, **shared)
+        """A saved run has no id of its own. Without a thread, its calls are found again by the user's message."""
+        return Session(
+            self.guard,
+            judge=self._judge,
+            saved_as=self._thread or fingerprint(self.memory.task),
+            conversation=self._thread or self.memory.conversation,
+            task=self.request,
+            cwd=self._settings.cwd,
+            agent=self._agent.name,
+        )
 
     def before_model(self, items: Sequence[Any]) -> list[str]:
         """Records the calls that a person has refused, and starts a turn. Returns the notes for the chat model."""
         memory, is_nested = self.memory, isinstance(self._ctx, ToolContext)
-        if memory.is_resumed or memory.admissions:
-            paused = self._paused()
-            for call_id in {item.get("call_id") for item in items} & set(paused.waiting):
-                record = paused.waiting[call_id]
-                if self._ctx.is_tool_approved(record["tool"], call_id) is False:
-                    memory.conversation = record["conversation"]
-                    paused.refuse(call_id)
+        if memory.is_resumed or memory.pausing:
+            for call_id, tool in answered_calls(items).items():  # the SDK has answered a rejected call by itself
+                if self._is_held(call_id) and not self._ctx.is_tool_approved(tool, call_id):
+                    self.session.refuse_call(call_id)
+                memory.not_held.add(call_id)
         if is_new_turn(items) and not is_nested and not (memory.has_started and memory.task == self.request):
             memory.task = self.request
-            verdict = self.session.on_request()
-            if verdict and verdict.stops:
-                raise Refused(f"Guardrail refused this request. {verdict.reason}")
-            self._pass_on_call(verdict)
+            self._follow(self.session.review_request())
         memory.has_started = True
         return memory.notes.pop(self.request, [])
 
-    def admit(self, call: Call) -> Admission:
-        """Judges a call once, however many of the SDK's hooks see it, and also across a resume."""
-        memory = self.memory
-        if call.key not in memory.admissions:
-            fields = {
-                "description": call.description,
-                "context": context_values(self._ctx.context, self.guard),
-                "task": memory.task,
-            }
-            paused = self._paused() if memory.is_resumed else None
-            if paused and call.id in paused.waiting:
-                memory.conversation = paused.waiting[call.id]["conversation"]
-                admission = paused.resume(self.session, call.tool, call.arguments, call.id, **fields)
-            else:
-                admission = self.session.before_call(call.tool, call.arguments, call.id, **fields)
-            memory.admissions[call.key] = admission
-        return memory.admissions[call.key]
+    def pauses(self, call: Call, *, anyway: bool) -> bool:
+        """`anyway` is the tool's own `needs_approval`. Nobody is asked about a call that is denied."""
+        memory, call_id = self.memory, str(call.id)
+        if self._is_held(call_id):  # the run was resumed without an answer to it
+            pauses = anyway or self.session.is_waiting(call_id)
+        else:
+            admission = memory.admissions[_key(call)] = self.session.admit(self._completed(call))
+            if pauses := admission.waits or (anyway and not admission.verdict.stops):
+                memory.not_held.discard(call_id)
+                memory.admissions.pop(_key(call)).hold()
+        if pauses:
+            memory.pausing.add(call_id)
+            for outer in running.get():  # the resume comes through these again
+                outer.hold()
+        return pauses
 
-    def hold(self, call: Call) -> None:
-        self._paused().hold(self.admit(call))
-        self.memory.held.add(call.id)
+    def is_about_to_pause(self, call: Call) -> bool:
+        return call.id in self.memory.pausing and self._ctx.is_tool_approved(call.tool, str(call.id)) is None
 
     def clear(self, call: Call) -> Admission:
-        """The last word before the call runs: the verdict, with the person's approval if there is one."""
-        admission = self.admit(call)
-        if admission.waits and self._ctx.is_tool_approved(call.tool, call.id):
-            admission = self.memory.admissions[call.key] = admission.settle(approved=True)
+        """The last word before the call runs, however many of the SDK's hooks ask for it."""
+        admissions, call_id = self.memory.admissions, str(call.id)
+        approved = bool(self._ctx.is_tool_approved(call.tool, call_id))
+        if _key(call) not in admissions:
+            if self._is_held(call_id) or (approved and call_id not in self.memory.not_held):
+                admissions[_key(call)] = self.session.resume_call(self._completed(call), approved=approved)
+            else:
+                admissions[_key(call)] = self.session.admit(self._completed(call))
+        if approved:  # as after `always_approve`
+            admissions[_key(call)] = admissions[_key(call)].settle(approved=True)
+        return admissions[_key(call)]
+
+    def start(self, call: Call) -> Admission:
+        if not (admission := self.clear(call)).verdict.stops:
+            admission.record_run()
         return admission
 
-    def review(self, call: Call, result: str, exit_code: int | None = None) -> Verdict | None:
-        self.memory.admissions.pop(call.key, None)
-        if call.id in self.memory.held:
-            self._paused().forget(call.id)
-        self.memory.last_results[self.request] = result
-        verdict = self.session.after_call(call.tool, call.arguments, result, call.id, exit_code)
-        self._pass_on_call(verdict)
-        return verdict
+    def review(self, call: Call, output: Any, text: str, exit_code: int | None = None) -> Any:
+        """The output, or the text to send in its place."""
+        self.memory.admissions.pop(_key(call), None)
+        self.memory.last_results[self.request] = text
+        advice = self.session.review_result(call, text, exit_code)
+        if advice.refusal or (advice.note and isinstance(output, str)):
+            return advice.added_to(output)
+        if advice.note:
+            self._follow(Advice(note=f"About `{call.tool}` ({call.id}): {advice.note}"))
+        return output
 
     def sends_back(self, reply: str, *, is_prose: bool) -> bool:
-        session, last_result = self.session, self.memory.last_results.get(self.request)
-        verdict = session.before_stop(reply, last_result) if is_prose else session.own_gates("stop", reply)
-        if verdict is None or verdict.call:
-            return self._pass_on_call(verdict)
-        self.note(session.send_back(verdict))
-        return True
+        last_result = self.memory.last_results.get(self.request)
+        return self._follow(self.session.review_reply(reply, last_result, built_in=is_prose))
 
-    def note(self, text: str) -> None:
-        self.memory.notes.setdefault(self.request, []).append(text)
+    def _follow(self, advice: Advice) -> bool:
+        """Whether there is a note for the next model call."""
+        if advice.refusal:
+            raise Refused(advice.refusal)
+        if advice.note:
+            self.memory.notes.setdefault(self.request, []).append(advice.note)
+        return advice.note is not None
 
-    def _pass_on_call(self, verdict: Verdict | None) -> bool:
-        """The SDK cannot skip the chat model, so a gate's direct call is left to it."""
-        if call := self.session.direct_call(verdict):
-            self.note(f"Call `{call.call}` now, with {as_text(self.guard.redact(call.arguments))}.")
-        return call is not None
+    def _completed(self, call: Call) -> Call:
+        context = context_values(self._ctx.context, self.guard)
+        return replace(call, fields={**call.fields, "context": context, "task": self.memory.task})
 
-    def _paused(self) -> PausedCalls:
-        """A saved run has no id of its own. Without a thread, its calls are found again by the user's message."""
-        return PausedCalls(self.guard, self._thread or f"paused:{fingerprint(self.memory.task)}")
+    def _is_held(self, call_id: str) -> bool:
+        """Whether a run has paused for this call. This one then goes on in that conversation."""
+        held = [] if call_id in self.memory.not_held else self.session.held(call_id)
+        if held and held[0].conversation:
+            self.memory.conversation = held[0].conversation
+        return bool(held)
+
+
+def _key(call: Call) -> str:
+    return fingerprint([call.id, call.tool, call.arguments])
 
 
 def _judge(settings: Settings, agent: Agent[Any], config: RunConfig | None) -> HostJudge | None:
@@ -170,7 +180,10 @@ def _judge(settings: Settings, agent: Agent[Any], config: RunConfig | None) -> H
 
     async def ask(instructions: str, evidence: str, answer: type[BaseModel]) -> BaseModel:
         judge: Agent[None] = Agent("Guardrail judge", instructions=instructions, model=model, output_type=answer)
+        if settings.judge is None:  # such as `store=False`
+            given = agent.model_settings.resolve(config.model_settings if config else None)
+            judge.model_settings = replace(given, tool_choice=None, parallel_tool_calls=None)
         own = RunConfig(model_provider=(config or RunConfig()).model_provider, tracing_disabled=True)
         return (await Runner.run(judge, evidence, max_turns=1, run_config=own)).final_output_as(answer)
 
-    return HostJudge(ask, settings.guard.policy.judge.timeout)
+    return HostJudge(ask)

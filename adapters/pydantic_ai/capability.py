@@ -3,7 +3,7 @@
 import copy
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests, FunctionToolset, RunContext
@@ -17,18 +17,18 @@ from pydantic_ai.tools import ToolDefinition
 from pydantic_graph import End
 
 from guardrail._util.threads import off_loop
-from guardrail.adapters.hosting import NOTE, HostJudge, Policy, give_notice, guard_for, setting, shared_fields
-from guardrail.adapters.pydantic_ai.run import Run, caller, describe
+from guardrail.adapters.hosting import HostJudge, Policy, caller, give_notice, guard_for, setting, shared_fields
+from guardrail.adapters.pydantic_ai.run import GuardedRun, describe
 from guardrail.adapters.pydantic_ai.transcript import note, result_text
+from guardrail.escalation.judge import JudgeLike
 from guardrail.escalation.person import Approver
 from guardrail.guard import Guard
 from guardrail.session import SHOW_ALL_TOOLS, show_all_tools
 
-if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
-
 _TOOLSET = "guardrail"
 _LISTS_TOOLS = ("tool-search", "capability-load")  # the host's own tools, which only reveal others
+_NOT_FOR_THE_JUDGE = """tool_choice parallel_tool_calls stop_sequences openai_previous_response_id
+    openai_conversation_id""".split()
 _PAUSES = (DeferredToolRequests, PendingModelResponse)
 
 
@@ -43,7 +43,7 @@ class Guardrail(AbstractCapability[Any]):
         policy: Policy = None,
         *,
         guard: Guard | None = None,
-        judge: "Model | BaseChatModel | str | None" = None,
+        judge: "Model | JudgeLike | None" = None,
         approver: Approver | Literal["interrupt"] | None = None,
         project: str | os.PathLike[str] | None = None,
         agent: str | None = None,
@@ -53,7 +53,8 @@ class Guardrail(AbstractCapability[Any]):
         self.guard = guard_for(policy, guard, None if self._judge else judge, approver)
         self._shared, self._announced = shared_fields(project, agent), set[str]()
         self._toolset: FunctionToolset[Any] = FunctionToolset([show_all_tools], id=_TOOLSET)
-        self._run: Run | None = None
+        self._run: GuardedRun | None = None
+        self._model_settings: dict[str, Any] = {}
 
     def get_ordering(self) -> CapabilityOrdering:
         """Last before the tool, to judge the arguments as the other capabilities leave them."""
@@ -69,10 +70,11 @@ class Guardrail(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         run, request = self._run_of(ctx), request_context.model_request_parameters
+        self._model_settings = dict(request_context.model_settings or {})
         await off_loop(lambda: self._announce(request))
         if direct_call := await off_loop(lambda: run.begin_request(ctx)):
             raise SkipModelRequest(direct_call)
-        choice = (request_context.model_settings or {}).get("tool_choice")
+        choice = self._model_settings.get("tool_choice")
         return replace(
             request_context, model_request_parameters=await off_loop(lambda: run.narrow(ctx, request, choice))
         )
@@ -89,7 +91,7 @@ class Guardrail(AbstractCapability[Any]):
     ) -> dict[str, Any]:
         run = self._run_of(ctx)
         if tool_def.name != SHOW_ALL_TOOLS and tool_def.tool_kind not in _LISTS_TOOLS:
-            await off_loop(lambda: run.admit(ctx, call.tool_call_id, tool_def, args))
+            await off_loop(lambda: run.admit(ctx, call, tool_def, args))
         return args
 
     async def wrap_tool_execute(
@@ -98,22 +100,23 @@ class Guardrail(AbstractCapability[Any]):
         """Encloses `before_tool_execute`, which leaves the call's admission with the run."""
         run = self._run_of(ctx)
         try:
-            with setting(caller, run):
+            with setting(caller, run.session):
                 result = await handler(args)
         except ApprovalRequired:  # if the guard has let the call through, the tool itself is asking
             if asking := run.admitted.pop(call.tool_call_id, None):
-                await off_loop(lambda: run.hold(asking))
+                await off_loop(asking.hold)
             raise
         except (ToolFailedError, ToolRetryError) as error:
             if failed := run.admitted.pop(call.tool_call_id, None):
                 text = str(error)
                 await off_loop(lambda: run.review(failed, text, exit_code=1))
             raise
-        admission = run.admitted.pop(call.tool_call_id, None)
-        if admission and (failure := await off_loop(lambda: run.review(admission, result_text(result)))):
+        if admission := run.admitted.pop(call.tool_call_id, None):
+            advice = await off_loop(lambda: run.review(admission, result_text(result)))
             if isinstance(result, str):
-                return f"{result}\n\n{NOTE}{failure}"
-            ctx.enqueue(note(failure))
+                return advice.added_to(result)
+            if advice.note:
+                ctx.enqueue(note(advice.note))
         return result
 
     async def before_output_process(self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any) -> Any:
@@ -135,14 +138,18 @@ class Guardrail(AbstractCapability[Any]):
             await off_loop(lambda: run.finish(result.output))
         return result
 
-    def _run_of(self, ctx: RunContext[Any]) -> Run:
+    def _run_of(self, ctx: RunContext[Any]) -> GuardedRun:
         async def ask(instructions: str, evidence: str, answer: type[BaseModel]) -> BaseModel:
             judge = Agent(output_type=answer, instructions=instructions, name="guardrail_judge", retries=0)
-            return (await judge.run(evidence, model=model)).output
+            given = {} if self._judge else self._model_settings
+            settings: Any = {name: value for name, value in given.items() if name not in _NOT_FOR_THE_JUDGE}
+            return (await judge.run(evidence, model=model, model_settings=settings)).output
 
         if self._run is None:
+            own = ctx.agent and getattr(ctx.agent, "model_settings", None)  # until a request shows the run's
+            self._model_settings = dict(own) if isinstance(own, dict) else {}
             model = self._judge or (ctx.model if isinstance(ctx.model, Model) else None)
-            self._run = Run(self.guard, ctx, judge=HostJudge(ask, self.guard.policy.judge.timeout), **self._shared)
+            self._run = GuardedRun(self.guard, ctx, judge=HostJudge(ask), **self._shared)
         return self._run
 
     def _announce(self, request: ModelRequestParameters) -> None:

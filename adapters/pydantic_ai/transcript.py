@@ -14,7 +14,8 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from guardrail.adapters.hosting import NOTE, RECENT_TURNS
+from guardrail.adapters.hosting import RECENT_TURNS
+from guardrail.session import NOTE
 
 _MARK = "guardrail"
 
@@ -76,3 +77,9 @@ class Transcript:
         start = max((at for at, m in enumerate(self._messages) if isinstance(m, ModelResponse)), default=0)
         results = [part for m in self._messages[start:] for part in m.parts if isinstance(part, ToolReturnPart)]
         return {result.tool_call_id for result in results if result.outcome == "denied"}
+
+    def is_edited(self, call: ToolCallPart) -> bool:
+        """Whether the call has other arguments than the chat model gave it, as after `override_args`."""
+        parts = (part for message in reversed(self._messages) for part in message.parts)
+        written = next((p for p in parts if isinstance(p, ToolCallPart) and p.tool_call_id == call.tool_call_id), call)
+        return written.args != call.args

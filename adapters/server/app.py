@@ -89,8 +89,7 @@ class Api:
         await receive()
         await send({"type": "lifespan.startup.complete"})
         await receive()
-        if self._guard.log:  # a worker ends by a signal, without running exit handlers
-            await self._in_turn(self._guard.log.flush)
+        await self._in_turn(self._guard.recorder.flush)  # a worker ends by a signal, without running exit handlers
         await send({"type": "lifespan.shutdown.complete"})
 
 

@@ -30,7 +30,6 @@ def serve(
     """Answer steps and questions over HTTP."""
     for module in ("starlette", "uvicorn", "prometheus_client", "zstandard"):
         require(module, "serve")
-    from guardrail.adapters.server.steps import check_log
 
     check_model(model)
     key = os.environ.get(KEY_VARIABLE, "").strip() or None
@@ -40,7 +39,7 @@ def serve(
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = counts  # where the workers add up their metrics
         load = partial(_loaded_guard, policy, model)
         load_guard: Callable[[], Guard] = cache(load) if workers == 1 else load
-        check_log(load_guard())  # a fault is reported once, here, rather than by every worker
+        load_guard().recorder.check()  # a fault is reported once, here, rather than by every worker
         gc.collect()  # a supervisor needs neither the models nor the log
         print(f"Guardrail listens on {serving.url_of(listener)}", flush=True)
         serving.run(partial(_app, load_guard, key, rate_limit), listener, workers)

@@ -31,7 +31,7 @@ class Endpoint:
 def health(guard: Guard, body: None) -> dict[str, Any]:
     """Answer 200 if decisions can be logged, and 503 if not. Needs no key."""
     try:
-        steps.check_log(guard)
+        guard.recorder.check()
     except LogError:  # its text names the database
         raise Problem(503, "unavailable", "The log cannot be used.") from None
     return {"status": "ok"}
@@ -72,7 +72,7 @@ def openapi(guard: Guard, body: None) -> dict[str, Any]:
 ENDPOINTS = {
     "/v1/decide": Endpoint(steps.decide, RiskStep | RouteStep | ResultStep | DoneStep | CustomStep, Verdict),
     "/v1/settle": Endpoint(steps.settle, steps.Settlement, Verdict),
-    "/v1/ran": Endpoint(steps.record_run, steps.Run),
+    "/v1/ran": Endpoint(steps.record_run, steps.RunReport),
     "/v1/turn": Endpoint(steps.new_turn, steps.Turn),
     "/v1/systemone": Endpoint(jev.system_one, jev.SystemOneRequest),
     "/v1/models": Endpoint(jev.list_models),

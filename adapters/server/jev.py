@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from guardrail._util.text import as_text
 from guardrail.adapters.server.problems import Problem, check_limit
 from guardrail.errors import TooLong
-from guardrail.gates.custom.ad_hoc import model_name
+from guardrail.gates.ad_hoc import model_name
 from guardrail.guard import Guard
 from guardrail.questions import Question
 

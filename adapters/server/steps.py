@@ -7,21 +7,20 @@ from pydantic import BaseModel, Field, StrictBool
 from guardrail.adapters.server.problems import Problem, check_limit
 from guardrail.guard import Guard
 from guardrail.steps import Name, parse_step
-from guardrail.storage.log import DecisionLog, Row
-from guardrail.storage.tables import schema
-from guardrail.verdict import Verdict
+from guardrail.verdict import Cause, Verdict
 
 _MAX_TOOLS = 2000
-_SAME_CALL = ("gate", "conversation", "call_id", "tool")  # the rest is redacted in the log, and cannot be compared
 
 
 class Settlement(BaseModel):
     id: str = Field(description="The `id` of the verdict that asked.")
     step: dict[str, Any] = Field(description="The step, as it was sent to /v1/decide.")
     approved: StrictBool
+    by: str | None = Field(None, max_length=200, description="Who answered.")
+    note: str | None = Field(None, max_length=2000, description="What they said. After a no, the agent is told.")
 
 
-class Run(BaseModel):
+class RunReport(BaseModel):
     id: str = Field(description="The verdict's `id`.")
     ran: StrictBool = True
 
@@ -40,47 +39,34 @@ def decide(guard: Guard, step: Any) -> dict[str, Any]:
 
 
 def settle(guard: Guard, body: Any) -> dict[str, Any]:
-    """Report a person's answer to an ask, and get the final verdict."""
+    """Report a person's answer to an ask, and get the final verdict. A yes serves once."""
     given = Settlement.model_validate(body)
-    step, row = parse_step(given.step), _logged(guard, given.id)
-    named = guard.redact({name: getattr(step, name, None) for name in _SAME_CALL})
-    if any(row.get(name) != value for name, value in named.items()):
-        raise Problem(409, "conflict", "This verdict was given for another step.")
-    verdict = Verdict.model_validate({**row["verdict"], "gate": step.gate})
-    is_repeat = verdict.decided_by == "person" and (verdict.action == "allow") == given.approved
-    if verdict.action != "ask" and not is_repeat:
+    step, verdict = parse_step(given.step), _logged(guard, given.id)
+    if (verdict.action, verdict.decided_by) == ("deny", "person") and not given.approved:
+        return verdict.model_dump()
+    if verdict.action != "ask":
         raise Problem(409, "conflict", f"Only an ask can be settled, and this verdict is `{verdict.action}`.")
-    return guard.settle(step, verdict, approved=given.approved).model_dump()
+    verdict = guard.settle(step, verdict, approved=given.approved, by=given.by, note=given.note)
+    if verdict.cause in (Cause.OTHER_STEP, Cause.USED, Cause.EXPIRED):
+        raise Problem(409, "conflict", verdict.reason)
+    return verdict.model_dump()
 
 
 def record_run(guard: Guard, body: Any) -> dict[str, Any]:
     """Note in the log whether a call ran."""
-    run = Run.model_validate(body)
-    _logged(guard, run.id)
-    _log(guard).update(run.id, ran=run.ran)
+    report = RunReport.model_validate(body)
+    guard.record_run(_logged(guard, report.id), ran=report.ran)
     return {}
 
 
 def new_turn(guard: Guard, body: Any) -> dict[str, Any]:
     """Report that the user has sent a message. Refusals, nudges and the offered tools start afresh."""
-    history = guard.history(Turn.model_validate(body).conversation)
-    history.start_turn()
-    if history.fault:
-        raise history.fault
+    guard.new_turn(Turn.model_validate(body).conversation)
+    guard.recorder.check()
     return {}
 
 
-def check_log(guard: Guard) -> None:
-    with _log(guard).database.transaction() as connection:
-        connection.execute(schema.select())
-
-
-def _log(guard: Guard) -> DecisionLog:
-    assert guard.log, "a server always logs"
-    return guard.log
-
-
-def _logged(guard: Guard, verdict_id: str) -> Row:
-    if not (row := next(_log(guard).rows(id=verdict_id), None)):
+def _logged(guard: Guard, verdict_id: str) -> Verdict:
+    if not (verdict := guard.recorder.verdict(verdict_id)):
         raise Problem(404, "not_found", "The log has no verdict with this `id`.")
-    return row
+    return verdict

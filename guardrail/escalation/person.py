@@ -15,12 +15,23 @@ from guardrail.errors import GuardrailError
 from guardrail.steps import RiskStep, Step
 from guardrail.verdict import Verdict
 
+DO_NOT_RETRY = "Do not retry it or reach the same end another way; tell the user what you wanted to do, and why."
+
 
 @dataclass(frozen=True)
 class ApprovalRequest:
     step: Step  # as it would run, not redacted
     verdict: Verdict
     timeout: float  # seconds; a later answer is ignored
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a person has said to an ask."""
+
+    approved: bool
+    by: str | None = None
+    note: str | None = None
 
 
 Approver = Callable[[ApprovalRequest], bool | Awaitable[bool]]

@@ -25,7 +25,6 @@ class Topic(StrEnum):
     FORWARDED = "forwarded"  # local ports that lead to another machine
     SECRETS = "secrets"  # hashes of results that hold credentials
     TASK = "task"  # the user's latest message, for hosts that do not repeat it
-    PAUSED = "paused"  # the verdicts on calls that wait for a person, for hosts that cannot keep them
     # The rest last until the user's next message.
     REFUSED = "turn/refused"  # calls that a person said no to
     COVERED_NOW = "turn/covered"  # publishing and system actions that a person has approved

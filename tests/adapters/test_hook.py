@@ -12,7 +12,6 @@ from conftest import bash, call
 from typer.testing import CliRunner
 
 from guardrail import GuardrailError
-from guardrail.adapters.hook import consent
 from guardrail.adapters.hook.commands import hook
 from guardrail.adapters.hook.guards import installed_guard
 from guardrail.adapters.hook.service import Service
@@ -320,7 +319,7 @@ def test_a_crash_or_a_broken_policy_holds_calls_back_and_nothing_else(agent, own
     assert agent.runs("ls", turn_id="codex") == "deny"
     assert list(agent.send("Stop", last_assistant_message="Done.")) == ["systemMessage"]
     own_policy("version: 1")
-    monkeypatch.setattr("guardrail.session.Session.before_call", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("guardrail.session.events.EventSession.admit", lambda *_, **__: 1 / 0)
     assert agent.runs("ls") == "ask" and "ZeroDivisionError" in agent.reason
 
 
@@ -410,8 +409,8 @@ def test_where_a_host_cannot_ask_the_user_allows_that_call_once(agent, project, 
     assert refusal() is None
     assert logged()[-1]["verdict"]["decided_by"] == "person"
     assert refusal() == code
+    monkeypatch.setattr("guardrail.session.events._CODE_SECONDS", 1e-9)
     command("allow", code)
-    monkeypatch.setattr(consent, "VALID_SECONDS", -1)
     assert refusal() == code
     with pytest.raises(GuardrailError, match="No call has the code"):
         command("allow", "../policy")
@@ -420,7 +419,7 @@ def test_where_a_host_cannot_ask_the_user_allows_that_call_once(agent, project, 
 def test_allowing_once_lifts_no_denial(agent, own_policy):
     agent.options = {"host": "codex"}
     agent.runs(FORCE)
-    command("allow", *consent.refused_calls())
+    command("allow", re.search(r"hook allow (\w+)", agent.reason)[1])
     own_policy("risk: {actions: {destroy: deny}}")
     assert agent.runs(FORCE) == "deny" and "hook allow" not in agent.reason
 

@@ -380,7 +380,7 @@ def test_tool_node_judges_an_edit_once_however_often_it_resumes(node, logged):
     node.send()
     node.answer({RISKY: {"type": "edit", "edited_action": {"args": {"command": "git stash drop"}}}, "git push": False})
     assert node.ran == ["git stash drop"]
-    assert [row["arguments"]["command"] for row in logged(gate="risk")] == [RISKY, "git stash drop", "git push"]
+    assert [row["arguments"]["command"] for row in logged(gate="risk")] == [RISKY, "git push", "git stash drop"]
 
 
 def test_tool_node_judges_what_the_users_own_wrapper_changes(node):
@@ -425,4 +425,4 @@ def test_no_call_gets_anothers_verdict_when_a_gate_is_removed_during_the_pause(n
     node.send()
     node.start(None)
     node.answer({RISKY: False})
-    assert (node.ran, len(node.told)) == ([], 2)
+    assert (node.ran, len(node.told)) == ([SAFE], 2)

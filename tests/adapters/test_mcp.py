@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from contextlib import asynccontextmanager
 
 import pytest
@@ -151,7 +152,7 @@ async def test_a_late_or_dismissed_question_is_neither_yes_nor_no(connect, shop)
     person = Person("accept", "accept", delay=0.2)
     async with connect(person, approver={"timeout": 0.05}) as client:
         for _ in range(2):
-            assert "did not answer" in text(await client.call_tool(*LARGE))
+            assert re.search("did not answer|has expired", text(await client.call_tool(*LARGE)))
     assert len(person.asked) == 2 and not shop.ran
 
 
@@ -217,7 +218,7 @@ async def test_observe_mode_changes_nothing(connect, shop, logged, proxied, mode
     assert [(action, ran) for action, _, ran in risk_rows(logged)] == [("ask", True), ("deny", True), ("allow", True)]
 
 
-@pytest.mark.parametrize(("moment", "runs"), [("before_call", 0), ("after_call", 1)])
+@pytest.mark.parametrize(("moment", "runs"), [("admit", 0), ("after_call", 1)])
 async def test_a_crash_in_the_guard_lets_nothing_through(connect, shop, monkeypatch, moment, runs):
     monkeypatch.setattr(Session, moment, lambda *arguments, **fields: 1 / 0)
     async with connect() as client:

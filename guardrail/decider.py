@@ -1,0 +1,187 @@
+"""The path of one step: its gate, the judge, the log, and a person."""
+
+import logging
+import time
+import uuid
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Literal, cast
+
+from guardrail._util.events import emit
+from guardrail.calls.facts import Facts
+from guardrail.escalation.asks import Asks, said_yes
+from guardrail.escalation.cascade import Amend, consult_judge, decide_locally, unchanged
+from guardrail.escalation.judge import Judge, JudgeLike, as_judge
+from guardrail.escalation.person import DO_NOT_RETRY, Answer, ApprovalRequest, Approver, NoAnswer, ask_person
+from guardrail.escalation.recorder import Recorder, announce, redacted
+from guardrail.gates import Case, Gate
+from guardrail.gates.audits import Floors
+from guardrail.gates.bounds import UNTIGHTENED
+from guardrail.gates.records import label_for
+from guardrail.gates.route import offer
+from guardrail.gates.selection import Models
+from guardrail.policy.mentions import is_plain_yes
+from guardrail.policy.schema import Policy
+from guardrail.redact import Redactor
+from guardrail.steps import RiskStep, RouteStep, Step, parse_step
+from guardrail.storage.conversations import History, Topic
+from guardrail.storage.database import Database
+from guardrail.storage.log import DecisionLog
+from guardrail.verdict import Cause, Verdict
+
+AnyStep = Step | Mapping[str, Any]
+
+_SECONDS_TO_USE = 60  # for a callable approver's yes, given at the last moment, to be used
+
+
+class Decider:
+    """The part of `Guard` that `Session` builds on."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        models: Models,
+        gates: Mapping[str, Gate[Any]],
+        judge: "JudgeLike | None",
+        approver: Approver | Literal["interrupt"] | None,
+        log: bool,
+    ) -> None:
+        self.policy, self.models, self.gates, self.approver = policy, models, gates, approver
+        self.judge = self._as_judge(judge or policy.judge.model)
+        self.redact = Redactor(policy.log.redact.fields, policy.log.redact.patterns)
+        self._database = Database.of_log(policy.log.url) if log else Database(None)
+        self.log = DecisionLog(self._database, self.redact) if log else None
+        self.floors = Floors(self.log, policy) if self.log else None
+        self.recorder = Recorder(self.log, policy, gates)
+        self.asks = Asks(self._database, self.recorder, policy, gates, self.redact)
+        self.nudges: dict[str, Counter[str]] = {}  # by turn, for sessions whose conversation cannot count them
+
+    def decide(self, step: AnyStep, *, judge: "JudgeLike | None" = None, timeout: float | None = None) -> Verdict:
+        """Raises StepError for a malformed step; any other fault becomes a safe verdict.
+
+        `judge` serves where the guard has none. `timeout` is the seconds that the model and the judge get together.
+        """
+        return self.decide_case(self.open(step, timeout), judge)
+
+    def open(self, step: AnyStep, timeout: float | None = None) -> Case[Any]:
+        """The step, with its conversation's memory as it is now."""
+        name = step.gate if isinstance(step, Step) else step.get("gate") if isinstance(step, Mapping) else None
+        if isinstance(name, str):
+            self.policy.check_gate(name)
+        step = parse_step(step)
+        history = self.history(step.conversation, step.project or step.cwd if isinstance(step, RiskStep) else None)
+        if isinstance(step, RiskStep) and not step.earlier_task and (earlier := self.earlier_task(history, step.task)):
+            step = step.model_copy(update={"earlier_task": earlier})
+        floor_for = partial(self.floors.of, step.gate) if self.floors else lambda model: UNTIGHTENED
+        return Case(step, history, self.redact, floor_for, timeout=timeout)
+
+    def decide_case(
+        self,
+        case: Case[Any],
+        judge: "JudgeLike | None" = None,
+        amend: Amend = unchanged,
+        key: str | None = None,
+        patience: float | None = None,
+    ) -> Verdict:
+        """An ask that is left to the host is kept under `key`, for `patience` seconds or as the policy says."""
+        started, policy, gate = time.perf_counter(), self.policy, self.gates[case.step.gate]
+        verdict, enforced = decide_locally(gate, case, amend), policy.mode == "enforce"
+        columns: dict[str, Any] = {"local_action": verdict.action, "held_back": verdict.cause is Cause.TIGHTENED}
+        if verdict.for_judge and enforced and (second := self.judge or self._as_judge(judge)):
+            left = policy.judge.timeout if case.timeout is None else case.timeout - (time.perf_counter() - started)
+            verdict = amend(consult_judge(second, gate, case, verdict, min(left, policy.judge.timeout)))
+            if verdict.decided_by == "judge":
+                columns |= {"label": label_for(case.step, verdict), "labelled_by": second.name}
+        verdict = verdict.but(enforced=enforced, id=uuid.uuid4().hex)
+        if enforced and (verdict.action == "allow" or (verdict.action == "ask" and self.approver)):
+            verdict = gate.prepare(case, verdict)
+        if verdict.asks and self.approver is None:
+            verdict = self._unanswered(case, verdict, "is not set, so there is nobody to ask")
+        verdict = self.recorder.add(case, verdict.but(ms=_ms_since(started)), **columns)
+        if verdict.action in ("ask", "deny"):
+            case.history.release()
+        if verdict.asks and callable(self.approver):
+            return self._ask(self.approver, case, verdict, amend)
+        if verdict.asks and self.approver:
+            verdict = self.asks.hold(case, verdict, key, patience)
+        return announce(verdict, case)
+
+    def rehearse(self, step: AnyStep, facts: Facts | None = None, *, remember: bool = False) -> Verdict:
+        """What the rules and the model make of a step. Nobody is asked, and nothing is logged.
+
+        `facts`, from a log export, stand in for the disk. Only with `remember` does its conversation count.
+        """
+        case = self.open(step if remember else parse_step(step).model_copy(update={"conversation": None}))
+        case.facts, started = facts, time.perf_counter()
+        verdict = decide_locally(self.gates[case.step.gate], case)
+        if verdict.action in ("ask", "deny"):
+            case.history.release()
+        return redacted(case, verdict).but(ms=_ms_since(started))
+
+    def settle(
+        self, step: AnyStep, verdict: Verdict, *, approved: bool, by: str | None = None, note: str | None = None
+    ) -> Verdict:
+        """Gives the final verdict on an ask that the host has put to a person itself.
+
+        A yes allows that very step, once, unless the ask has expired or the policy now denies the step.
+        """
+        if not verdict.asks:
+            return verdict
+        case, answer = self.open(step), Answer(approved is True, by, note)
+        if verdict.id is None and answer.approved:  # a rehearsal, for which nothing will run
+            self.gates[case.step.gate].approved(case)
+            return said_yes(verdict)
+        [record] = self.asks.get(verdict.id) or [self.asks.record_for(case.step, verdict)]
+        return self.asks.resume(case, record, answer)
+
+    def record_run(self, verdict: Verdict, *, ran: bool = True) -> None:
+        """Notes in the log whether the call ran."""
+        self.recorder.note(verdict, ran=ran)
+
+    def record_miss(self, step: RouteStep, verdict: Verdict, needed: list[str] | None) -> None:
+        """Notes that the agent needed hidden tools (None: all of them), and offers them for the rest of the turn."""
+        offer(self.history(step.conversation), step, needed or [tool.name for tool in step.tools])
+        self.recorder.note(verdict, queued="miss", label=needed, labelled_by="agent" if needed else None)
+        conversation = self.redact.identifier(step.conversation)
+        emit(logging.INFO, "route_miss", id=verdict.id, conversation=conversation, needed=needed)
+
+    def new_turn(self, conversation: str) -> None:
+        """Tells the guard that the user has sent a message. Refusals, nudges and the offered tools start afresh."""
+        self.history(conversation).start_turn()
+
+    def history(self, conversation: str | None, folder: str | None = None) -> History:
+        """What the guard remembers of a conversation."""
+        return History(self._database, conversation, folder, self.redact)
+
+    def earlier_task(self, history: History, task: str | None) -> str | None:
+        """The request to which `task` is a plain yes. Any other task is kept as the latest request."""
+        if task and self.policy.risk.reads_task:
+            if is_plain_yes(task):
+                return cast(str | None, history.get(Topic.TASK, "request"))
+            history.set(Topic.TASK, "request", self.redact(task))
+        return None
+
+    def _as_judge(self, given: "JudgeLike | None") -> Judge | None:
+        return as_judge(given, self.models.base, self.policy.judge.threshold)
+
+    def _ask(self, approver: Approver, case: Case[Any], verdict: Verdict, amend: Amend) -> Verdict:
+        timeout = self.policy.approver.timeout
+        verdict = self.asks.hold(case, verdict, None, timeout + _SECONDS_TO_USE)
+        for record in self.asks.get(verdict.id):
+            try:
+                answer = Answer(ask_person(approver, ApprovalRequest(case.step, verdict, timeout)))
+                return self.asks.resume(self.open(case.step), record, answer, amend)
+            except NoAnswer as error:
+                self.asks.withdraw(verdict.id)
+                verdict = self.recorder.revise(self._unanswered(case, verdict, self.redact(str(error))))
+        return announce(verdict, case)
+
+    def _unanswered(self, case: Case[Any], verdict: Verdict, why: str) -> Verdict:
+        """It is no person's no, so a later call may ask again. The agent may stop without being sent back."""
+        case.history.set(Topic.REFUSED, self.gates[case.step.gate].request_key(case.step), False)
+        return verdict.but(reason=f"{verdict.reason} The approver {why}. {DO_NOT_RETRY}")
+
+
+def _ms_since(started: float) -> float:
+    return round((time.perf_counter() - started) * 1000, 3)

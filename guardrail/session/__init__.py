@@ -1,0 +1,344 @@
+"""One conversation as a host's adapter sees it: each moment of the loop, with every gate that belongs there."""
+
+from collections import Counter
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import replace
+from typing import Any, ParamSpec, TypeVar, cast
+
+from pydantic import BaseModel
+
+from guardrail._util.hashing import fingerprint
+from guardrail._util.text import as_text
+from guardrail._util.threads import off_loop
+from guardrail.decider import Decider
+from guardrail.errors import Refused, StepError
+from guardrail.escalation.judge import JudgeLike
+from guardrail.escalation.person import Answer
+from guardrail.gates.done import MAX_NUDGES, NOT_APPROVAL
+from guardrail.policy.schema import Moment
+from guardrail.session.admission import Admission, Call, weightiest
+from guardrail.session.offer import SHOW_ALL_TOOLS, Offer, show_all_tools
+from guardrail.session.replaying import Instead, Pause, decide, decide_through
+from guardrail.steps import RiskStep, RouteStep, Step, parse_step
+from guardrail.storage.approvals import OPEN, Approval, State
+from guardrail.storage.conversations import Topic
+from guardrail.verdict import Cause, DirectCall, Verdict
+
+__all__ = ["NOTE", "SHOW_ALL_TOOLS", "Admission", "Advice", "Call", "Offer", "Session", "show_all_tools", "withheld"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+NOTE = "[Guardrail] "  # starts whatever the guard adds to a conversation
+
+
+def withheld(what: str, verdict: Verdict) -> str:
+    return f"Guardrail withheld {what}. {verdict.reason}"
+
+
+def _async(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    async def on_a_thread(*arguments: P.args, **options: P.kwargs) -> T:
+        overridden: Callable[P, T] = getattr(type(arguments[0]), method.__name__)
+        return await off_loop(lambda: overridden(*arguments, **options))
+
+    return on_a_thread
+
+
+class Advice(BaseModel, frozen=True, defer_build=True):
+    """What a host is to do about a request, a result or a reply."""
+
+    refusal: str | None = None  # takes its place
+    note: str | None = None  # for the chat model; after a reply, it sends the agent back
+    call: DirectCall | None = None  # to be made next
+
+    def added_to(self, result: str) -> str:
+        """A result, as the chat model is to read it."""
+        return self.refusal or (f"{result}\n\n{NOTE}{self.note}" if self.note else result)
+
+
+class Session:
+    """Fills in what the steps of a conversation share: `conversation`, `task`, `agent`, `cwd` and so on.
+
+    It keeps no state, so make one whenever it is needed. `judge` and `timeout` go to `Guard.decide`.
+    The methods block, and those whose names start with an extra `a` are their async forms.
+
+    The other options are for adapters:
+    - `caller` is the session whose tool has started this agent. They share a conversation and the user's task.
+    - `pause` lets an ask wait in the middle of a hook.
+    - `patience` is the seconds for which an ask can be answered, in place of `approver.expires`.
+    - `saved_as` finds paused calls again, in place of the conversation.
+    - Without `makes_calls`, advice names a gate's direct call in its note, for the chat model to make.
+    """
+
+    def __init__(
+        self,
+        guard: Decider,
+        *,
+        judge: "JudgeLike | None" = None,
+        timeout: float | None = None,
+        caller: "Session | None" = None,
+        pause: Pause | None = None,
+        patience: float | None = None,
+        saved_as: str | None = None,
+        makes_calls: bool = False,
+        **shared: Any,
+    ) -> None:
+        self.guard, self._judge, self._timeout, self._caller = guard, judge, timeout, caller
+        self._pause = pause if guard.approver == "interrupt" else None
+        self._patience, self._saved_as, self._makes_calls = patience, saved_as, makes_calls
+        self.conversation: str | None = caller.conversation if caller else shared.get("conversation")
+        self.task: str | None = shared.get("task", "")
+        self.users_task: str | None = caller.users_task if caller else self.task
+        self._shared = {**shared, "conversation": self.conversation}
+
+    def step(self, gate: str, **fields: Any) -> Step:
+        return parse_step({**self._shared, "task": self.task, "gate": gate, **fields})
+
+    def decide(self, step: Step) -> Verdict:
+        return self.guard.decide(step, judge=self._judge, timeout=self._timeout)
+
+    def own_gates(self, when: Moment) -> list[str]:
+        """The names of the policy's own gates at a moment."""
+        return [name for name, gate in self.guard.policy.gates.items() if gate.when == when]
+
+    # The user has written.
+
+    def new_turn(self) -> None:
+        """Refusals, nudges and the offered tools start afresh, unless another agent has started this one."""
+        self.guard.nudges.pop(self._turn, None)
+        if self.conversation is not None and not self._caller:
+            history = self.guard.history(self.conversation)
+            history.start_turn()
+            self.guard.earlier_task(history, self.task)
+
+    def on_request(self, *, new_turn: bool = True) -> Verdict | None:
+        """Starts a turn with the session's `task`. The verdict, if there is one, stops the run or calls a tool."""
+        if new_turn:
+            self.new_turn()
+        return self._check_own("request", self.task)
+
+    def review_request(self, *, new_turn: bool = True) -> Advice:
+        verdict = self.on_request(new_turn=new_turn)
+        if verdict and verdict.stops:
+            return Advice(refusal=f"Guardrail refused this request. {verdict.reason}")
+        return self._advise_call(verdict)
+
+    # The chat model is about to be called.
+
+    def before_model(self, tools: Sequence[Any], **fields: Any) -> Offer | None:
+        """None where there are too few tools to narrow. `fields` are the route step's `history` and `in_use`."""
+        settings = self.guard.policy.route
+        if not settings.enabled or len(tools) <= settings.offer_all_up_to:
+            return None
+        try:
+            step = self.step("route", **{"request": self.task, "tools": tools, **fields})
+        except StepError:
+            if self.guard.policy.mode == "enforce":
+                raise
+            return None
+        return Offer(self.guard, cast(RouteStep, step), self.decide(step))
+
+    # A tool is about to run.
+
+    def before_call(self, tool: str, arguments: Any, call_id: str | None = None, **fields: Any) -> Admission:
+        """Refuses a malformed call. A gate that wants another tool called in its place does too, and names that."""
+        return self.admit(Call(tool, arguments, call_id, fields))
+
+    def admit(self, call: Call) -> Admission:
+        return self._undecided(call).decide()
+
+    def admit_all(
+        self, calls: Sequence[Call], call_to: Callable[[DirectCall, str | None], Call] | None = None
+    ) -> list[Admission]:
+        """Gives the last word on each call: every ask is put to a person through `pause`.
+
+        With `call_to` to build it, a gate or a person may put another call in its place: see the admission's `call`.
+        """
+
+        def instead(admission: Admission, direct: DirectCall) -> Admission:
+            assert call_to and admission.call
+            return self._undecided(call_to(direct, admission.call.id))
+
+        batch = [self._undecided(call) for call in calls]
+        return self._to_the_end(batch, instead if call_to else None)
+
+    def held(self, call_id: str) -> list[Approval]:
+        """What is kept of a call for which the host has paused."""
+        return self.guard.asks.with_key(self._key(call_id))
+
+    def resume_call(self, call: Call, *, approved: bool) -> Admission:
+        """For a host that ends its run to ask, and comes back with the call. A no goes to `refuse_call`.
+
+        `approved` says that the host has a person's yes to the call, or to their own edit of it.
+        """
+        admission, held = self._undecided(call), self.held(str(call.id))
+        answer = Answer(approved=True) if approved else None
+        hosts_ask = fingerprint(["host", admission.key])  # the record of an ask that the host has made by itself
+        if answer and admission.steps and not held:
+            step, reason = admission.steps[-1], "The host has asked a person."
+            asked = Verdict(gate=step.gate, action="ask", decided_by="rule", cause=Cause.RULE, reason=reason)
+            held = [self.guard.asks.record_for(step, asked.but(id=hosts_ask), admission.key)]
+            self.guard.asks.restore(held)
+        if answer and held and (call.is_edited or held[0].id == hosts_ask):
+            replaced = admission.replacing(held[0], answer)
+            self.guard.asks.withdraw(*(record.id for record in held))
+            return replaced
+        return admission.resume(held, answer)
+
+    def refuse_call(self, call_id: str) -> None:
+        """Records a person's no to a paused call. A repeat is refused unasked until the user's next message."""
+        for record in self.held(call_id):
+            if record.state in OPEN:
+                self.guard.asks.refuse(record, Answer(approved=False))
+
+    def is_waiting(self, call_id: str) -> bool:
+        return any(record.state is State.WAITING for record in self.held(call_id))
+
+    def abandon_call(self, call_id: str) -> bool:
+        """Closes a paused call's asks, as the user has moved on. False if none was open."""
+        return self.guard.asks.withdraw(*(record.id for record in self.held(call_id)))
+
+    # A tool has returned.
+
+    def after_call(
+        self,
+        tool: str,
+        arguments: Any,
+        result: Any,
+        call_id: str | None = None,
+        exit_code: int | None = None,
+        *,
+        built_in: bool = True,
+        own: bool = True,
+    ) -> Verdict | None:
+        """A verdict that `stops` withholds the result. With `mark_failed`, its reason is a note for the agent.
+
+        `built_in` and `own` say whether the result gate runs, and the policy's own gates.
+        """
+        own = own and bool(self.own_gates("tool_result"))
+        try:
+            step = self.step(
+                "result", tool=tool, arguments=arguments, result=result, call_id=call_id, exit_code=exit_code
+            )
+        except StepError as error:
+            return weightiest([self._unreadable("result", error)]) if own else None
+        failure = self.decide(step) if built_in else None
+        verdict = self._check_own("tool_result", as_text(result), call_id=call_id, from_call=step) if own else None
+        return weightiest(filter(None, [failure, verdict]))
+
+    def review_result(self, call: Call, result: Any, exit_code: int | None = None, **gates: bool) -> Advice:
+        arguments = call.fields.get("arguments", call.arguments)
+        verdict = self.after_call(call.tool, arguments, result, call.id, exit_code, **gates)
+        if verdict and verdict.stops:
+            return Advice(refusal=withheld("this result", verdict))
+        advice = Advice(note=verdict.reason) if verdict and not verdict.call else self._advise_call(verdict)
+        if not call.is_edited:
+            return advice
+        edit = f"The call was changed before it ran, to `{call.tool}` with {as_text(call.arguments)}."
+        return Advice(note=f"{edit} {advice.note or ''}".strip(), call=advice.call)
+
+    # The chat model has replied.
+
+    def before_stop(
+        self, message: str, last_result: Any = None, *, built_in: bool = True, own: bool = True
+    ) -> Verdict | None:
+        """A verdict that `stops` rejects the reply. With `send_back`, its reason is the note that does so.
+
+        `built_in` and `own` say whether the done gate runs, which reads prose only, and the policy's own gates.
+        """
+        if (verdict := self._check_own("stop", message) if own else None) or not built_in:
+            return verdict
+        try:
+            step = self.step("done", message=message, last_result=last_result)
+        except StepError:
+            step = self.step("done", message=message)
+        if (verdict := weightiest([self.decide(step)])) and self._nudge(f"done:{self.task}") > MAX_NUDGES:
+            self.guard.recorder.revise(verdict.but(action="allow"))
+            verdict = None
+        if verdict is None:
+            self.guard.nudges.pop(self._turn, None)
+        return verdict
+
+    def send_back(self, verdict: Verdict) -> str:
+        """The note for a verdict of `before_stop`. Raises Refused once enough replies have been rejected."""
+        if not verdict.stops:
+            return verdict.reason
+        if self._nudge(f"stop:{self.task}") > MAX_NUDGES:
+            self.guard.nudges.pop(self._turn, None)
+            raise Refused(withheld("the reply", verdict))
+        return f"That reply was not accepted. {verdict.reason} {NOT_APPROVAL}"
+
+    def review_reply(self, message: str, last_result: Any = None, **gates: bool) -> Advice:
+        return self.advise_on_reply(self.before_stop(message, last_result, **gates))
+
+    def advise_on_reply(self, verdict: Verdict | None) -> Advice:
+        if verdict is None or verdict.call:
+            return self._advise_call(verdict)
+        try:
+            return Advice(note=self.send_back(verdict))
+        except Refused as refusal:
+            return Advice(refusal=str(refusal))
+
+    def direct_call(self, verdict: Verdict | None) -> DirectCall | None:
+        """The verdict's call, if its gate has made none since the user's last message, so that it cannot loop."""
+        return verdict.call if verdict and verdict.call and self._nudge(f"call:{verdict.gate}") == 1 else None
+
+    aon_request, areview_request = _async(on_request), _async(review_request)
+    abefore_model, abefore_call, aadmit = _async(before_model), _async(before_call), _async(admit)
+    aafter_call, areview_result = _async(after_call), _async(review_result)
+    abefore_stop, areview_reply = _async(before_stop), _async(review_reply)
+
+    def _undecided(self, call: Call) -> Admission:
+        admission = self._admission([], call.id, call)
+        fields = {"tool": call.tool, "arguments": call.arguments, "call_id": call.id, "task": self.users_task}
+        try:
+            risk = cast(RiskStep, self.step("risk", **{**fields, **call.fields}))
+            state = {"tool": risk.tool, "arguments": risk.arguments}
+            own = [
+                self.step(gate, state=state, call_id=call.id, from_call=risk) for gate in self.own_gates("tool_call")
+            ]
+        except StepError as error:
+            return replace(admission, verdicts=[self._unreadable("risk", error)])
+        return replace(admission, steps=[*own, risk])
+
+    def _admission(self, steps: Sequence[Step], call_id: str | None, call: Call | None = None) -> Admission:
+        key = None if call_id is None else self._key(call_id)
+        return Admission(self.guard, steps, key, self._judge, self._timeout, self._patience, call)
+
+    def _key(self, call_id: str) -> str:
+        return fingerprint([self._saved_as or self.conversation, call_id])
+
+    def _check_own(self, when: Moment, state: Any, **fields: Any) -> Verdict | None:
+        if not (steps := [self.step(gate, state=state, **fields) for gate in self.own_gates(when)]):
+            return None
+        return weightiest(self._to_the_end([self._admission(steps, None)])[0].verdicts)
+
+    def _to_the_end(self, batch: Sequence[Admission], instead: Instead | None = None) -> list[Admission]:
+        """Without a `pause`, nobody can be waited for here, so an ask that is left to the host is a refusal."""
+        if self._pause:
+            return decide_through(self._pause, batch, instead)
+        decided = [decide(admission, instead)[0] for admission in batch]
+        for admission in decided:
+            if admission.waits:
+                admission.withdraw()
+        return decided
+
+    def _unreadable(self, gate: str, error: StepError) -> Verdict:
+        refusal = Verdict(gate=gate, action="deny", decided_by="fallback", cause=Cause.UNREADABLE, reason=str(error))
+        return refusal.but(enforced=self.guard.policy.mode == "enforce")
+
+    def _advise_call(self, verdict: Verdict | None) -> Advice:
+        if (call := self.direct_call(verdict)) and not self._makes_calls:
+            return Advice(note=f"Call `{call.call}` now, with {as_text(self.guard.redact(call.arguments))}.")
+        return Advice(call=call)
+
+    def _nudge(self, kind: str) -> int:
+        """Counts one more of its kind in this turn: in the conversation's memory, or failing that in the guard's."""
+        if (count := self.guard.history(self.conversation).count(Topic.NUDGES, fingerprint(kind))) is None:
+            nudges = self.guard.nudges.setdefault(self._turn, Counter())
+            nudges[kind] = count = nudges[kind] + 1
+        return count
+
+    @property
+    def _turn(self) -> str:
+        return fingerprint([self.conversation, self.task])
