@@ -133,9 +133,6 @@ class CustomStep(Step):
     # The call or result that the state came from. It goes neither to the log nor to the judge.
     from_call: Annotated[RiskStep | ResultStep, Field(discriminator="gate")] | None = Field(None, exclude=True)
 
-    def __iter__(self) -> Any:
-        return (field for field in super().__iter__() if field[0] != "from_call")
-
 
 STEP_TYPES: dict[str, type[Step]] = {"risk": RiskStep, "route": RouteStep, "result": ResultStep, "done": DoneStep}
 

@@ -6,7 +6,6 @@ from hashlib import sha256
 from pathlib import Path
 
 from guardrail._util.home import HOOK_FOLDER, guardrail_home
-from guardrail.adapters.hook.process import make_private
 from guardrail.errors import GuardrailError
 
 
@@ -23,6 +22,13 @@ def trust(policy: Path, content: bytes) -> None:
 
 def distrust(policy: Path) -> None:
     _trust_file(policy).unlink(missing_ok=True)
+
+
+def make_private(folder: Path) -> Path:
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    folder.chmod(0o700)
+    return folder
 
 
 def _trust_file(policy: Path) -> Path:

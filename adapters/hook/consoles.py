@@ -31,5 +31,6 @@ def _waits(part: Part) -> bool:
             return True
         return all(word.text == "-" for word in operands_of(words)) and not has_flag(words, "vVhm", *_NO_SESSION)
     if _CONSOLE.fullmatch(part.program):
-        return not has_flag(words, "cflV", *_NO_SESSION)
+        has_statement = part.program in ("sqlite3", "duckdb") and len(operands_of(words)) > 1
+        return not (has_statement or has_flag(words, "cflV", *_NO_SESSION))
     return bool(_SUBCONSOLE.search(" ".join(word.text for word in words[:50])))

@@ -11,6 +11,7 @@ from guardrail.adapters.hook import settings
 from guardrail.adapters.hook.hosts import DEFAULT_HOST, HOSTS, Host
 from guardrail.adapters.hook.policies import checkout_layers, host_layer, layered, user_layer
 from guardrail.adapters.hook.watch import Watch
+from guardrail.adapters.hook.workspace import additional_folders
 from guardrail.errors import GuardrailError, LogError
 from guardrail.gates.selection import Models
 from guardrail.guard import Guard
@@ -25,6 +26,8 @@ def installed_guard(folder: Path, model: str | None = None, *, log: bool = False
     host, options = installed or (DEFAULT_HOST, {})
     user = user_layer(options.get("policy") or os.environ.get("GUARDRAIL_POLICY"), folder)
     policy = layered([user, host_layer(host)], checkout_layers(user, folder, folder))
+    risk = policy.risk.model_copy(update={"workspace": [*policy.risk.workspace, *additional_folders(host, folder)]})
+    policy = policy.model_copy(update={"risk": risk})
     return Guard(policy, model=model or options.get("model"), log=log, approver="interrupt", protect=_protected(user))
 
 

@@ -15,18 +15,12 @@ from functools import partial
 from pathlib import Path
 
 from guardrail.adapters.hook.client import Reply, connect, socket_name
+from guardrail.adapters.hook.consent import make_private
 from guardrail.adapters.hook.watch import Watch
 
 IDLE_SECONDS = 1800
 _LOOK_EVERY_SECONDS = 1
 _PATIENCE_SECONDS = 60
-
-
-def make_private(folder: Path) -> Path:
-    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.mkdir(mode=0o700, exist_ok=True)
-    folder.chmod(0o700)
-    return folder
 
 
 def start(folder: str) -> SocketType:

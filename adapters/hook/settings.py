@@ -12,18 +12,20 @@ import tempfile
 from collections import Counter
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from guardrail.adapters.hook.client import parse_options
-from guardrail.adapters.hook.hosts.base import Host
 from guardrail.errors import GuardrailError
+
+if TYPE_CHECKING:
+    from guardrail.adapters.hook.hosts.base import Host
 
 _OR_BLOCK = " || exit 2"  # hosts run the call if a hook ends with another code, as after a crash
 _SPARE_SECONDS = 7  # between the hook's deadline and the host's, for a slow start of Python
 Settings = dict[str, Any]
 
 
-def install(host: Host, file: Path, options: list[str], timeout: float) -> bool:
+def install(host: "Host", file: Path, options: list[str], timeout: float) -> bool:
     """Replaces an earlier installation. Returns whether the file has changed."""
     command = shlex.join([_executable(), "hook", "--host", host.name, *options])
     before = read(file)

@@ -46,12 +46,10 @@ def consult_judge(judge: Judge, gate: Gate[Any], case: Case[Any], verdict: Verdi
     step, doubtful = case.redact([step, doubtful])
     evidence = {"step": step, **({"parts_to_assess": doubtful} if doubtful else {})}
     try:
-        if "result" in case.withheld:
-            raise JudgeError("was not asked, because the result may hold credentials")
         if any(part.startswith(REDACTED) for part in doubtful):
             raise JudgeError("was not asked, because the command itself is redacted")
         if len(str(evidence)) > _LONGEST_FOR_JUDGE:
             raise JudgeError("was not asked, because the step is too long")
-        return gate.adopt(case, verdict, judge.ask(gate.question(case), evidence, timeout))
+        return gate.adopt(case, verdict, judge.ask(gate.question_of(case.step), evidence, timeout))
     except JudgeError as error:
         return verdict.but(reason=f"{verdict.reason} The judge {error}.")

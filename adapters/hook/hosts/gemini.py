@@ -63,7 +63,7 @@ class Gemini(Host):
 
     def launch(self, url: str, scratch: Path) -> tuple[list[str], dict[str, str]]:
         """Only its settings can choose how it signs in, so it gets a copy of them."""
-        from guardrail.adapters.hook import settings  # which imports the hosts
+        from guardrail.adapters.hook import settings
 
         own = settings.read(self.settings_file())
         own["security"] = {**own.get("security", {}), "auth": {"selectedType": "gemini-api-key"}}
