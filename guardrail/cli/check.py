@@ -11,8 +11,7 @@ import typer
 from guardrail._util.text import printable, shorten
 from guardrail.calls.disk import Past, facts_for
 from guardrail.calls.facts import Facts
-from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, check_model, local_guard, print_json
-from guardrail.gates.audits import Floors
+from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, audited, check_model, local_guard, print_json
 from guardrail.gates.risk.findings import Finding
 from guardrail.guard import Guard
 from guardrail.learning.call_rules import NoRule, rule_for
@@ -27,7 +26,7 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Explain the verdict on a shell command. Where the hook is installed, it is the hook's. Exits 0 only for allow."""
-    guard = (None if policy else _hooks_guard(model)) or local_guard(policy, model)
+    guard = audited((None if policy else _hooks_guard(model)) or local_guard(policy, model))
     step = RiskStep(tool="bash", arguments={"command": command}, cwd=os.getcwd())
     verdict = guard.rehearse(step)
     facts = facts_for(step, Past(time.time()), guard.policy.risk.workspace, guard.policy.risk.production)
@@ -53,12 +52,7 @@ def check(
 def _hooks_guard(model: str | None) -> Guard | None:
     """The guard that an installed hook uses in this folder. Hooks register, since the core imports no adapter."""
     check_model(model)
-    for hook in entry_points(group="guardrail.hooks"):
-        guard: Guard | None = hook.load()(Path.cwd(), model)
-        if guard:
-            guard.floors = Floors.of_existing_log(guard.policy)
-            return guard
-    return None
+    return next(filter(None, (hook.load()(Path.cwd(), model) for hook in entry_points(group="guardrail.hooks"))), None)
 
 
 def _describe(finding: Finding, step: RiskStep, facts: Facts) -> dict[str, Any]:

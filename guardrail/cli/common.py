@@ -30,13 +30,19 @@ GateOption = Annotated[str | None, typer.Option(help="The gate of rows that name
 ToolsOption = Annotated[Path | None, typer.Option("--tools", metavar="FILE", help="A JSON list of tools.")]
 
 
-def local_guard(policy: Policy | str | None, model: str | None) -> Guard:
-    """A guard that asks nobody and logs nothing. An ask stays an ask, and a tightened gate stays tight."""
+def local_guard(policy: str | None, model: str | None) -> Guard:
+    """A guard that asks nobody and logs nothing. An ask stays an ask."""
     check_model(model)
     guard = Guard(policy, model=model, approver="interrupt", log=False)
-    guard.judge, guard.floors = None, Floors.of_existing_log(guard.policy)
+    guard.judge = None
     if model and kind_of(model):
         guard.models.base(guard.models.source_of(""))  # a wrong name is the user's mistake, so it ends the command
+    return guard
+
+
+def audited(guard: Guard) -> Guard:
+    """Makes a guard that logs nothing follow the audits in the log, so that a tightened gate stays tight."""
+    guard.floors = Floors.of_existing_log(guard.policy)
     return guard
 
 

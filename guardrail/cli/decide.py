@@ -6,7 +6,16 @@ from typing import Annotated
 
 import typer
 
-from guardrail.cli.common import GateOption, JsonOption, ModelOption, PolicyOption, ToolsOption, local_guard, print_json
+from guardrail.cli.common import (
+    GateOption,
+    JsonOption,
+    ModelOption,
+    PolicyOption,
+    ToolsOption,
+    audited,
+    local_guard,
+    print_json,
+)
 from guardrail.errors import StepError
 from guardrail.learning.files import read_rows, read_tools
 from guardrail.verdict import Cause, Verdict
@@ -21,7 +30,7 @@ def decide(
     _json: JsonOption = True,
 ) -> None:
     """Print one verdict per step. Nobody is asked, nothing is logged. A malformed step is denied, with exit code 2."""
-    guard, catalogue = local_guard(policy, model), read_tools(tools) if tools else None
+    guard, catalogue = audited(local_guard(policy, model)), read_tools(tools) if tools else None
     malformed = False
     for where, row in read_rows(file, catalogue, gate or guard.policy.only_own_gate):
         try:

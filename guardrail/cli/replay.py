@@ -15,6 +15,7 @@ from guardrail.cli.common import (
     ModelOption,
     PolicyOption,
     ToolsOption,
+    audited,
     local_guard,
     open_log,
     print_json,
@@ -41,7 +42,7 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Show what this policy and model would have changed in the log, or stopped in past transcripts."""
-    guard, catalogue = local_guard(policy, model), read_tools(tools) if tools else None
+    guard, catalogue = audited(local_guard(policy, model)), read_tools(tools) if tools else None
     if gate:
         guard.policy.check_gate(gate)
     sources: list[Path | None] = [*(paths or ()), *[None] * transcripts]

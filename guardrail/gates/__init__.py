@@ -23,6 +23,8 @@ from guardrail.verdict import Verdict
 T = TypeVar("T")
 StepT = TypeVar("StepT", bound=Step)
 
+LONGEST_TEXT = 200_000  # characters; a longer one is withheld from the log and the judge
+
 Entry = tuple[Question | None, str]  # how `Calibrations` finds one: by the question and the rendering
 Scored = Sequence[tuple[Any, Verdict]]  # labels, each with the verdict on its step
 Figures = dict[str, list[bool] | float]  # a list is reported as the share of it that is true

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from guardrail.calls.privacy import WITHHELD
-from guardrail.gates import Case, Entry, Gate, Sample, StepT, right_answers
+from guardrail.gates import LONGEST_TEXT, Case, Entry, Gate, Sample, StepT, right_answers
 from guardrail.gates.bounds import TIGHTENED
 from guardrail.gates.credentials import Credentials
 from guardrail.gates.selection import Models
@@ -124,6 +124,8 @@ class ProseGate(Gate[StepT]):
     def fallback(self, case: Case[StepT], reason: str) -> Verdict:
         if (for_judge := self._switches.escalate) and case.withheld.get(self.subject) == WITHHELD:
             for_judge, reason = False, f"{reason} The judge is not asked, because the step may hold credentials."
+        elif for_judge and len(str(getattr(case.step, self.subject))) > LONGEST_TEXT:
+            for_judge, reason = False, f"{reason} The judge is not asked, because the step is too long."
         return Verdict(
             gate=self.name, action="allow", decided_by="fallback", cause=Cause.FAULT, reason=reason, for_judge=for_judge
         )

@@ -2,19 +2,17 @@
 
 import math
 import random
-from itertools import islice
 from typing import Any
 
 from guardrail._util.hashing import fingerprint
 from guardrail._util.text import shorten
 from guardrail.calls.privacy import WITHHELD
-from guardrail.gates import Case
+from guardrail.gates import LONGEST_TEXT, Case
 from guardrail.gates.registry import gate_type
 from guardrail.steps import Step
 from guardrail.storage.conversations import Topic
 from guardrail.verdict import Verdict
 
-_LONGEST_TEXT = 200_000
 _LONGEST_QUOTE = 200  # of a command, in a reason
 _MAX_NESTING, _MOST_KEYS = 50, 100
 _NOT_LOGGED = ("tools", "from_call")  # the log keeps each list of tools once, and a call has a row of its own
@@ -33,7 +31,7 @@ def visible_step(case: Case[Any]) -> dict[str, Any]:
         if isinstance(value, list | tuple):
             return [visible(item, depth + 1) for item in value]
         if isinstance(value, str):
-            return value if len(value) <= _LONGEST_TEXT else f"[withheld: {len(value):,} characters]"
+            return value if len(value) <= LONGEST_TEXT else f"[withheld: {len(value):,} characters]"
         return (
             value
             if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
@@ -41,25 +39,25 @@ def visible_step(case: Case[Any]) -> dict[str, Any]:
         )
 
     fields = {name: value for name, value in case.step if value is not None and name not in _NOT_LOGGED}
-    return {name: _within_budget(visible(value, 1)) for name, value in (fields | case.withheld).items()}
+    return {name: visible(value, 1) for name, value in (fields | case.withheld).items()}
 
 
 def _within_budget(field: Any) -> Any:
     """A field of many short texts can be as long as one long text. An object keeps what is short of it."""
-    if not isinstance(field, dict | list) or (length := len(str(field))) <= 2 * _LONGEST_TEXT:
+    if not isinstance(field, dict | list) or (length := len(str(field))) <= 2 * LONGEST_TEXT:
         return field
     withheld = f"[withheld: {length:,} characters]"
-    if isinstance(field, list):
+    if isinstance(field, list) or len(field) > _MOST_KEYS:
         return withheld
-    short = _LONGEST_TEXT // len(field)
-    return {key: item if len(str(item)) <= short else withheld for key, item in islice(field.items(), _MOST_KEYS)}
+    short = LONGEST_TEXT // len(field)
+    return {key: item if len(str(item)) <= short else withheld for key, item in field.items()}
 
 
 def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, Any]:
     """The redacted step, facts and reason, and the row's place in the review queue."""
     is_drawn = _chance.random() < audit
     queued = "unsure" if not verdict.confident else "audit" if is_drawn else None
-    step = visible_step(case)
+    step = {name: _within_budget(value) for name, value in visible_step(case).items()}
     if not queued and (output := gate_type(verdict.gate).hashed.get(verdict.answer or "")) and output in step:
         step |= {output: None, f"{output}_hash": fingerprint(step[output])}
     hidden = {"scripts"} if case.withheld else None
@@ -74,7 +72,7 @@ def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, An
 def is_whole(row: dict[str, Any]) -> bool:
     """Whether an exported row still holds what its gate's model reads."""
     subject = gate_type(str(row.get("gate"))).subject
-    return f"{subject}_hash" not in row and row.get(subject) != WITHHELD
+    return f"{subject}_hash" not in row and not str(row.get(subject)).startswith(WITHHELD.removesuffix("]"))
 
 
 def label_for(step: Step, verdict: Verdict) -> Any:

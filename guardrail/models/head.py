@@ -122,7 +122,7 @@ class Head:
             is_labelled = (self.forms == call_form(state)).any(0)
         effect = len(HARMLESS) + int(chances[len(HARMLESS) :].argmax())
         is_no_milder = np.isin(self.answers, EFFECTS[effect:])
-        return np.where(is_labelled, pull, np.maximum(pull, 0) * is_no_milder)
+        return np.where(is_no_milder, np.maximum(pull, 0), pull * is_labelled)
 
 
 class WithHead:

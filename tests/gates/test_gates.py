@@ -73,6 +73,12 @@ def test_a_gate_that_can_stop_things_asks_when_in_doubt(policy):
     assert Guard(policy(GATE % "actions: {technical: deny}")).custom("team", REFUND).action == "ask"
 
 
+def test_a_state_that_is_too_long_to_show_is_not_cleared_by_the_judge(policy):
+    judge = ScriptedModel(replies=[answers("billing")], judges=True)
+    verdict = Guard(policy(GATE % "actions: {technical: deny}"), judge=judge).custom("team", "word " * 50_000)
+    assert (verdict.action, judge.prompts) == ("ask", [])
+
+
 def test_escalate_goes_to_the_judge_however_confident(policy):
     judge = ScriptedModel(replies=[answers("technical")], judges=True)
     verdict = Guard(policy(GATE % "threshold: 0.5, actions: {billing: escalate}"), judge=judge).custom("team", REFUND)
