@@ -1,10 +1,8 @@
 """`guardrail allow`: turning an ask into a rule in the user's own policy."""
 
 import os
-import shlex
 import sys
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -13,7 +11,7 @@ import typer
 from guardrail._util.files import replace_file
 from guardrail._util.home import USER_POLICY, guardrail_home
 from guardrail._util.text import brief, printable, shorten
-from guardrail.adapters.hook import guards, settings
+from guardrail.adapters.hook import policies, settings
 from guardrail.adapters.hook.hosts import HOSTS, Host
 from guardrail.calls.facts import Facts
 from guardrail.cli.common import ModelOption, NoLog, PolicyOption, check_model, open_log
@@ -21,7 +19,7 @@ from guardrail.errors import GuardrailError, PolicyError
 from guardrail.guard import Guard
 from guardrail.learning.call_rules import NoRule, is_grave, rule_for
 from guardrail.learning.labelled import recorded_facts
-from guardrail.policy.load import LOCAL_FILE, SHIPPED, Layer, find_policy, load_layers, load_policy, shipped_file
+from guardrail.policy.load import LOCAL_FILE, SHIPPED, Layer, find_policy, load_policy, shipped_file
 from guardrail.policy.rules import applies
 from guardrail.policy.schema import Rule
 from guardrail.policy.writing import rule_line, with_rule
@@ -42,7 +40,7 @@ class _Ask(NamedTuple):
     model: str | None
 
     def under(self, own: Layer) -> Verdict:
-        guard = Guard(load_layers([own, *self.checkouts]), model=self.model, log=False, protect=[own.file])
+        guard = Guard(policies.layered([own], self.checkouts), model=self.model, log=False, protect=[own.file])
         return guard.rehearse(self.step, self.facts)
 
 
@@ -63,7 +61,7 @@ def allow(
     host, project = HOSTS.get(step.agent or ""), Path(facts.project or facts.cwd)
     file = _own_policy(policy or (_hook_policy(host, project) if host else None), host)
     own = Layer.read(file) if os.path.lexists(file) else Layer(file, _NEW_POLICY)
-    ask = _Ask(step, facts, guards.checkout_layers(own, project, Path(facts.cwd)) if host else [], model)
+    ask = _Ask(step, facts, policies.checkout_layers(own, project, Path(facts.cwd)) if host else [], model)
     print(f"The call: {printable(brief(row))}\nIn: {printable(facts.cwd)}")
     if (verdict := ask.under(own)).action == "allow":
         print(f"{file} already allows this call, so nothing is written.")
@@ -105,7 +103,7 @@ def _hook_policy(host: Host, project: Path) -> str | None:
     """The `--policy` with which the hook is installed."""
     for file in (host.settings_file(project), host.settings_file()):
         for command in settings.installed(file).values():
-            if given := dict(pairwise(shlex.split(command))).get("--policy"):
+            if given := settings.options_in(command).get("policy"):
                 return given
     return None
 

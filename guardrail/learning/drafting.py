@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from guardrail._util.text import name_in_words
 from guardrail.calls.effects import HARMLESS
 from guardrail.policy.writing import as_yaml
-from guardrail.policy.writing import rule_line as rule_line
 from guardrail.steps import RiskStep, Tool
 from guardrail.verdict import Verdict
 

@@ -25,7 +25,6 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Scalar = bool | int | float | str
-BUILT_IN_GATES = ("risk", "route", "result", "done")
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.S)
 
 

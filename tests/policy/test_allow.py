@@ -6,13 +6,8 @@ import json
 import pytest
 from conftest import bash, call
 
-from guardrail import Guard, cli
+from guardrail import Guard
 from guardrail.policy.load import shipped_file
-
-
-@pytest.fixture(autouse=True)
-def registered(monkeypatch):
-    monkeypatch.setitem(cli._COMMANDS, "allow", "guardrail.cli.allow:allow")
 
 
 @pytest.fixture(autouse=True)

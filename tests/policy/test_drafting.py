@@ -25,7 +25,7 @@ TOOLS = [
 
 @pytest.fixture
 def drafted(run, project):
-    (project / "tools.json").write_text(json.dumps(TOOLS))
+    (project / "tools.json").write_text(json.dumps({"jsonrpc": "2.0", "id": 1, "result": {"tools": TOOLS}}))
     assert run("init", "--tools", "tools.json").returncode == 0
     return project / "guardrail.yaml"
 

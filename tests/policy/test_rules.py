@@ -5,6 +5,7 @@ import pytest
 from conftest import bash, call
 
 from guardrail import Guard
+from guardrail.session import Session
 
 
 @pytest.mark.parametrize(
@@ -278,3 +279,15 @@ def test_a_call_with_an_argument_beyond_only_asks_however_harmless(ruled):
     guard = ruled({"allow": {"tool": "get_order", "only": ["id"]}})
     calls = [{"id": 1}, {}, {"id": 1, "fields": None}, {"id": 1, "fields": "all"}]
     assert [guard.decide(call("get_order", arguments)).action for arguments in calls] == ["allow"] * 3 + ["ask"]
+
+
+def test_in_task_follows_a_conversation_to_a_plain_yes(ruled):
+    guard = ruled({"allow": {"tool": "cancel_order", "where": {"id": {"in_task": True}}}, "repeats": True})
+
+    def action(*messages):
+        for message in messages:
+            (session := Session(guard, conversation=messages[0], task=message)).on_request()
+        return session.before_call("cancel_order", {"id": "A1"}).verdict.action
+
+    assert action("Cancel A1.", "yes please") == "allow"
+    assert action("Cancel order A1.", "Wait.", "yes") == action("Do NOT cancel A1.", "ok") == "ask"
