@@ -111,9 +111,6 @@ class Gate(ABC, Generic[StepT]):
         assert self.fixed_question
         return self.fixed_question
 
-    def question(self, case: Case[StepT]) -> Question:
-        return self.question_of(case.step)
-
     def prepare(self, case: Case[StepT], verdict: Verdict) -> Verdict:
         """Gets ready for a live step that is allowed, or that a person may yet approve. It can turn allow into ask."""
         return verdict

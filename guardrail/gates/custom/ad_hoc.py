@@ -1,3 +1,0 @@
-"""Moved to `guardrail.gates.ad_hoc`."""
-
-from guardrail.gates.ad_hoc import model_name as model_name
