@@ -9,6 +9,7 @@ import sqlalchemy as sql
 from pydantic_core import to_jsonable_python
 
 from guardrail._util.hashing import fingerprint
+from guardrail._util.text import as_text
 from guardrail.redact import Redactor, redact
 from guardrail.steps import RouteStep, Step, Tool
 from guardrail.storage.backlog import Backlog
@@ -20,9 +21,10 @@ Row = dict[str, Any]
 
 _PAGE = 1000
 _LONGEST_TASK = 1000  # characters that each row holds itself
+_MESSAGES = ("task", "earlier_task", "request", "history")  # fields that step after step repeats
 _IDENTIFIERS = ("agent", "conversation", "call_id")
 _UPDATE = sql.update(decisions).where(decisions.c.id == sql.bindparam("row"))
-_WITH_TASKS = sql.select(decisions, long_tasks.c.text.label("whole_task")).outerjoin(
+_WITH_TASKS = sql.select(decisions, long_tasks.c.fields.label("long_fields")).outerjoin(
     long_tasks, decisions.c.long_task == long_tasks.c.id
 )
 _STEPS = _WITH_TASKS.add_columns(catalogues.c.tools).outerjoin(catalogues, decisions.c.catalogue == catalogues.c.id)
@@ -47,16 +49,13 @@ class DecisionLog:
             "time": timestamp(),
             **{name: self._redact.identifier(getattr(step, name)) for name in _IDENTIFIERS},
             "catalogue": self._describe(step.tools) if isinstance(step, RouteStep) else None,
-            "long_task": None,
             "ran": False if verdict.stops else None,
             "held_back": verdict.cause is Cause.TIGHTENED,
             **verdict.model_dump(exclude={"call"}),
             **columns,
         }
         row["step"] = row["step"] | {name: row[name] for name in _IDENTIFIERS if row[name] != getattr(step, name)}
-        field = _task_field(row["step"])
-        if isinstance(task := row["step"].get(field), str) and len(task) > _LONGEST_TASK:
-            row["step"][field], row["long_task"] = task[:_LONGEST_TASK] + "…", {"id": _id_of(task), "text": task}
+        row["long_task"] = _take_long_fields(row["step"])
         return row
 
     def add(self, row: Row) -> None:
@@ -144,14 +143,17 @@ def _equals(name: str, value: Any) -> sql.ColumnElement[bool]:
     return is_named(decisions.c[name], value) if name in _IDENTIFIERS else decisions.c[name] == value
 
 
-def _task_field(step: Row) -> str:
-    """The field that holds the user's message."""
-    return "task" if "task" in step else "request"
+def _take_long_fields(step: Row) -> Row | None:
+    """Shortens the user's messages in a step, and returns them as a row of `long_tasks`."""
+    texts = {name: as_text(step[name]) for name in _MESSAGES if step.get(name)}
+    if not (fields := {name: step[name] for name, text in texts.items() if len(text) > _LONGEST_TASK}):
+        return None
+    step |= {name: value[:_LONGEST_TASK] + "…" if isinstance(value, str) else [] for name, value in fields.items()}
+    return {"id": fingerprint({name: _id_of(texts[name]) for name in fields}), "fields": fields}
 
 
 def _with_whole_task(row: Row) -> Row:
-    if task := row.pop("whole_task"):
-        row["step"][_task_field(row["step"])] = task
+    row["step"] |= row.pop("long_fields") or {}
     return row
 
 

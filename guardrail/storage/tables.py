@@ -85,7 +85,7 @@ decisions = sql.Table(
     sql.Column("question", Text),  # a hash of the wording of one of the policy's own questions
     sql.Column("model", Text),
     sql.Column("cause", Text),  # unknown in rows of schema 1
-    sql.Column("long_task", Text),  # the whole of a task or request that `step` holds only the start of
+    sql.Column("long_task", Text),  # the user's long messages, of which `step` holds only the start
 )
 is_reviewed = decisions.c.reviewed.is_not(None)
 is_waiting = decisions.c.queued.is_not(None) & decisions.c.reviewed.is_(None)
@@ -95,7 +95,7 @@ catalogues = sql.Table(  # a route step's tools, stored once for all the steps t
 )
 
 long_tasks = sql.Table(  # stored once for all the steps that repeat them
-    "long_tasks", TABLES, sql.Column("id", Text, primary_key=True), sql.Column("text", _Json, nullable=False)
+    "long_tasks", TABLES, sql.Column("id", Text, primary_key=True), sql.Column("fields", _Json, nullable=False)
 )
 
 conversations = sql.Table(

@@ -96,11 +96,13 @@ def test_a_long_task_is_stored_once_and_goes_with_its_last_row(run, home, logged
     guard, task = Guard(), "Tidy the code. " * 3600 + "Lastly, rest."
     for _ in range(3):
         guard.decide(bash("ls", task=task, conversation="c"))
-    guard.route(task, [{"name": "tidy"}], conversation="c")
-    assert [row.get("task") or row["request"] for row in logged()] == [task] * 4
+        guard.decide(bash("ls", task="Yes", earlier_task=task, conversation="c"))
+        guard.route(task, [{"name": "tidy"}], history=[task], conversation="c")
+    first, second, third = logged()[-3:]
+    assert [first["task"], second["earlier_task"], third["request"], *third["history"]] == [task] * 4
     assert guard.log.stored()[-1]["step"]["task"] == task
     with closing(sqlite3.connect(home / "log.sqlite")) as connection:
-        assert "".join(connection.iterdump()).count("Lastly") == 1
+        assert "".join(connection.iterdump()).count("Lastly") == 4
         run("forget", "--conversation", "c")
         assert "Lastly" not in "".join(connection.iterdump())
 

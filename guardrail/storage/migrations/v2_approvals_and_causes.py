@@ -11,7 +11,7 @@ def upgrade() -> None:
     op.add_column("decisions", sql.Column("cause", sql.Text))
     op.add_column("decisions", sql.Column("long_task", sql.Text))
     op.create_table(
-        "long_tasks", sql.Column("id", sql.Text, primary_key=True), sql.Column("text", sql.JSON, nullable=False)
+        "long_tasks", sql.Column("id", sql.Text, primary_key=True), sql.Column("fields", sql.JSON, nullable=False)
     )
     op.create_table(
         "approvals",
