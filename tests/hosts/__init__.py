@@ -23,6 +23,8 @@ class Driver:
 
     remembers_a_no = True  # whether the host tells the guard that a person has refused
     resumes = True  # whether a waiting call outlives the process
+    has_own_gates = True  # whether the policy's own gates run at `tool_call` and `tool_result`
+    sees_replies = True  # whether the agent can be sent back
 
     def __init__(self):
         self.script, self.ran, self.output = [], [], OUTPUT
@@ -39,6 +41,10 @@ class Driver:
 
     def answer(self, answers):
         """Answers every waiting command with True or False, and lets the agent go on."""
+        raise NotImplementedError
+
+    def change_waiting_call(self, old, new):
+        """Alters the command in what the host has saved, as a fault in the program round it might."""
         raise NotImplementedError
 
     def close(self):

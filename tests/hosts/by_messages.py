@@ -2,10 +2,15 @@
 
 import json
 import os
+import re
 import time
+import uuid
+from contextlib import suppress
 
 from starlette.testclient import TestClient
 
+from guardrail import GuardrailError
+from guardrail.adapters.hook import commands
 from guardrail.adapters.hook.service import Service
 from guardrail.adapters.server.app import Api
 from hosts import Driver, guard_for
@@ -25,6 +30,10 @@ class Messaging(Driver):
             self._act(call_id, command, *self.on_answer(asked, answers[command]))
         self._work()
 
+    def change_waiting_call(self, old, new):
+        call_id, asked = self.waiting.pop(old)
+        self.waiting[new] = call_id, json.loads(json.dumps(asked).replace(old, new))
+
     def _work(self):
         while not self.waiting:
             if not isinstance(move := self.next_move(), str):
@@ -38,7 +47,7 @@ class Messaging(Driver):
             self.waiting[command] = call_id, detail
         elif action == "allow":
             result = self.bash(command)
-            self.told[call_id] = result + self.after_call(call_id, command, result, detail)
+            self.told[call_id] = self.after_call(call_id, command, result, detail)
         else:
             self.told[call_id] = detail
 
@@ -62,8 +71,11 @@ class ClaudeCodeHook(Messaging):
         return "allow" if approved else "deny", "The user rejected this call."
 
     def after_call(self, call_id, command, result, detail):
-        reply = self._tool_event("PostToolUse", call_id, command, tool_response={"stdout": result, "stderr": ""})
-        return reply.get("additionalContext", "")
+        call = {"tool_name": "Bash", "tool_input": {"command": command}, "tool_use_id": call_id}
+        reply = self._event("PostToolUse", **call, tool_response={"stdout": result, "stderr": ""})
+        output = reply.get("hookSpecificOutput", {})
+        shown = output.get("updatedToolOutput", {"stdout": result})["stdout"]
+        return shown + reply.get("reason", "") + output.get("additionalContext", "")
 
     def sends_back(self, message):
         return self._event("Stop", last_assistant_message=message).get("decision") == "block"
@@ -80,7 +92,26 @@ class ClaudeCodeHook(Messaging):
         return json.loads(out or "{}")
 
 
+class CodexHook(ClaudeCodeHook):
+    """Codex cannot ask. The user allows a refused call by its code, and the agent repeats it."""
+
+    def before_call(self, call_id, command):
+        action, reason = super().before_call(call_id, command)
+        code = re.search(r"hook allow (\w+)", reason or "")
+        return ("ask", {"code": code[1], "command": command}) if code else (action, reason)
+
+    def on_answer(self, asked, approved):
+        with suppress(GuardrailError):  # another terminal has come first
+            commands.allow(asked["code"], self.policy)
+        return super().before_call(uuid.uuid4().hex, asked["command"])
+
+    def _event(self, name, **fields):
+        return super()._event(name, turn_id="1", **fields)
+
+
 class HttpApi(Messaging):
+    has_own_gates = False  # its client calls them by name
+
     def start(self, policy):
         api = Api(guard_for(policy), "key", rate_limit=1000)
         self.client = TestClient(api, headers={"Authorization": "Bearer key"})
@@ -93,14 +124,17 @@ class HttpApi(Messaging):
         return self._outcome(step, self._post("decide", **step))
 
     def on_answer(self, asked, approved):
-        return self._outcome(asked["step"], self._post("settle", **asked, approved=approved))
+        response = self.client.post("/v1/settle", json={**asked, "approved": approved})
+        if response.status_code == 409:
+            return "deny", response.text
+        return self._outcome(asked["step"], response.raise_for_status().json())
 
     def after_call(self, call_id, command, result, detail):
         self._post("ran", id=detail["id"])
         verdict = self._post(
             "decide", **self._step("result", tool="bash", arguments={"command": command}, result=result)
         )
-        return verdict["reason"] if _action(verdict) == "mark_failed" else ""
+        return result + (verdict["reason"] if _action(verdict) == "mark_failed" else "")
 
     def sends_back(self, message):
         return _action(self._post("decide", **self._step("done", message=message))) == "send_back"

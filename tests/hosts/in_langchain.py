@@ -39,7 +39,13 @@ class LangChain(Driver):
         """A host that asks one question at a time raises the next on a resume."""
         answers = dict(answers)
         while due := {self.waiting[command]: answers.pop(command) for command in self.waiting if command in answers}:
-            self.invoke(Command(resume=due))
+            self.invoke(Command(resume=due.get(None, due)))
+
+    def change_waiting_call(self, old, new):
+        asked = self.graph.get_state(THREAD).values["messages"][-1]
+        calls = [{**call, "args": {"command": new}} for call in asked.tool_calls]
+        self.graph.update_state(THREAD, {"messages": [asked.model_copy(update={"tool_calls": calls})]})
+        self.waiting = {new: None}
 
     def reply(self, messages):
         self.told |= {m.tool_call_id: m.text for m in messages if isinstance(m, ToolMessage)}
@@ -54,7 +60,14 @@ class LangChain(Driver):
         return self.graph.invoke(given, THREAD)
 
 
+class AsyncLangChain(LangChain):
+    def call(self, given):
+        return asyncio.run(self.graph.ainvoke(given, THREAD))
+
+
 class ToolNode(LangChain):
+    sees_replies = False
+
     def start(self, policy, **options):
         graph = StateGraph(MessagesState)
         graph.add_node("model", lambda state: {"messages": [self.reply(state["messages"])]})
@@ -63,6 +76,5 @@ class ToolNode(LangChain):
         self.graph = graph.compile(self.saver)
 
 
-class AsyncToolNode(ToolNode):
-    def call(self, given):
-        return asyncio.run(self.graph.ainvoke(given, THREAD))
+class AsyncToolNode(ToolNode, AsyncLangChain):
+    pass

@@ -15,7 +15,7 @@ from hosts import Blocking, guard_for
 class McpProxy(Blocking):
     """The SDK's client and server, with the proxy between them. Each message from the user starts a new proxy."""
 
-    mode = "auto"
+    mode, sees_replies = "auto", False
 
     def start(self, policy):
         self.guard = guard_for(policy)

@@ -30,6 +30,9 @@ class OpenAIAgents(Driver):
 
         asyncio.run(resume())
 
+    def change_waiting_call(self, old, new):
+        self.saved = self.saved.replace(old, new)
+
     def reply(self, call):
         if call.output_schema:
             raise NotImplementedError("this scripted model is no judge")

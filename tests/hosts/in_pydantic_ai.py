@@ -41,6 +41,9 @@ class PydanticAI(Driver):
     def answer(self, answers):
         self.go(deferred_tool_results=DeferredToolResults(approvals={id: answers[c] for c, id in self.waiting.items()}))
 
+    def change_waiting_call(self, old, new):
+        self.saved, self.waiting = self.saved.replace(old.encode(), new.encode()), {new: self.waiting[old]}
+
     def reply(self, messages, info):
         if info.output_tools:
             raise NotImplementedError("this scripted model is no judge")
@@ -61,6 +64,8 @@ class PydanticAI(Driver):
 
 
 class StreamedPydanticAI(PydanticAI):
+    sees_replies = False
+
     async def run(self, **given):
         async with self.agent.run_stream(**given) as result:
             output = await result.get_output()
