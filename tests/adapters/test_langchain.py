@@ -14,9 +14,9 @@ from langchain_core.tools import StructuredTool, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolRuntime
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
-from guardrail import Guard
+from guardrail import Guard, GuardrailError
 from guardrail.adapters.langchain import GuardedToolNode, GuardrailDecisionModel, GuardrailMiddleware
 from guardrail.adapters.langchain.scripted import ScriptedModel, answers, calls
 
@@ -426,3 +426,106 @@ def test_no_call_gets_anothers_verdict_when_a_gate_is_removed_during_the_pause(n
     node.start(None)
     node.answer({RISKY: False})
     assert (node.ran, len(node.told)) == ([SAFE], 2)
+
+
+def test_a_resume_from_a_named_checkpoint_runs_the_call_once(loop):
+    loop.build([run(RISKY), FINISHED, FINISHED], GuardrailMiddleware(approver="interrupt")).send()
+    paused = loop.agent.get_state(THREAD).config
+    for _ in range(2):
+        loop.agent.invoke(Command(resume=True), paused)
+        assert loop.ran == [RISKY]
+
+
+@pytest.mark.parametrize(("reply", "ran"), [(True, [RISKY]), (False, []), ("approve", [])])
+def test_a_process_with_another_log_can_resume(loop, policy, reply, ran):
+    loop.build([run(RISKY)], GuardrailMiddleware(Guard(approver="interrupt", log=False))).send()
+    lenient = Guard(policy("risk: {rules: [{allow: {tool: bash}}]}"), approver="interrupt", log=False)
+    loop.build([FINISHED], GuardrailMiddleware(lenient)).send(Command(resume=reply))
+    assert loop.ran == ran
+
+
+def test_the_model_sees_a_reviewers_edit(loop):
+    loop.build([run(RISKY), FINISHED], GuardrailMiddleware(approver="interrupt")).send()
+    loop.send(Command(resume={"type": "edit", "edited_action": {"name": "bash", "args": {"command": "git push"}}}))
+    _, reply, result = loop.model.prompts[-1]
+    assert (reply.tool_calls[0]["args"], "changed before it ran" in result.text) == ({"command": "git push"}, True)
+
+
+def test_a_message_during_a_pause_answers_the_call_and_withdraws_its_ask(loop):
+    middleware = GuardrailMiddleware(approver="interrupt")
+    loop.build([run(RISKY), FINISHED], middleware).send()
+    loop.send("Never mind.")
+    _, reply, result, message = loop.model.prompts[-1]
+    assert (result.tool_call_id, message.text) == (reply.tool_calls[0]["id"], "Never mind.")
+    assert "the user wrote again" in result.text
+    assert (loop.ran, middleware.guard.asks.waiting()) == ([], [])
+
+
+def streamed(loop, given):
+    async def chunks():
+        return [chunk async for chunk in loop.agent.astream(given, THREAD, stream_mode="messages")]
+
+    found = asyncio.run(chunks()) if loop.is_async else loop.agent.stream(given, THREAD, stream_mode="messages")
+    return [message.text for message, _ in found]
+
+
+def test_a_rejected_reply_and_its_note_are_not_streamed(loop, policy):
+    fixed = "The bug that crashed the server is fixed."
+    loop.build([REFUND, fixed], GuardrailMiddleware(policy(TEAM_GATE % ("stop", "deny"))))
+    assert streamed(loop, {"messages": ["Help."]}) == [fixed]
+    assert "not accepted" in loop.model.prompts[1][-1].text
+
+
+def test_a_reply_that_waits_for_a_person_is_streamed_once_approved(loop, policy):
+    gates = TEAM_GATE % ("request", "ask") + TEAM_GATE.partition("gates:")[2].replace("team:", "out:") % ("stop", "ask")
+    loop.build([f"{REFUND} 1", f"{REFUND} 2", f"{REFUND} 3"], GuardrailMiddleware(policy(gates), approver="interrupt"))
+    assert streamed(loop, {"messages": [REFUND]}) == []
+    assert [streamed(loop, Command(resume=answer)) for answer in (True, False)] == [[], []]
+    assert (streamed(loop, Command(resume=True)), len(loop.model.prompts)) == ([f"{REFUND} 2"], 2)
+
+
+def test_the_agents_model_judges_the_very_first_request(loop, policy):
+    gate = policy(TEAM_GATE.replace("threshold: 0.5", "") % ("request", "deny"))
+    model = ScriptedModel(replies=[answers("technical"), FINISHED], judges=True)
+    agent = create_agent(model, loop.tools, middleware=[GuardrailMiddleware(gate)])
+    assert agent.invoke({"messages": ["It crashes."]})["messages"][-1].text == FINISHED
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        lambda id: [Command(update={"messages": [ToolMessage(CRASH, tool_call_id=id)]})],
+        lambda id: Command(update={"messages": [{"role": "tool", "content": CRASH, "tool_call_id": id}]}),
+        lambda id: ToolMessage("There were 12 rows.", tool_call_id=id, status="error"),
+    ],
+    ids=["commands", "dict", "status"],
+)
+def test_a_result_in_any_form_meets_the_result_gate(loop, output):
+    @tool
+    def bash(command: str, runtime: ToolRuntime):
+        """Run a shell command."""
+        return output(runtime.tool_call_id)
+
+    loop.tools = [bash]
+    [result] = loop.build([run(SAFE), FINISHED], GuardrailMiddleware()).send()
+    assert "appears to have failed" in result.text
+
+
+def test_an_approved_call_goes_on_after_a_pause_of_its_own(loop, logged):
+    @tool
+    def bash(command: str):
+        """Run a shell command."""
+        loop.ran.append(interrupt("Which branch?"))
+        return "ok"
+
+    loop.tools = [bash]
+    loop.build([run(RISKY), FINISHED], GuardrailMiddleware(approver="interrupt")).send()
+    loop.send(Command(resume=True))
+    loop.send(Command(resume="main"))
+    assert (loop.ran, [row["verdict"]["ran"] for row in logged(gate="risk")]) == (["main"], [True])
+
+
+def test_tool_node_refuses_a_langgraph_that_it_cannot_guard(monkeypatch):
+    monkeypatch.delattr("langgraph.prebuilt.ToolNode._afunc")
+    with pytest.raises(GuardrailError, match="version of langgraph, which has no `_afunc`"):
+        GuardedToolNode([])

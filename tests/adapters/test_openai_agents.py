@@ -15,6 +15,7 @@ from agents import (
     Handoff,
     LocalShellTool,
     ModelProvider,
+    ModelSettings,
     RunConfig,
     Runner,
     RunState,
@@ -47,7 +48,7 @@ from openai.types.responses import ResponseApplyPatchToolCall, ResponseCustomToo
 from openai.types.responses.response_output_item import LocalShellCall
 from pydantic import BaseModel
 
-from guardrail import Guard, Refused
+from guardrail import Guard, GuardrailError, Refused
 from guardrail.adapters.openai_agents import guard_agent
 
 set_tracing_disabled(True)
@@ -430,3 +431,38 @@ def test_a_call_that_is_too_deep_is_refused_and_the_run_goes_on(loop):
     agent = guard_agent(loop.agent(deep, FINISHED), approver="interrupt")
     assert (loop.run(agent).final_output, loop.ran) == (FINISHED, [])
     assert "100 deep" in told(agent)
+
+
+def test_the_default_judge_gets_the_agents_and_the_runs_model_settings(loop):
+    settings = ModelSettings(store=False, tool_choice="auto")
+    agent = guard_agent(loop.agent(bash(UNSURE), '{"answer": "read"}', FINISHED, model_settings=settings))
+    loop.run(agent, run_config=RunConfig(model_settings=ModelSettings(temperature=0.25)))
+    judged = agent.model.calls[1].model_settings
+    assert (loop.ran, judged.store, judged.temperature, judged.tool_choice) == ([UNSURE], False, 0.25, None)
+
+
+def test_an_sdk_that_hides_an_agent_in_a_tool_is_refused(loop, monkeypatch):
+    delegate = loop.agent(name="helper").as_tool("delegate", "Delegate.")
+    del delegate._agent_instance
+    with pytest.raises(GuardrailError, match="cannot reach the agent that the tool delegate runs"):
+        guard_agent(loop.agent(tools=[delegate]))
+    monkeypatch.delattr("agents.FunctionTool._agent_instance")
+    with pytest.raises(GuardrailError, match="version of openai-agents, which has no `_agent_instance`"):
+        guard_agent(loop.agent())
+
+
+def test_a_paused_agent_in_a_tool_survives_a_resume_without_an_answer(loop, policy):
+    helper = loop.agent(bash(RISKY), FINISHED, name="helper")
+    outer = loop.agent(calls("delegate", input="Go."), FINISHED, tools=[helper.as_tool("delegate", "Delegate.")])
+    guard_agent(outer, policy("risk: {rules: [{allow: {tool: delegate}, limit: 1}]}"), approver="interrupt")
+    unanswered = loop.run(outer, loop.run(outer).to_state())
+    assert (loop.resume(outer, unanswered, approved=True).final_output, loop.ran) == (FINISHED, [RISKY])
+
+
+@pytest.mark.parametrize("approver", ["interrupt", None])
+def test_a_tools_own_approval_serves_once(loop, approver):
+    agent = loop.agent(bash(SAFE), FINISHED, FINISHED, tools=[loop.tool(needs_approval=True)])
+    paused = loop.run(guard_agent(agent, approver=approver))
+    for _ in range(2):
+        loop.resume(agent, paused, approved=True)
+    assert (loop.ran, "a second time" in told(agent)) == ([SAFE], True)

@@ -350,3 +350,32 @@ def test_rules_reach_into_the_dependencies_and_the_rest_is_not_logged(loop, poli
     [row] = logged(gate="risk")
     assert (loop.ran, row["verdict"]["decided_by"]) == ([SAFE], "rule")
     assert row["context"] == {"shop": "north", "user.role": "admin"}
+
+
+def test_the_default_judge_gets_the_agents_and_the_runs_model_settings(loop):
+    replies, seen = [bash(UNSURE), calls("final_result", answer="read"), TextPart(FINISHED)], []
+    model = function_model(lambda messages, info: seen.append(info.model_settings) or [replies.pop(0)])
+    settings = {"openai_store": False, "stop_sequences": ["END"]}
+    agent = Agent(model, tools=[loop.bash], capabilities=[Guardrail()], model_settings=settings)
+    asyncio.run(agent.run(TASK, model_settings={"temperature": 0.25}))
+    assert (loop.ran, seen[1]) == ([UNSURE], {"openai_store": False, "temperature": 0.25})
+
+
+@pytest.mark.parametrize("command", [SAFE, RISKY])
+def test_a_tools_own_approval_answers_the_guard_too_and_serves_once(loop, command):
+    tools = [Tool(loop.bash, requires_approval=True)]
+    loop.build([bash(command), FINISHED, FINISHED], Guardrail(approver="interrupt"), tools=tools).send()
+    paused = loop.result
+    for _ in range(2):
+        loop.result = paused
+        assert loop.answer(True) == FINISHED
+    assert (loop.ran, "a second time" in loop.prompts[-1]) == ([command], True)
+
+
+def test_the_model_is_told_of_an_edit_which_serves_once(loop):
+    loop.build([bash(RISKY), FINISHED, FINISHED], Guardrail(approver="interrupt")).send()
+    paused = loop.result
+    for _ in range(2):
+        loop.result = paused
+        loop.answer(ToolApproved(override_args={"command": "git push"}))
+    assert (loop.ran, "changed before it ran" in loop.prompts[1]) == (["git push"], True)
