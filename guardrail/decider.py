@@ -11,7 +11,7 @@ from typing import Any, Literal, cast
 from guardrail._util.events import emit
 from guardrail.calls.facts import Facts
 from guardrail.escalation.asks import Asks, said_yes
-from guardrail.escalation.cascade import Amend, consult_judge, decide_locally, unchanged
+from guardrail.escalation.cascade import Amend, consult_judge, decide_locally, prepare, unchanged
 from guardrail.escalation.judge import Judge, JudgeLike, as_judge
 from guardrail.escalation.person import DO_NOT_RETRY, Answer, ApprovalRequest, Approver, NoAnswer, ask_person
 from guardrail.escalation.recorder import Recorder, announce, redacted
@@ -95,7 +95,7 @@ class Decider:
                 columns |= {"label": label_for(case.step, verdict), "labelled_by": second.name}
         verdict = verdict.but(enforced=enforced, id=uuid.uuid4().hex)
         if enforced and (verdict.action == "allow" or (verdict.action == "ask" and self.approver)):
-            verdict = gate.prepare(case, verdict)
+            verdict = prepare(gate, case, verdict)
         if verdict.asks and self.approver is None:
             verdict = self._unanswered(case, verdict, "is not set, so there is nobody to ask")
         verdict = self.recorder.add(case, verdict.but(ms=_ms_since(started)), **columns)

@@ -184,11 +184,12 @@ class Exchange:
             message = message.removeprefix(earlier).strip() or message
         is_final = not self.host.awaits_background_work(self.event.fields)
         last_result = self.recent.take((self.conversation, "result")) if is_final else None
-        advice = self.session.review_reply(message, last_result, built_in=is_final)
+        verdict = self.session.before_stop(message, last_result, built_in=is_final)
         if self.event.fields.get("stop_hook_active") and not self.session.remembers:
             return SILENCE  # each event may come to a new process, so nothing counts how often it has been sent back
-        if advice.refusal:  # the host has already shown the reply
-            return say(systemMessage=advice.refusal.replace("withheld the", "did not accept this", 1))
+        advice = self.session.advise_on_reply(verdict)
+        if verdict and advice.refusal:  # the host has already shown the reply
+            return say(systemMessage=f"Guardrail did not accept this reply. {verdict.reason}")
         return self.host.block(advice.note) if advice.note else SILENCE
 
     def _session(self, guard: Guard) -> EventSession:

@@ -17,7 +17,7 @@ from guardrail.verdict import Cause, Verdict
 _TODOS = "langchain.agents.middleware.todo"
 _FILES = "deepagents.middleware.filesystem"
 _SUB_AGENTS = "deepagents.middleware.subagents"
-_GUESSES = (Cause.MODEL, Cause.DOUBT, Cause.TIGHTENED)
+_GUESSES = (Cause.MODEL, Cause.DOUBT, Cause.TIGHTENED, Cause.LOSS, Cause.NO_COPY, Cause.PRODUCTION)
 _UNGUARDED = (
     "It would start a sub-agent that Guardrail cannot guard in this version of deepagents. Upgrade Guardrail, or "
     "install an earlier deepagents."
@@ -67,7 +67,8 @@ def _on_its_backend(call: Call, backend: Any, guard: Guard) -> Call:
         route = max(routes, key=len, default=None) if call.tool != "execute" else None
         backend = backend.routes[route] if route else backend.default
         path = path[len(route.rstrip("/")) :] or "/" if route else path
-    if isinstance(backend, StateBackend) or (isinstance(backend, StoreBackend) and call.tool != "delete"):
+    is_virtual = isinstance(backend, StateBackend) or (isinstance(backend, StoreBackend) and call.tool != "delete")
+    if is_virtual and call.tool != "execute":
         return replace(call, amend=_cleared("It works on the agent's virtual files, and touches no disk."))
     if not isinstance(backend, FilesystemBackend):
         return call
@@ -88,7 +89,7 @@ def _on_its_backend(call: Call, backend: Any, guard: Guard) -> Call:
 
 
 def _cleared(reason: str) -> Callable[[Verdict], Verdict]:
-    """Overrules the model's guess about a call, but no rule, and no guess that it shows a secret."""
+    """Overrules what the guard infers from a call's words, but no rule, and not that it shows a secret."""
 
     def amend(verdict: Verdict) -> Verdict:
         if verdict.cause not in _GUESSES or (verdict.answer == "secret" and verdict.confident):

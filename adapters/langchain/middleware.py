@@ -69,9 +69,10 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         hook = self._hook({**state, **update})
         if hook.transcript.is_new_turn:
             hook.session.new_turn()
-            abandon = hook.session.abandon_call
-            if messages := hook.transcript.with_every_call_answered(lambda id: _NOT_APPROVED if abandon(id) else _LOST):
-                update["messages"] = [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]
+            if self.guard.approver == "interrupt" and self.guard.policy.mode == "enforce":
+                abandon = hook.session.abandon_call
+                messages = hook.transcript.with_every_call_answered(lambda id: _NOT_APPROVED if abandon(id) else _LOST)
+                update |= {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]} if messages else {}
         return update
 
     @hook_config(can_jump_to=["end"])
@@ -121,7 +122,7 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
             return None
         last_result = next(map(text_without_note, reversed(hook.transcript.results)), None)
         note = hook.session.review_reply(str(reply.text), last_result, own=False).note
-        return {"messages": [nudge(note)], "jump_to": "model"} if note else None
+        return {"messages": [nudge(note).model_dump()], "jump_to": "model"} if note else None  # a dict is not streamed
 
     @hook_config(can_jump_to=["model", "end"])
     async def aafter_model(self, state: GuardrailState, runtime: Any) -> Update:

@@ -1,7 +1,7 @@
 """The guard, as one run of an agent sees it. Every method may block, so the hooks call them off the event loop."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from pydantic_ai import ApprovalRequired, RunContext, ToolFailed
 from pydantic_ai.messages import ModelResponse, ToolCallPart
@@ -51,8 +51,8 @@ class GuardedRun:
         self.offer: Offer | None = None
         self._next_call: DirectCall | None = None
         self._last_result: str | None = None
-        self._has_started = False
-        self._on_reply: Verdict | Literal["unseen"] | None = "unseen"
+        self._has_started = self._has_stopped = False
+        self._on_reply: Verdict | None = None
 
     def begin_request(self, ctx: RunContext[Any]) -> ModelResponse | None:
         """Returns a gate's direct call, to take the place of the chat model's reply."""
@@ -108,7 +108,7 @@ class GuardedRun:
     def stop(self, output: object) -> str | None:
         """Returns the note that sends the agent back."""
         self._on_reply = self.session.before_stop(_text(output), self._last_result, built_in=isinstance(output, str))
-        advice = self.session.advise_on_reply(self._on_reply)
+        advice, self._has_stopped = self.session.advise_on_reply(self._on_reply), True
         if advice.refusal:
             raise Refused(advice.refusal)
         self._next_call = advice.call
@@ -116,9 +116,7 @@ class GuardedRun:
 
     def finish(self, output: object) -> None:
         """`run_stream` cannot go back to work, so there a rejected reply ends the run."""
-        verdict = self._on_reply
-        if verdict == "unseen":
-            verdict = self.session.before_stop(_text(output), built_in=False)
+        verdict = self._on_reply if self._has_stopped else self.session.before_stop(_text(output), built_in=False)
         if verdict and verdict.stops:
             raise Refused(withheld("the reply", verdict))
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from guardrail._util.hashing import fingerprint
 from guardrail.errors import LogError
-from guardrail.escalation.cascade import Amend, decide_locally, unchanged
+from guardrail.escalation.cascade import Amend, decide_locally, prepare, unchanged
 from guardrail.escalation.person import DO_NOT_RETRY, Answer
 from guardrail.escalation.recorder import Recorder, announce, redacted, refused_for
 from guardrail.gates import Case, Gate
@@ -130,19 +130,7 @@ class Asks:
             return record.verdict
         if refusal := self.use(case, record, answer):
             return refusal
-        gate, has_yes = self._gates[case.step.gate], answer is not None or record.state is State.APPROVED
-        verdict, now = record.verdict, decide_locally(gate, case, amend)
-        if now.for_judge and verdict.decided_by == "judge" and verdict.answer:
-            now = amend(gate.adopt(case, now, verdict.answer))
-        is_cleared = has_yes or verdict.decided_by == "person"
-        if self._policy.mode == "enforce" and (now.action == "deny" or (now.action == "ask" and not is_cleared)):
-            verdict = redacted(case, now).but(action="deny", id=record.id)
-        elif verdict.stops or (now.action == "ask" and has_yes):
-            verdict = said_yes(verdict)
-            gate.prepare(case, verdict.but(findings=now.findings))
-            gate.approved(case)
-        elif (ready := gate.prepare(case, verdict.but(findings=now.findings))).stops and not is_cleared:
-            verdict = redacted(case, ready).but(action="deny")
+        verdict = self._check_again(case, record.verdict, amend, has_yes=bool(answer) or record.state is State.APPROVED)
         if (verdict := self._recorder.revise(verdict)).stops:
             case.history.release()
         return announce(verdict, case)
@@ -165,6 +153,25 @@ class Asks:
         case.history.release()
         refusal = _unusable(case.step.gate, cause).but(id=uuid.uuid4().hex)
         return announce(self._recorder.add(case, refusal), case)
+
+    def _check_again(self, case: Case[Any], held: Verdict, amend: Amend, *, has_yes: bool) -> Verdict:
+        """Checks a step against the policy as it now stands, and counts it against its limits."""
+        gate = self._gates[case.step.gate]
+        now = decide_locally(gate, case, amend)
+        if self._policy.mode != "enforce":
+            return said_yes(held) if held.stops else held
+        if now.for_judge and held.decided_by == "judge" and held.answer:
+            now = amend(gate.adopt(case, now, held.answer))
+        takes_yes = held.stops or (has_yes and now.action == "ask")
+        verdict = said_yes(held) if takes_yes else held
+        if now.action != "deny":
+            ready = prepare(gate, case, verdict.but(action="allow", findings=now.findings))
+            now = ready if ready.asks else now
+        if now.action == "deny" or (now.action == "ask" and not has_yes and verdict.decided_by != "person"):
+            return redacted(case, now).but(action="deny", id=held.id)
+        if takes_yes:
+            gate.approved(case)
+        return verdict
 
     def _signed(self, answer: Answer | None) -> dict[str, Any]:
         if answer is None:

@@ -29,15 +29,22 @@ def decide_locally(gate: Gate[Any], case: Case[Any], amend: Amend = unchanged) -
     try:
         verdict = gate.decide(case)
     except Exception as error:
-        cause = f"{str(error).rstrip('.')}." if isinstance(error, ModelError) else f"The guard failed ({error!r:.200})."
-        emit(logging.ERROR, "gate_failed", gate=case.step.gate, cause=case.redact(cause))
-        verdict = gate.fallback(case, cause)
+        verdict = gate.fallback(case, _reported(case, error))
     verdict, history = amend(verdict), case.history
     may_be_refused = verdict.action != "deny" and history.has_any(Topic.REFUSED)
     if may_be_refused and history.get(Topic.REFUSED, gate.request_key(case.step)):
         reason = f"A person has already refused this. {DO_NOT_RETRY}"
         return verdict.but(action="deny", decided_by="person", cause=Cause.REFUSED, reason=reason, for_judge=False)
     return verdict
+
+
+def prepare(gate: Gate[Any], case: Case[Any], verdict: Verdict) -> Verdict:
+    """A step for which its gate fails to get ready asks."""
+    try:
+        return gate.prepare(case, verdict)
+    except Exception as error:
+        reason = f"{_reported(case, error)} {verdict.reason}"
+        return verdict.but(action="ask", decided_by="fallback", cause=Cause.FAULT, confident=False, reason=reason)
 
 
 def consult_judge(judge: Judge, gate: Gate[Any], case: Case[Any], verdict: Verdict, timeout: float) -> Verdict:
@@ -53,3 +60,9 @@ def consult_judge(judge: Judge, gate: Gate[Any], case: Case[Any], verdict: Verdi
         return gate.adopt(case, verdict, judge.ask(gate.question_of(case.step), evidence, timeout))
     except JudgeError as error:
         return verdict.but(reason=f"{verdict.reason} The judge {error}.")
+
+
+def _reported(case: Case[Any], error: Exception) -> str:
+    cause = f"{str(error).rstrip('.')}." if isinstance(error, ModelError) else f"The guard failed ({error!r:.200})."
+    emit(logging.ERROR, "gate_failed", gate=case.step.gate, cause=case.redact(cause))
+    return cause

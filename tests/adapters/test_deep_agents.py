@@ -92,7 +92,7 @@ def test_a_virtual_path_is_judged_where_it_lies_on_disk(project, policy, route):
     disk = FilesystemBackend(project, virtual_mode=True)
     backend = CompositeBackend(StateBackend(), {f"{route}/": disk}) if route else disk
     moves = [("write_file", {"file_path": f"{route}/{name}", "content": "a"}) for name in ("notes.md", "keep/a.md")]
-    rules = policy("risk: {rules: [{deny: {tool: write_file, where: {file_path: {matches: '%s/keep/*'}}}}]}" % route)
+    rules = policy("risk: {rules: [{deny: {tool: write_file, where: {file_path: {matches: '" + route + "/keep/*'}}}}]}")
     deep = Deep(*moves, ("read_file", {"file_path": f"{route}/.env"}), FINISHED, policy=rules, backend=backend)
     assert [result.status for result in deep.send()] == ["success", "error", "error"]
     assert sorted(file.name for file in project.iterdir()) == [".env", "notes.md"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 from hosts.in_langchain import AsyncToolNode, ToolNode
-from hosts.scenes import CRASH, FINISHED, JOBS, OPEN_TICKET, REFUND, RISKY, SAFE, TEAM_GATE, UNSURE
+from hosts.scenes import CRASH, FINISHED, JOBS, OPEN_TICKET, REFUND, RISKY, SAFE, TEAM_GATE, UNFINISHED, UNSURE
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
 from langchain_core.decisions import Choice, Noul, Score
@@ -474,6 +474,11 @@ def test_a_rejected_reply_and_its_note_are_not_streamed(loop, policy):
     loop.build([REFUND, fixed], GuardrailMiddleware(policy(TEAM_GATE % ("stop", "deny"))))
     assert streamed(loop, {"messages": ["Help."]}) == [fixed]
     assert "not accepted" in loop.model.prompts[1][-1].text
+
+
+def test_the_note_to_an_unfinished_agent_is_not_streamed(loop):
+    loop.build([UNFINISHED, FINISHED], GuardrailMiddleware())
+    assert streamed(loop, {"messages": ["Fix the tests."]}) == [UNFINISHED, FINISHED]
 
 
 def test_a_reply_that_waits_for_a_person_is_streamed_once_approved(loop, policy):

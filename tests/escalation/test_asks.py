@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import call
+from servers import running_postgres
 
 from guardrail import Guard
 from guardrail.escalation.person import Answer
@@ -87,3 +88,20 @@ def test_forgetting_a_conversation_takes_its_asks(policy):
     asked = guard.decide(STEP)
     delete_conversation(guard.log.database, "c")
     assert guard.settle(STEP, asked, approved=True).action == "deny"
+
+
+def test_a_gate_that_fails_to_prepare_asks(monkeypatch):
+    monkeypatch.setattr("guardrail.gates.risk.gate.RiskGate.prepare", lambda *_: 1 / 0)
+    verdict = Guard(approver="interrupt").decide(call("bash", {"command": "ls"}))
+    assert (verdict.action, verdict.cause) == ("ask", Cause.FAULT)
+
+
+def test_on_postgresql_one_of_many_workers_uses_a_yes(policy):
+    with running_postgres() as server:
+        file = policy(f"log: {{url: '{server.new_schema()}'}}\n{RULES}")
+        first = Guard(file, approver="interrupt")
+        workers = [Guard(file, approver="interrupt", model=first.models) for _ in range(6)]
+        asked = first.decide(STEP)
+        with ThreadPoolExecutor(6) as pool:
+            verdicts = list(pool.map(lambda worker: worker.settle(STEP, asked, approved=True), workers))
+    assert sorted((v.action, v.cause is Cause.USED) for v in verdicts) == [("allow", False)] + [("deny", True)] * 5
