@@ -60,7 +60,7 @@ class Session:
     """Fills in what the steps of a conversation share: `conversation`, `task`, `agent`, `cwd` and so on.
 
     It keeps no state, so make one whenever it is needed. `judge` and `timeout` go to `Guard.decide`.
-    The methods block, and those whose names start with an extra `a` are their async forms.
+    The methods block, and those with an extra `a` before their names are async.
 
     The other options are for adapters:
     - `caller` is the session whose tool has started this agent. They share a conversation and the user's task.
@@ -283,10 +283,9 @@ class Session:
         """The verdict's call, if its gate has made none since the user's last message, so that it cannot loop."""
         return verdict.call if verdict and verdict.call and self._nudge(f"call:{verdict.gate}") == 1 else None
 
-    aon_request, areview_request = _async(on_request), _async(review_request)
+    aon_request, abefore_stop = _async(on_request), _async(before_stop)
     abefore_model, abefore_call, aadmit = _async(before_model), _async(before_call), _async(admit)
     aafter_call, areview_result = _async(after_call), _async(review_result)
-    abefore_stop, areview_reply = _async(before_stop), _async(review_reply)
 
     def _undecided(self, call: Call) -> Admission:
         admission = self._admission([], call.id, call)
