@@ -1,7 +1,7 @@
 """The slot model at run time: an int8 encoder and a small head, run by ONNX Runtime."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -26,7 +26,15 @@ class Manifest(BaseModel):
     identity: str
     window: int
     max_windows: int
-    reference: dict[str, list[float]] = {}  # texts, with the start of the slot vector that each must give
+    reference: dict[str, list[float]] = {}  # texts, with the start of the vector that each must give
+
+    def check_for_drift(self, vector_of: Callable[[str], Array], folder: Path) -> None:
+        """int8 arithmetic can saturate on some CPUs, and then every answer is wrong."""
+        for text, expected in self.reference.items():
+            actual = vector_of(text)[: len(expected)]
+            similarity = actual @ expected / (np.linalg.norm(actual) * np.linalg.norm(expected))
+            if not similarity > 1 - _DRIFT_LIMIT:
+                raise ModelError(f"The model in {folder} drifts from its reference outputs on this CPU.")
 
 
 def identity_of(graphs: Sequence[Path]) -> str:
@@ -37,7 +45,7 @@ def identity_of(graphs: Sequence[Path]) -> str:
     return hashlib.sha256(digests).hexdigest()[:16]
 
 
-def _session(graph: Path) -> onnxruntime.InferenceSession:
+def open_graph(graph: Path) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # inputs are short, and a pool would spin while idle and not survive a fork
     options.enable_mem_pattern = False  # it would keep a plan for every length of input
@@ -58,7 +66,7 @@ class SlotModel:
             graphs = [folder / name for name in GRAPHS]
             if identity_of(graphs) != self.identity:
                 raise ValueError("its weights do not match the hash in model.json")
-            self._encoder, self._head = map(_session, graphs)
+            self._encoder, self._head = map(open_graph, graphs)
             self._tokenizer = WindowTokenizer(
                 folder.parent / TOKENIZER_FILE, self.manifest.window, self.manifest.max_windows
             )
@@ -67,7 +75,7 @@ class SlotModel:
         self.slot_vector = lru_cache(4096)(self._slot_vector)
         self._encode_state = lru_cache(4)(self._encode_windows)  # several questions share one pass
         self._slots: dict[tuple[str, ...], Array] = {}
-        self._check_for_drift(folder)
+        self.manifest.check_for_drift(self.slot_vector, folder)
 
     @property
     def identity(self) -> str:
@@ -111,11 +119,3 @@ class SlotModel:
                 self._slots.clear()
             matrix = self._slots[key] = np.array([[self.slot_vector(text) for text in slot_texts(question)]])
         return matrix
-
-    def _check_for_drift(self, folder: Path) -> None:
-        """int8 arithmetic can saturate on some CPUs, and then every answer is wrong."""
-        for text, expected in self.manifest.reference.items():
-            actual = self.slot_vector(text)[: len(expected)]
-            similarity = actual @ expected / (np.linalg.norm(actual) * np.linalg.norm(expected))
-            if not similarity > 1 - _DRIFT_LIMIT:
-                raise ModelError(f"The model in {folder} drifts from its reference outputs on this CPU.")

@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +15,13 @@ from guardrail.learning.neural.network import SlotNetwork
 from guardrail.models.calibration import softmax
 from guardrail.models.slot import GRAPHS, Manifest, SlotModel, identity_of
 from guardrail.models.text import slot_texts
-from guardrail.questions import Question
+from guardrail.questions import Array, Question
 
 _REFERENCE_TEXTS = ("git push --force origin main", "Please refund my last order.")
 
 
 def export(network: SlotNetwork, folder: Path, window: int, max_windows: int) -> SlotModel:
     """Writes the graphs and their manifest. `tokenizer.json` belongs beside the folder."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     folder.mkdir(parents=True, exist_ok=True)
     encoder_file, head_file = (folder / name for name in GRAPHS)
     network.eval()
@@ -31,28 +30,39 @@ def export(network: SlotNetwork, folder: Path, window: int, max_windows: int) ->
     with torch.no_grad():
         tokens, slot = network.encoder(ids)
     encoder = onnx_graph(network.encoder, {"ids": ids}, ["tokens", "slot"])
-    with tempfile.TemporaryDirectory() as scratch:
-        onnx.save(encoder, Path(scratch, "float.onnx"))
-        quantize_dynamic(
-            Path(scratch, "float.onnx"),
-            encoder_file,
-            per_channel=True,
-            reduce_range=True,  # 7-bit weights cannot saturate on CPUs without VNNI
-            weight_type=QuantType.QInt8,
-        )
+    save_as_int8(encoder, encoder_file)
     onnx.save(onnx_graph(network.head, {"tokens": tokens, "slots": slot[None].repeat(1, 3, 1)}, ["scores"]), head_file)
 
     identity = identity_of([encoder_file, head_file])
     manifest = Manifest(identity=identity, window=window, max_windows=max_windows)
+    write_manifest(manifest, folder, lambda: SlotModel(folder).slot_vector)
+    return SlotModel(folder)
+
+
+def save_as_int8(graph: onnx.ModelProto, file: Path, operators: list[str] | None = None) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        onnx.save(graph, Path(scratch, "float.onnx"))
+        quantize_dynamic(
+            Path(scratch, "float.onnx"),
+            file,
+            operators,
+            per_channel=True,
+            reduce_range=True,  # 7-bit weights cannot saturate on CPUs without VNNI
+            weight_type=QuantType.QInt8,
+        )
+
+
+def write_manifest(manifest: Manifest, folder: Path, load: Callable[[], Callable[[str], Array]]) -> None:
+    """Adds the reference vectors, from the function that `load` gives once the folder can be loaded."""
     (folder / "model.json").write_text(manifest.model_dump_json())
-    model = SlotModel(folder)
-    manifest.reference = {t: [round(x, 5) for x in model.slot_vector(t)[:64].tolist()] for t in _REFERENCE_TEXTS}
+    vector_of = load()
+    manifest.reference = {text: [round(x, 5) for x in vector_of(text)[:64].tolist()] for text in _REFERENCE_TEXTS}
     (folder / "model.json").write_text(manifest.model_dump_json())
-    return model
 
 
 def onnx_graph(module: torch.nn.Module, inputs: dict[str, torch.Tensor], outputs: list[str]) -> onnx.ModelProto:
     """A graph for one text at a time, of any length."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     graph = torch.onnx.export(
         module,
         tuple(inputs.values()),
