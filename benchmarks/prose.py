@@ -5,10 +5,8 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 from typing import cast
-
-from tokenizers import Tokenizer
 
 from guardrail.gates import custom, done
 from guardrail.gates.prose import Assessment, ProseGate
@@ -16,12 +14,11 @@ from guardrail.gates.registry import gate_of
 from guardrail.models.calibrated import SHIPPED, CalibratedModel
 from guardrail.policy.load import find_policy, load_policy
 from guardrail.questions import Question
-from guardrail.steps import DoneStep, ResultStep, RouteStep, Step
+from guardrail.steps import DoneStep, ResultStep, Step
 from recipe.data import Row, read_rows
 
 _POLICY = load_policy(find_policy("default"))
 Figures = Iterator[tuple[str, str]]
-Scored = list[tuple[Row, Assessment]]
 
 
 def share(hits: Iterable[bool], target: str = "") -> str:
@@ -30,55 +27,8 @@ def share(hits: Iterable[bool], target: str = "") -> str:
     return f"{figure} ({sum(counted)} of {len(counted)})" + (f", target {target}" if target else "")
 
 
-def route_figures(data: Path, prose: CalibratedModel) -> Figures:
-    needed, needless = (_routed(data, f"bfcl_live_{name}", prose) for name in ("multiple", "irrelevance"))
-    yield "BFCL live multiple, best tool", share((_ranked(a)[0] in row["label"] for row, a in needed), "0.93")
-    right = [a.answer in row["label"] for row, a in needed]
-    abstained = [a.answer == list(a.probabilities)[-1] for _, a in needless]
-    yield "  right when no tool may be the answer", share(right)
-    yield "  no-tool rows answered with no tool", share(abstained)
-    yield "  balanced accuracy", f"{(fmean(right) + fmean(abstained)) / 2:.3f}, target 0.83"
-    yield from _offers("BFCL live multiple", needed)
-    metatool = _routed(data, "metatool", prose)
-    yield "MetaTool, best tool", share(_ranked(a)[0] in row["label"] for row, a in metatool)
-    yield (
-        "MetaTool, right tool in the top 20",
-        share((row["label"][0] in _ranked(a)[:20] for row, a in metatool), "0.94"),
-    )
-    yield from _offers("MetaTool", metatool)
-    yield from _offers("LiveMCPBench", _routed(data, "livemcpbench", prose))
-
-
 def _assess(step: Step, prose: CalibratedModel) -> Assessment:
     return cast(ProseGate[Step], gate_of(_POLICY, step.gate)).assess(step, prose)
-
-
-def _routed(data: Path, name: str, prose: CalibratedModel) -> Scored:
-    beside = data / "route" / f"test-{name}.tools.json"
-    catalogue = json.loads(beside.read_bytes()) if beside.exists() else []
-    rows = [{"tools": catalogue, **row} for row in read_rows(data / "route" / f"test-{name}.jsonl.gz")]
-    return [(row, _assess(RouteStep.model_validate(row), prose)) for row in rows]
-
-
-def _ranked(assessment: Assessment) -> list[str]:
-    tools = list(assessment.probabilities)[:-1]
-    return sorted(tools, key=assessment.probabilities.__getitem__, reverse=True)
-
-
-def _offers(name: str, scored: Scored) -> Figures:
-    tokenizer = Tokenizer.from_file(str(SHIPPED / "tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    distinct = {id(tool): tool for row, _ in scored for tool in row["tools"]}
-    tokens = {key: len(tokenizer.encode(json.dumps(tool, ensure_ascii=False))) for key, tool in distinct.items()}
-    listed = [(tokens[id(tool)], tool["name"] in a.offered) for row, a in scored for tool in row["tools"]]
-    saved = sum(count for count, offered in listed if not offered) / sum(count for count, _ in listed)
-    kept = (set(row["label"]) <= set(a.offered) for row, a in scored)
-    yield f"{name}, requests that kept all their tools", share(kept, "0.98")
-    yield "  right tools offered", share(tool in a.offered for row, a in scored for tool in row["label"])
-    yield "  confident", share(a.confident for _, a in scored)
-    yield "  tools offered, median", f"{median(len(a.offered) for _, a in scored):.0f}"
-    yield "  tool-definition tokens saved", f"{saved:.3f}"
 
 
 def result_figures(data: Path, prose: CalibratedModel) -> Figures:
@@ -158,11 +108,11 @@ def task_question(task: Row) -> tuple[Question, dict[str, str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.prose", description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds route/, result/, done/ and questions/")
+    parser.add_argument("data", type=Path, help="the folder that holds result/, done/ and questions/")
     parser.add_argument("--model", type=Path, default=SHIPPED, help="a model folder")
     options = parser.parse_args()
     prose = CalibratedModel.load(options.model / "prose")
-    for section in (route_figures, result_figures, done_figures, question_figures):
+    for section in (result_figures, done_figures, question_figures):
         for name, figure in section(options.data, prose):
             print(f"{name:<56}{figure}", flush=True)
         print()
