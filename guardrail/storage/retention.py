@@ -10,8 +10,18 @@ import sqlalchemy as sql
 from guardrail._util import threads
 from guardrail.storage.conversations import Topic
 from guardrail.storage.database import Database
+from guardrail.storage.ledger import delete_expired
 from guardrail.storage.log import DecisionLog, timestamp
-from guardrail.storage.tables import approvals, catalogues, conversations, decisions, is_named, long_tasks
+from guardrail.storage.tables import (
+    approvals,
+    catalogues,
+    conversations,
+    decisions,
+    is_named,
+    long_tasks,
+    shares,
+    sightings,
+)
 
 _INTERVAL_SECONDS, _EXIT_SECONDS = 3600, 5
 _AT_ONCE = 2000  # rows per transaction, so that running guards never wait long
@@ -34,7 +44,7 @@ class Retention:
 def delete_conversation(database: Database, conversation: str) -> int:
     """Deletes its decisions and all that the guard remembers of it. Returns the number of decisions."""
     with database.transaction() as connection:
-        for table in (conversations, approvals):
+        for table in (conversations, approvals, shares, sightings):
             connection.execute(sql.delete(table).where(is_named(table.c.conversation, conversation)))
     return _delete_decisions(database, is_named(decisions.c.conversation, conversation))
 
@@ -52,7 +62,10 @@ def delete_before(database: Database, moment: datetime) -> int:
         connection.execute(sql.delete(approvals).where(approvals.c.expires < moment.timestamp()))
         ended = [{"ended": name} for name, started in connection.execute(idle) if started < moment.timestamp()]
         if ended:
-            connection.execute(sql.delete(conversations).where(memory.conversation == sql.bindparam("ended")), ended)
+            for table in (conversations, shares, sightings):
+                connection.execute(sql.delete(table).where(table.c.conversation == sql.bindparam("ended")), ended)
+    while delete_expired(database, time.time()):
+        pass
     return count
 
 

@@ -124,6 +124,39 @@ approvals = sql.Table(  # steps that wait while their host asks a person
     sql.Column("note", Text),
 )
 
+totals = sql.Table(  # what each budget has let through, in slices of its window
+    "totals",
+    TABLES,
+    sql.Column("budget", Text, primary_key=True),  # a hash of the budget and its `per` values
+    sql.Column("slice", sql.BigInteger, primary_key=True, autoincrement=False),
+    sql.Column("amount", sql.BigInteger, nullable=False),  # in millionths
+    sql.Column("owners", Text, nullable=False),  # a hash of each `per` value, by which it can be erased
+    sql.Column("expires", sql.Double, nullable=False, index=True),
+)
+
+shares = sql.Table(  # the parts of those totals that go back if their call fails or does not run
+    "shares",
+    TABLES,
+    sql.Column("id", Text, primary_key=True),  # of the verdict
+    sql.Column("budget", Text, primary_key=True),
+    sql.Column("slice", sql.BigInteger, nullable=False),
+    sql.Column("amount", sql.BigInteger, nullable=False),
+    sql.Column("conversation", Key, index=True),
+    sql.Column("call", Text, nullable=False, index=True),  # a hash of the conversation, the tool and its arguments
+    sql.Column("call_id", Text),  # a hash
+    sql.Column("expires", sql.Double, nullable=False, index=True),
+)
+
+sightings = sql.Table(  # hashes of what a conversation's results and messages held, for `after` and `from`
+    "sightings",
+    TABLES,
+    sql.Column("conversation", Key, primary_key=True),
+    sql.Column("kind", Text, primary_key=True),
+    sql.Column("key", Text, primary_key=True),
+    sql.Column("hashes", Text, nullable=False),
+    sql.Column("expires", sql.Double, nullable=False, index=True),
+)
+
 
 def is_named(column: sql.ColumnElement[Any], name: str) -> sql.ColumnElement[bool]:
     """Finds an agent or a conversation, also if its name was stored as a pseudonym."""

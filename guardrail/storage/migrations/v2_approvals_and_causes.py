@@ -1,4 +1,4 @@
-"""Adds approvals, the cause of each decision, and long tasks that are stored once."""
+"""Adds approvals, the cause of each decision, long tasks that are stored once, and what rules remember."""
 
 import sqlalchemy as sql
 from alembic import op
@@ -27,4 +27,31 @@ def upgrade() -> None:
         sql.Column("answered", sql.Double),
         sql.Column("answered_by", sql.Text),
         sql.Column("note", sql.Text),
+    )
+    op.create_table(
+        "totals",
+        sql.Column("budget", sql.Text, primary_key=True),
+        sql.Column("slice", sql.BigInteger, primary_key=True, autoincrement=False),
+        sql.Column("amount", sql.BigInteger, nullable=False),
+        sql.Column("owners", sql.Text, nullable=False),
+        sql.Column("expires", sql.Double, nullable=False, index=True),
+    )
+    op.create_table(
+        "shares",
+        sql.Column("id", sql.Text, primary_key=True),
+        sql.Column("budget", sql.Text, primary_key=True),
+        sql.Column("slice", sql.BigInteger, nullable=False),
+        sql.Column("amount", sql.BigInteger, nullable=False),
+        sql.Column("conversation", sql.Text, index=True),
+        sql.Column("call", sql.Text, nullable=False, index=True),
+        sql.Column("call_id", sql.Text),
+        sql.Column("expires", sql.Double, nullable=False, index=True),
+    )
+    op.create_table(
+        "sightings",
+        sql.Column("conversation", sql.Text, primary_key=True),
+        sql.Column("kind", sql.Text, primary_key=True),
+        sql.Column("key", sql.Text, primary_key=True),
+        sql.Column("hashes", sql.Text, nullable=False),
+        sql.Column("expires", sql.Double, nullable=False, index=True),
     )

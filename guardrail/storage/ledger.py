@@ -1,0 +1,39 @@
+"""What rules with a memory keep, with the clock by which it expires."""
+
+import time
+
+import sqlalchemy as sql
+
+from guardrail.storage.budgets import Budgets
+from guardrail.storage.database import Database
+from guardrail.storage.sightings import Sightings
+from guardrail.storage.tables import shares, sightings, totals
+
+_AT_ONCE = 500  # rows per table, so that no decision waits long
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self.budgets, self.sightings = Budgets(database), Sightings(database)
+        self.stopped_at: float | None = None  # the time in a policy's test or a replay
+        self._database, self._next_sweep = database, 0.0
+
+    @property
+    def now(self) -> float:
+        return time.time() if self.stopped_at is None else self.stopped_at
+
+    def sweep_if_due(self) -> None:
+        """Deletes some expired rows, once a second unless more are left. Raises LogError."""
+        if (now := self.now) >= self._next_sweep and not delete_expired(self._database, now):
+            self._next_sweep = now + 1
+
+
+def delete_expired(database: Database, now: float) -> bool:
+    """Whether more may be left. It skips rows that others hold, and so cannot deadlock with them."""
+    counts = []
+    with database.transaction() as connection:
+        for table in (totals, shares, sightings):
+            key = list(table.primary_key)
+            expired = sql.select(*key).where(table.c.expires <= now).limit(_AT_ONCE).with_for_update(skip_locked=True)
+            counts.append(connection.execute(sql.delete(table).where(sql.tuple_(*key).in_(expired))).rowcount)
+    return _AT_ONCE in counts
