@@ -1,5 +1,6 @@
 """A gate for one of the user's own questions."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -41,7 +42,11 @@ class OwnGate(ProseGate[CustomStep]):
     def weigh(self, step: CustomStep, prose: CalibratedModel, calibration: Calibration) -> Reading:
         text = render(step.state)
         reading = score(text, self.fixed_question, prose, calibration)
-        return pooled(reading, reading.scores[0], whole=any(map(str.isalnum, text)))
+        if not any(map(str.isalnum, text)):
+            return replace(reading, whole=False, doubt="the state is empty")
+        if not reading.whole:
+            return replace(reading, doubt=reading.doubt or "the state is longer than the model reads")
+        return reading if reading.familiar else replace(reading, doubt="the state is not in English")
 
     def calibration(self, prose: CalibratedModel) -> Calibration:
         return calibration_for(self.fixed_question, prose)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from guardrail._util.home import MODELS_FOLDER, guardrail_home
 from guardrail.gates import Gate
+from guardrail.models import joint
+from guardrail.models.blend import blended
 from guardrail.models.calibrated import SHIPPED, CalibratedModel
 from guardrail.models.kinds import AS_SHIPPED, is_remote, kind_of, load_kind
 from guardrail.models.store import Store, Trained
@@ -32,6 +34,7 @@ class Models:
             if source and _is_folder(source)
         }
         self._bases: dict[str, CalibratedModel] = {}
+        self._blended: dict[str, CalibratedModel] = {}
         self._trained: dict[str, tuple[Trained, CalibratedModel]] = {}
         self._pinned: dict[str, CalibratedModel] = {}
         self._locks: dict[int, threading.RLock] = {}
@@ -76,6 +79,16 @@ class Models:
         return AS_SHIPPED
 
     def base(self, source: str, gate: str = "") -> CalibratedModel:
+        """For the user's own questions, it includes the joint model that ships or lies beside the slot model."""
+        plain = self.plain_base(source, gate)
+        if gate in WEIGHTS or kind_of(source):
+            return plain
+        if source not in self._blended:
+            folder = slot_folder(source, gate).with_name(joint.FOLDER)
+            self._blended[source] = blended(plain, folder) if folder.exists() else plain
+        return self._blended[source]
+
+    def plain_base(self, source: str, gate: str) -> CalibratedModel:
         source = source if kind_of(source) else str(slot_folder(source, gate))
         if source not in self._bases:
             with self._locks.setdefault(os.getpid(), threading.RLock()):  # a lock may be held at a fork

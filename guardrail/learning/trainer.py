@@ -17,6 +17,7 @@ from guardrail.learning.ridge import Fit, fit_answers, fit_corrections
 from guardrail.learning.takeover import Candidate, Training, assess, taught_key
 from guardrail.learning.tally import Tally
 from guardrail.models import DecisionModel
+from guardrail.models.blend import is_read_whole
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import Calibration, Calibrations
 from guardrail.models.head import WithHead
@@ -33,13 +34,15 @@ class Trainer:
         self._source = guard.models.source_of(gate)
 
     def train(self, rows: Sequence[Labelled], *, full: bool = False) -> Training:
-        base = remembering(self._guard.models.base(self._source, self._gate.name))
+        question, models = self._gate.fixed_question, self._guard.models
+        load = models.base if question and is_read_whole(question) and not full else models.plain_base
+        base = remembering(load(self._source, self._gate.name))
         lessons = self._lessons(rows, base.model)
         if full:
             from guardrail.learning.fine_tuning import fine_tune
 
             stored, judged = fine_tune(self._source, self._gate, lessons, self._store, self._report)
-            base = remembering(self._guard.models.base(self._store.resolve(stored), self._gate.name))
+            base = remembering(load(self._store.resolve(stored), self._gate.name))
         else:
             stored, judged = self._keep_base(base), lessons
         judged_rows = list({id(lesson.row): lesson.row for lesson in judged}.values())
@@ -122,7 +125,7 @@ class Trainer:
         return having(fitted if is_broken else kept)
 
     def _keep_base(self, base: CalibratedModel) -> str:
-        """The store gets a copy of a slot model, so that the head outlives an upgrade that ships another."""
+        """The store gets a copy of the model, so that the head outlives an upgrade that ships another."""
         if kind_of(self._source):
             return self._source
         original = slot_folder(self._source, self._gate.name)
@@ -130,5 +133,7 @@ class Trainer:
         def write(folder: Path) -> None:
             shutil.copytree(original, folder / original.name)
             shutil.copy(original.parent / TOKENIZER_FILE, folder)
+            if base.joint_folder:
+                shutil.copytree(base.joint_folder, folder / base.joint_folder.name)
 
         return self._store.add_folder(f"bases/{base.model.identity}", write)

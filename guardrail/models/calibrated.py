@@ -20,6 +20,7 @@ class CalibratedModel:
     programs: frozenset[str] = frozenset()  # those that a risk model was trained on
     slots: SlotModel | None = None  # the slot model within `model`, if there is one
     is_remote: bool = False
+    joint_folder: Path | None = None  # of the joint model within `model`, if there is one
 
     @classmethod
     def load(cls, folder: Path, reusing: Iterable["CalibratedModel"] = ()) -> "CalibratedModel":

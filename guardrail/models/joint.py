@@ -1,7 +1,7 @@
 """The joint model at run time: an int8 encoder that reads a state and a question together."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +15,10 @@ from guardrail.models.slot import TOKENIZER_FILE, Manifest, identity_of, open_gr
 from guardrail.questions import Array, Question
 
 FOLDER, GRAPH = "joint", "encoder.onnx"
-_LONGEST_CLAIM = 96  # tokens
+_LONGEST_CLAIM = 128  # tokens
 _OVERLAP = 24  # tokens
 _MAX_CHARACTERS_PER_TOKEN = 16
+_loaded: dict[str, "JointModel"] = {}  # by identity
 
 
 def claims(question: Question) -> list[str]:
@@ -65,7 +66,7 @@ class JointModel:
 
     def __init__(self, folder: Path) -> None:
         try:
-            manifest = Manifest.model_validate_json((folder / "model.json").read_bytes())
+            manifest = Manifest.read(folder)
             if identity_of([folder / GRAPH]) != manifest.identity:
                 raise ValueError("its weights do not match the hash in model.json")
             self._graph = open_graph(folder / GRAPH)
@@ -73,7 +74,11 @@ class JointModel:
         except Exception as error:  # ONNX Runtime and tokenizers raise bare Exceptions
             raise ModelError(f"Cannot load the model in {folder}: {error}") from error
         self.identity = manifest.identity
+        self._run = lru_cache(2048)(self._encode)
         manifest.check_for_drift(self.vector, folder)
+
+    def reads_whole(self, state: str, question: Question) -> bool:
+        return self.tokenizer.pairs(state, claims(question))[1]
 
     def score(self, states: Sequence[str], question: Question) -> list[Reading]:
         return [self._read(state, question) for state in states]
@@ -81,22 +86,36 @@ class JointModel:
     def vector(self, text: str) -> Array:
         """What the model makes of a text without a claim."""
         [[pair], *_], _ = self.tokenizer.pairs(text, [""])
-        return self._run(pair)[1]
+        return self._run(tuple(pair))[1]
 
     def _read(self, state: str, question: Question) -> Reading:
         windows, whole = self.tokenizer.pairs(state, claims(question))
-        outputs = [[self._run(pair) for pair in pairs] for pairs in windows]
+        outputs = [[self._run(tuple(pair)) for pair in pairs] for pairs in windows]
         scores = np.array([[score for score, _ in window] for window in outputs])
         if question.type == "noul":
             scores = np.pad(scores, ((0, 0), (1, 0)))  # the score is the log odds of yes
         meaning = np.mean([vector for window in outputs for _, vector in window], 0)
         return Reading(scores, whole, True, sum(len(pair) for pairs in windows for pair in pairs), meaning)
 
-    def _run(self, pair: list[int]) -> tuple[float, Array]:
+    def _encode(self, pair: tuple[int, ...]) -> tuple[float, Array]:
         score, meaning = self._graph.run(None, {"ids": np.array([pair], np.int64)})
         return float(score[0]), meaning[0]
 
 
+def load_joint(folder: Path, identity: str) -> JointModel:
+    """Copies of one model share its memory."""
+    if identity not in _loaded:
+        _loaded[identity] = JointModel(folder)
+    return _loaded[identity]
+
+
 @cache
 def shipped_joint() -> JointModel:
-    return JointModel(SHIPPED / FOLDER)
+    return load_joint(SHIPPED / FOLDER, identity_in(SHIPPED / FOLDER))
+
+
+def identity_in(folder: Path) -> str:
+    try:
+        return Manifest.read(folder).identity
+    except (OSError, ValueError) as error:
+        raise ModelError(f"Cannot load the model in {folder}: {error}") from error

@@ -28,6 +28,10 @@ class Manifest(BaseModel):
     max_windows: int
     reference: dict[str, list[float]] = {}  # texts, with the start of the vector that each must give
 
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        return cls.model_validate_json((folder / "model.json").read_bytes())
+
     def check_for_drift(self, vector_of: Callable[[str], Array], folder: Path) -> None:
         """int8 arithmetic can saturate on some CPUs, and then every answer is wrong."""
         for text, expected in self.reference.items():
@@ -62,7 +66,7 @@ class SlotModel:
 
     def __init__(self, folder: Path) -> None:
         try:
-            self.manifest = Manifest.model_validate_json((folder / "model.json").read_bytes())
+            self.manifest = Manifest.read(folder)
             graphs = [folder / name for name in GRAPHS]
             if identity_of(graphs) != self.identity:
                 raise ValueError("its weights do not match the hash in model.json")
@@ -84,7 +88,7 @@ class SlotModel:
     def is_in(self, folder: Path) -> bool:
         """Whether the folder holds a copy of this model."""
         try:
-            return Manifest.model_validate_json((folder / "model.json").read_bytes()) == self.manifest
+            return Manifest.read(folder) == self.manifest
         except (OSError, ValueError):
             return False
 
