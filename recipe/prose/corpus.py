@@ -6,9 +6,8 @@ from pathlib import Path
 from random import Random
 from typing import TypeVar
 
-_WRITTEN = Path(__file__).parent.parent / "examples" / "prose"
-
-_WRITTEN_HELD_OUT = 0.15
+EXAMPLES = Path(__file__).parent.parent / "examples"
+WRITTEN_HELD_OUT = 0.15
 
 T = TypeVar("T")
 
@@ -17,19 +16,19 @@ def is_held_out(group: str, share: float) -> bool:
     return zlib.crc32(group.encode()) / 2**32 < share
 
 
-def written(kind: str, held_out: bool | None = None) -> dict[str, list[list[str]]]:
+def written(kind: str, held_out: bool | None = None, folder: str = "prose") -> dict[str, list[list[str]]]:
     """Model-written examples of one kind: under each `# heading`, lines of fields split by `|`.
 
     With `held_out`, only the sections that are, or are not.
     """
     sections: dict[str, list[list[str]]] = {}
-    for file in sorted([*_WRITTEN.glob(f"{kind}.txt"), *_WRITTEN.glob(f"{kind}-*.txt")]):
+    for file in sorted([*EXAMPLES.glob(f"{folder}/{kind}.txt"), *EXAMPLES.glob(f"{folder}/{kind}-*.txt")]):
         for line in file.read_text(encoding="utf-8").splitlines():
             if line.startswith("# "):
                 section = sections.setdefault(line[2:], [])
             elif not line.startswith("//"):
                 section.append([field.strip().replace("¦", "|") for field in line.split("|")])
-    return {name: lines for name, lines in sections.items() if held_out in (None, is_held_out(name, _WRITTEN_HELD_OUT))}
+    return {name: lines for name, lines in sections.items() if held_out in (None, is_held_out(name, WRITTEN_HELD_OUT))}
 
 
 def some(items: Sequence[T], most: int, random: Random) -> list[T]:
