@@ -52,7 +52,10 @@ class OwnGate(ProseGate[CustomStep]):
         return calibration_for(self.fixed_question, prose)
 
     def threshold(self, calibration: Calibration) -> float:
-        return super().threshold(calibration) if self._settings.threshold is None else self._settings.threshold
+        """A model that is seldom wrong meets its bound at any probability, and would then act on strangers too."""
+        if self._settings.threshold is not None:
+            return self._settings.threshold
+        return max(super().threshold(calibration), min(calibration.usual_confidence, 1 - 2 * self.bound))
 
     def decide(self, case: Case[CustomStep]) -> Verdict:
         case.withheld = {"state": WITHHELD}  # stays if the risk model fails

@@ -3,29 +3,30 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 
 from guardrail.learning.lessons import Lesson, letters_of
 from guardrail.models import DecisionModel, Reading
-from guardrail.models.head import Head, call_form, call_keys, features
+from guardrail.models.head import BROAD, Head, call_form, call_keys, features
+from guardrail.models.strangers import NEAR_DUPLICATE, nearest_other, stranger_cut
 from guardrail.models.text import slot_texts
 from guardrail.questions import Array, Question
 
 Positions = np.typing.NDArray[np.intp]
 
-_BROAD, _LOCAL, _PER_PROGRAM = 1.5, 8.0, 1.8  # how fast a label's pull fades with distance
+_LOCAL, _PER_PROGRAM = 8.0, 1.8  # how fast a label's pull fades with distance
 _NOISE_LEVELS = (0.04, 0.3, 1.5)  # higher suits labels that are often wrong
 _TRIAL_STATES = 1500  # on which the noise level is chosen
 MARGIN = 6.0  # in calibrated log odds, by which a correction aims to put the right answer ahead
-_NEAR_DUPLICATE = 0.97  # cosine
 
 
 @dataclass(frozen=True)
 class Fit:
     head: Head
     held_out: dict[str, Array]  # the pull on each taught state from all but itself and its near-duplicates
+    strangers: frozenset[str] = frozenset()  # the taught states that are far from all those others
 
     def out_of_fold(self, model: DecisionModel) -> DecisionModel:
         return _OutOfFold(model, self)
@@ -40,7 +41,9 @@ class _OutOfFold:
     def score(self, states: Sequence[str], question: Question) -> list[Reading]:
         head, held_out = self.fit.head, self.fit.held_out
         return [
-            head.adjust(reading, held_out[state] if state in held_out else head.pull_on(state, reading), question)
+            head.adjust(reading, held_out[state], question, is_stranger=state in self.fit.strangers)
+            if state in held_out
+            else head.apply(state, reading, question)
             for state, reading in zip(states, self.model.score(states, question), strict=True)
         ]
 
@@ -57,7 +60,7 @@ def fit_answers(lessons: Sequence[Lesson], judged: set[str], model: DecisionMode
     answers, taught = question.answers, _Taught([*lessons, *hints], model)
     shares = taught.mean([np.array([a in lesson.right for a in answers], np.float32) for lesson in taught.lessons])
     own = np.array([reading.scores.mean(0) for reading in taught.readings])
-    head = Head(np.array(answers), taught.vectors, shares, 0.0, _BROAD)
+    head = Head(np.array(answers), taught.vectors, shares, 0.0, BROAD, cut=stranger_cut(taught.vectors, len(answers)))
     targets, counts = shares - np.float32(1 / len(answers)), np.array([state in judged for state in taught.states])
 
     def solved(rows: Positions, noise: float) -> tuple[float, float, float, Array, Array]:
@@ -70,7 +73,8 @@ def fit_answers(lessons: Sequence[Lesson], judged: set[str], model: DecisionMode
     trials = {noise: solved(every if len(every) <= _TRIAL_STATES else sample, noise) for noise in _NOISE_LEVELS}
     noise = min(trials, key=lambda noise: trials[noise][0])
     _, scale, own_weight, pulls, held_out = trials[noise] if len(every) <= _TRIAL_STATES else solved(every, noise)
-    return Fit(replace(head, pulls=scale * pulls, own_weight=own_weight), taught.by_state(scale * held_out))
+    strangers = frozenset(compress(taught.states, nearest_other(taught.vectors, taught.vectors) < head.cut))
+    return Fit(replace(head, pulls=scale * pulls, own_weight=own_weight), taught.by_state(scale * held_out), strangers)
 
 
 def fit_corrections(lessons: Sequence[Lesson], model: DecisionModel, temperature: float, *, per_program: bool) -> Fit:
@@ -121,7 +125,7 @@ class _Taught:
         first: dict[str, int] = {}
         groups = [first.setdefault(letters_of(state), at) for at, state in enumerate(self.states)]
         for start in range(0, len(groups), 500):
-            near = self.vectors[start : start + 500] @ self.vectors[: start + 500].T > _NEAR_DUPLICATE
+            near = self.vectors[start : start + 500] @ self.vectors[: start + 500].T > NEAR_DUPLICATE
             for at, earliest in enumerate(near.argmax(1).tolist(), start):
                 groups[at] = groups[min(groups[at], earliest) if near[at - start, earliest] else groups[at]]
         return np.array(groups)

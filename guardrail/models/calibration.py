@@ -16,6 +16,7 @@ from guardrail.questions import Array, Question
 _DOUBT = 0.05  # bounds hold with 95% confidence
 _FILE = "calibration.json"
 _FEWEST_FOR_A_TEMPERATURE = 30
+_LEAST_SURE = 0.07  # the share of held-out answers among which a stranger's probability usually lies
 NEVER = math.inf  # the threshold that no probability clears
 
 
@@ -114,6 +115,11 @@ class Calibration(BaseModel):
     def error_threshold(self) -> Callable[[float], float]:
         """By `max_error`: the probability from which held-out answers were wrong within it."""
         return cache(partial(error_threshold, self.scores.get("right", []), self.scores.get("wrong", [])))
+
+    @cached_property
+    def usual_confidence(self) -> float:
+        """The probability that all but the least sure held-out answers reached."""
+        return float(np.quantile([*self.scores.get("right", []), *self.scores.get("wrong", [])] or [0], _LEAST_SURE))
 
     @cached_property
     def miss_threshold(self) -> Callable[[str, float], float]:

@@ -15,9 +15,12 @@ from guardrail.calls.effects import EFFECTS, HARMLESS
 from guardrail.errors import ModelError
 from guardrail.models import DecisionModel, Reading
 from guardrail.models.calibration import softmax
+from guardrail.models.strangers import STRANGER, stranger_cut
 from guardrail.questions import Array, Question
 
 Keys = np.typing.NDArray[np.uint32]
+
+BROAD = 1.5  # the sharpness of a head whose labels decide the answer, where others only correct it
 
 _WORD = re.compile(r"\w+")
 _SPELLING_WIDTH, _SPELLING_SHARE, _SPELLING_CHARACTERS = 768, 0.15, 2000
@@ -69,13 +72,17 @@ class Head:
     sharpness: float  # how fast a pull fades with distance
     keys: Keys | None = None  # with these, a label reaches only calls of the same program or tool
     forms: Keys | None = None  # per vector and answer, the call's form if it was given that label, else 0
+    cut: float = -1.0  # a state whose cosine with every vector is below this is a stranger, and in doubt
 
     @classmethod
     def load(cls, file: Path) -> "Head":
         try:
             with np.load(file) as arrays:
                 fields: dict[str, Any] = dict(arrays)
-            return cls(**fields | {"vectors": fields["vectors"].astype(np.float32)})
+            fields["vectors"] = fields["vectors"].astype(np.float32)
+            if "cut" not in fields and fields["sharpness"] == BROAD:  # version 0.1.0 stored none
+                fields["cut"] = stranger_cut(fields["vectors"], len(fields["answers"]))
+            return cls(**fields)
         except Exception as error:  # a damaged archive raises errors of many kinds
             raise ModelError(f"Cannot load the trained head {file}: {error}") from error
 
@@ -98,16 +105,19 @@ class Head:
             near *= same_program * np.where(same_first, np.float32(1), np.float32(_OTHER_SUBCOMMAND))
         return near
 
-    def adjust(self, reading: Reading, pull: Array, question: Question) -> Reading:
+    def apply(self, state: str, reading: Reading, question: Question) -> Reading:
+        vector, keys = features(state, reading), None if self.keys is None else call_keys(state)[None]
+        near = self.similarity(vector[None], keys)[0]
+        pull = near @ self.pulls
+        if keys is not None:
+            pull = self._keeping_stops(pull, state, vector, softmax(reading.scores[0]))
+        return self.adjust(reading, pull, question, is_stranger=self.vectors[near.argmax()] @ vector < self.cut)
+
+    def adjust(self, reading: Reading, pull: Array, question: Question, *, is_stranger: bool) -> Reading:
         """A label on a call says nothing about the later windows of a longer one."""
         padded, scores = np.append(pull, 0.0), self.own_weight * reading.scores.astype(np.float64)
         scores[: None if self.keys is None else 1] += padded[[self._columns.get(a, -1) for a in question.answers]]
-        return replace(reading, scores=scores)
-
-    def pull_on(self, state: str, reading: Reading) -> Array:
-        vector, keys = features(state, reading), None if self.keys is None else call_keys(state)[None]
-        pull: Array = self.similarity(vector[None], keys)[0] @ self.pulls
-        return pull if keys is None else self._keeping_stops(pull, state, vector, softmax(reading.scores[0]))
+        return replace(reading, scores=scores, doubt=reading.doubt or (STRANGER if is_stranger else None))
 
     def _keeping_stops(self, pull: Array, state: str, vector: Array, chances: Array) -> Array:
         """A call that the frozen model stops gets a milder effect only from a label on a call of the same form.
@@ -132,7 +142,7 @@ class WithHead:
 
     def score(self, states: Sequence[str], question: Question) -> list[Reading]:
         readings = zip(states, self._model.score(states, question), strict=True)
-        return [self._head.adjust(reading, self._head.pull_on(state, reading), question) for state, reading in readings]
+        return [self._head.apply(state, reading, question) for state, reading in readings]
 
 
 def unit_length(vector: Array) -> Array:
