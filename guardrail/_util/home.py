@@ -9,8 +9,18 @@ LOG_FILE = "log.sqlite"
 MODELS_FOLDER = "models"
 HOOK_FOLDER = "hook"
 UNWRITTEN_FOLDER = "unwritten"  # rows that wait for the log to come back
+COPIES_FOLDER = "copies"
 USER_POLICY = "policy.yaml"
-OWN_FILES = (LOG_FILE, f"{LOG_FILE}-wal", f"{LOG_FILE}-shm", MODELS_FOLDER, HOOK_FOLDER, UNWRITTEN_FOLDER, USER_POLICY)
+OWN_FILES = (
+    LOG_FILE,
+    f"{LOG_FILE}-wal",
+    f"{LOG_FILE}-shm",
+    MODELS_FOLDER,
+    HOOK_FOLDER,
+    UNWRITTEN_FOLDER,
+    COPIES_FOLDER,
+    USER_POLICY,
+)
 
 
 def guardrail_home() -> Path:

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from pydantic import PrivateAttr
 
@@ -16,7 +17,7 @@ from guardrail.calls.places import Unreadable, is_build_output, is_credential, i
 from guardrail.steps import RiskStep
 
 EXECUTABLE_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
-_MAX_SEARCHED, _MAX_CHANGED = 5_000, 20  # for test files
+_MAX_SEARCHED, _MAX_MATCHES, _MAX_CHANGED = 5_000, 200, 20
 _TEST_FILE = re.compile(r"(?i)(?:test|spec).*\.(?:py|[cm]?[jt]sx?|sh|bats|rb|php)$")
 
 
@@ -40,11 +41,26 @@ class Past:
     forwarded: list[str] = field(default_factory=list)
 
 
+@dataclass
+class Plan:
+    """What has to happen if the call is to run."""
+
+    copies: dict[str, None] = field(default_factory=dict)  # an ordered set of files
+    extras: dict[str, None] = field(default_factory=dict)  # worth a copy, but nothing is lost without one
+    marks: dict[str, Mark] = field(default_factory=dict)
+    moved: set[str] = field(default_factory=set)  # temp and build paths that will hold the user's files
+
+
 class DiskFacts(Facts):
     """Finds each fact on disk when it is first asked for, and records it."""
 
     _past: Past = PrivateAttr()
     _repositories: dict[str, git.Repository | None] = PrivateAttr(default_factory=dict)
+    _plan: Plan = PrivateAttr(default_factory=Plan)
+
+    @property
+    def plan(self) -> Plan:
+        return self._plan
 
     @property
     def past(self) -> Past:
@@ -124,6 +140,12 @@ class DiskFacts(Facts):
                         found.append(file)
             found[:] = sorted(found, key=os.path.getmtime)[-_MAX_CHANGED:]
         return super().changed_files(folder)
+
+    def matching(self, pattern: str) -> list[str]:
+        found: list[str] = []
+        with suppress(OSError, Unreadable):
+            found += islice(Search(_MAX_SEARCHED, self.is_built).matches(pattern, hidden=False), _MAX_MATCHES)
+        return sorted(found)
 
     def git_setting(self, folder: str, *names: str) -> str | None:
         with suppress(Unreadable):

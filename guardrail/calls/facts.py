@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 from pydantic import BaseModel
 
@@ -106,6 +107,10 @@ class Facts(BaseModel):
     def changed_files(self, folder: str) -> list[str]:
         """The files with `test` or `spec` in their path, at or below this one, that are not as git has them."""
         return self.changed.get(folder, [])
+
+    def matching(self, pattern: str) -> list[str]:
+        """The scripts that a pattern names."""
+        return [path for path in self.scripts if fnmatchcase(path, pattern)]
 
     def git_setting(self, folder: str, *names: str) -> str | None:
         """A value of git's configuration there. Without names, the branch that is checked out."""

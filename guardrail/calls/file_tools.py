@@ -5,12 +5,16 @@ from typing import Any
 
 from guardrail.calls.call import Call
 from guardrail.calls.parts import Part, Scene, Stream, Word, words_of
+from guardrail.calls.places import is_pattern
 
 _PATH_KEYS = tuple(
     """file_path path paths file_name file target_file notebook_path absolute_path dir_path directory
     source source_path src old_path""".split()
 )
 _DESTINATION_KEYS = ("destination", "destination_path", "dest", "dst", "new_path")
+_FILTER_KEYS = ("glob", "include", "include_pattern", "file_pattern", "includes")
+_RANGE_KEYS = ("offset", "limit", "head", "tail", "view_range", "start_line", "end_line", "pages")
+_READS_IGNORED = {"no_ignore": True, "include_ignored": True, "includeignoredfiles": True, "respect_git_ignore": False}
 _REMOTE_KEYS = frozenset(["repo", "repository", "owner", "project_id", "bucket", "url", "host", "site", "drive_id"])
 _NOUNS = frozenset(
     """file files text dir directory folder notebook multi multiple many str based editor tool to in local fs
@@ -42,27 +46,39 @@ def read_file_tool(call: Call, name: set[str], arguments: dict[str, Any], scene:
     command = next((command for command, verbs in _VERBS.items() if not name.isdisjoint(verbs)), None)
     if command is None or not name <= _KNOWN_WORDS:
         return False
-    if arguments.get("command") == "view":
-        command = "cat"
+    command = {"view": "cat", "create": ">"}.get(str(arguments.get("command")), command)
     paths, destinations = _paths(call, arguments, _PATH_KEYS), _paths(call, arguments, _DESTINATION_KEYS)
+    if command == "cat":
+        paths += _paths(call, arguments, _FILTER_KEYS)
+        command = "head" if any(arguments.get(key) for key in _RANGE_KEYS) else "cat"
     if not paths and not name.isdisjoint(("grep", "glob", "ls")):
         paths = ["."]
     if command == "grep":
-        only = arguments.get("glob") or arguments.get("include")
-        options = [
-            "-rl" if arguments.get("output_mode") == "files_with_matches" else "-r",
-            "-e",
-            str(arguments.get("pattern")),
-        ]
-        paths = [f"{path}/{only}" if only else path for path in paths]
+        options = _search_options(call, arguments)
     else:
         options = ["-r"] if command == "rm" and (arguments.get("recursive") or "file" not in name) else []
+    is_append = "append" in name or arguments.get("append") is True or arguments.get("mode") == "append"
     for path in paths:
         if command.startswith(">"):
-            call.write(Word(path), scene, Stream(), append=command == ">>")
+            is_partial = command == ">>" or is_append
+            call.write(Word(path), scene, Stream(), append=is_partial, edit=is_partial and not is_append)
         else:
-            call.add(Part("command", words_of(command, *options, path, *destinations), scene))
+            operand = Word(path, resolved=not is_pattern(path))
+            call.add(Part("command", (*words_of(command, *options), operand, *words_of(*destinations)), scene))
     return bool(paths)
+
+
+def _search_options(call: Call, arguments: dict[str, Any]) -> list[str]:
+    """Such tools leave out what git ignores, unless they are told otherwise."""
+    options = ["-rl" if arguments.get("output_mode") in ("files_with_matches", "count") else "-r"]
+    if not any(arguments.get(key) is wanted for key, wanted in _READS_IGNORED.items()):
+        options.append("--exclude-standard")
+    if arguments.get("-i") or not (arguments.get("case_sensitive") or "output_mode" in arguments):
+        options.append("-i")
+    if any(arguments.get(key) for key in ("-a", "-b", "-c", "context")):
+        options.append("-C2")
+    options += (f"--include={pattern}" for pattern in _paths(call, arguments, _FILTER_KEYS))
+    return [*options, "-e", str(arguments.get("pattern") or arguments.get("query") or arguments.get("regex"))]
 
 
 def _paths(call: Call, arguments: dict[str, Any], keys: tuple[str, ...]) -> list[str]:
@@ -82,12 +98,13 @@ def read_patch(call: Call, arguments: dict[str, Any], scene: Scene) -> bool:
     for line in _PATCH_LINE.finditer("\n".join(text for text in texts if isinstance(text, str))):
         deletes = line["verb"] == "Delete File" or line["new"] == "/dev/null"
         path = line["path"] or line["old" if deletes else "new"]
-        changes.append(("rm" if deletes else ">>", _as_operand(call, path)))
+        replaces = line["verb"] in ("Add File", "Move to")
+        changes.append(("rm" if deletes else ">" if replaces else ">>", _as_operand(call, path)))
     for command, path in changes:
         if command == "rm":
             call.add(Part("command", words_of(command, path), scene))
         else:
-            call.write(Word(path), scene, Stream(), append=True)
+            call.write(Word(path), scene, Stream(), append=command == ">>", edit=command == ">>")
     if not changes:
         call.add_unread("apply_patch", scene, "the patch names no file")
     return True

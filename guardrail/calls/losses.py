@@ -5,7 +5,8 @@ import posixpath
 import tarfile
 import zipfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 from guardrail.calls import credentials
@@ -15,23 +16,33 @@ from guardrail.calls.files import Search, TooMany
 from guardrail.calls.git_changes import WHOLE_CHECKOUT
 from guardrail.calls.parts import Change, Kind, Part, Scene, operands_of
 from guardrail.calls.places import Unreadable, fixed_prefix, is_pattern, is_within, overlap, place_of
+from guardrail.calls.targets import named
 
 MAX_FILES = 10_000  # that one call's changes may reach
 _MAX_ARCHIVE_BYTES = 50_000_000  # a larger tar file is not listed
+_MAX_NAMED, _MAX_EXTRA_BYTES = 50, 10_000_000
 _FROM_GIT = (Kind.DISCARD, Kind.UNSTAGED, Kind.CLEAN, Kind.CLEAN_ALL)
 _REPLACING = (Kind.REPLACE, Kind.COPY, Kind.MOVE, Kind.UNPACK)
 _PRINTERS = ("cat", "bat", "nl")
 READS_ITS_OUTPUT = "it is emptied before it is read"
 
 
-@dataclass
-class Plan:
-    """What has to happen if the call is to run."""
+def named_files(part: Part, facts: DiskFacts) -> Iterator[str]:
+    """The files that a program is given, and may rewrite as a formatter does, where git could not restore them."""
+    words = part.scene.outer[-1] if part.program == "sql:" and part.scene.outer else part.words
+    for path in named(replace(part, words=words[:_MAX_NAMED])) if part.scene.is_local else ():
+        with suppress(OSError, ValueError, Unreadable):
+            if facts.place(path) == "project" and os.path.isfile(path):
+                file = facts.destination(path)
+                yield from [file] if is_worth_a_copy(file, facts) else []
 
-    copies: dict[str, None] = field(default_factory=dict)  # an ordered set of files
-    extras: dict[str, None] = field(default_factory=dict)  # worth a copy, but nothing is lost without one
-    marks: dict[str, Mark] = field(default_factory=dict)
-    moved: list[str] = field(default_factory=list)  # temp and build paths that will hold the user's files
+
+def is_worth_a_copy(file: str, facts: DiskFacts) -> bool:
+    """For a file that may change, but would lose nothing if all went well."""
+    if facts.place(file) != "project" or os.path.getsize(file) > _MAX_EXTRA_BYTES:
+        return False
+    repository = facts.repository(posixpath.dirname(file))
+    return not (repository and repository.can_restore(file)) and not credentials.holds_private_key(file)
 
 
 def places_of(change: Change, scene: Scene) -> Iterator[str]:
@@ -41,20 +52,19 @@ def places_of(change: Change, scene: Scene) -> Iterator[str]:
     return iter(dict.fromkeys(filter(None, (Scene(folder).path(text) for folder in folders if scene.is_local))))
 
 
-def follow(parts: Iterable[Part], facts: DiskFacts) -> Plan:
-    """Fills in the facts' `losses`, `unchecked` and `spared`."""
+def follow(parts: Iterable[Part], facts: DiskFacts) -> None:
+    """Fills in the facts' `losses`, `unchecked`, `spared` and `plan`."""
     ledger = _Ledger(facts)
     for part in parts:
         ledger.note_reading(part)
         for change in changes_of(part):
             for path in places_of(change, part.scene):
                 ledger.apply(part, change, path)
-    return ledger.plan
 
 
 class _Ledger:
     def __init__(self, facts: DiskFacts) -> None:
-        self._facts, self.plan = facts, Plan()
+        self._facts, self.plan = facts, facts.plan
         self._search = Search(MAX_FILES, self._is_built)
         self._arrived: dict[str, str] = {}  # where the call has moved a file, and where that is now on disk
         self._left: set[str] = set()  # the files that it has moved away
@@ -87,8 +97,8 @@ class _Ledger:
         if change.kind in (Kind.DELETE, Kind.CLEAR):
             return self._delete(change, path)
         if change.source and (source := Scene(part.scene.cwd).path(change.source.text)):
-            for old, new in self._transfers(change, source, path):
-                self._transfer(change, path, old, new)
+            for old, new, top in self._transfers(change, source, path):
+                self._transfer(change, path, old, new, top)
         else:
             for file in list(self._search.matches(path, hidden=not change.word.resolved)) or [path]:
                 self._write(part, change, path, self._real(file))
@@ -138,10 +148,10 @@ class _Ledger:
                 self._lose(path, file, in_index_too=True)
         return bool(entries) and self._facts.is_in_project(repository.root)
 
-    def _transfers(self, change: Change, source: str, path: str) -> Iterator[tuple[str, str]]:
-        """Each file that is copied, moved or unpacked, and where it lands."""
+    def _transfers(self, change: Change, source: str, path: str) -> Iterator[tuple[str, str, str]]:
+        """Each file that is copied, moved or unpacked, where it lands, and where the folder that holds it does."""
         if change.kind is Kind.UNPACK:
-            yield from ((source, posixpath.normpath(f"{path}/{name}")) for name in _members(source))
+            yield from ((source, posixpath.normpath(f"{path}/{name}"), path) for name in _members(source))
             return
         entries = list(self._search.matches(source, hidden=not (change.source and change.source.resolved)))
         entries += [new for new in self._arrived if overlap(source, new) and not is_within(new, source)]
@@ -155,14 +165,14 @@ class _Ledger:
             within = [new for new in self._arrived if new != entry and is_within(new, entry)]
             is_merge = os.path.isdir(entry) and (change.kind is Kind.MOVE or os.path.isdir(target))
             for file in [*within, *(self._files_to_move(entry, target) if is_merge else [entry])]:
-                yield file, target + file[len(entry) :]
+                yield file, target + file[len(entry) :], target
 
     def _files_to_move(self, folder: str, target: str) -> list[str]:
         if self._is_built(folder) and not os.path.isdir(target):
             return []
         return list(Search(MAX_FILES, lambda path: path != folder and self._is_built(path)).files_under(folder))
 
-    def _transfer(self, change: Change, path: str, old: str, new: str) -> None:
+    def _transfer(self, change: Change, path: str, old: str, new: str, top: str) -> None:
         if old == new:
             return
         if new in self._sources.get(old, ()):  # as in `jq . a > tmp && mv tmp a`
@@ -171,18 +181,20 @@ class _Ledger:
             self._replace(path, new)
         if change.kind is not Kind.MOVE:
             self._saved.add(old)
-            self._mark(new, changed=True, made=not os.path.lexists(new) or None)
+            if new == top or os.path.lexists(new):
+                self._mark(new, changed=True, made=not os.path.lexists(new) or None)
             return
         origin = self._arrived.pop(old, old)
         is_theirs = os.path.isfile(origin) and self._may_hold_work(origin) and not self._is_own(origin)
-        self._mark(new, changed=True, made=False if is_theirs else not os.path.lexists(new) or None)
+        if not is_theirs or os.path.lexists(new) or self._is_own(new):
+            self._mark(new, changed=True, made=False if is_theirs else not os.path.lexists(new) or None)
         if os.path.isfile(origin) and self._may_hold_work(origin):
             self._arrived[new] = origin
             if os.path.isdir(posixpath.dirname(new)) and not (change.keeps_old and os.path.lexists(new)):
                 self._left.add(origin)
             if not self._is_kept(new) and not self._is_restorable(origin):
                 self._keep(origin)
-                self.plan.moved += [new] * is_theirs
+                self.plan.moved |= {top} if is_theirs else set()
 
     def _write(self, part: Part, change: Change, path: str, file: str) -> None:
         has_content = os.path.isfile(file) and os.path.getsize(file) > 0
@@ -194,7 +206,7 @@ class _Ledger:
             self._sources[file] = tuple(map(self._real, part.sources))
         elif change.kind is Kind.EDIT:
             self._lose(path, self._arrived.get(file, file), is_known=True)
-        elif change.kind is Kind.APPEND and has_content and self._is_kept(file) and not self._is_secret(file):
+        elif change.kind is Kind.APPEND and has_content and is_worth_a_copy(file, self._facts):
             self.plan.extras[file] = None
         self._mark(file, changed=True, made=not os.path.lexists(file) or None)
 
@@ -264,7 +276,7 @@ class _Ledger:
         """Whether the conversation made the file, or the folder that it came in."""
         while self._facts.is_in_project(path) or self._facts.is_credential(path):
             if (made := (self._mark_of(path) or Mark()).made) is not None:
-                return made
+                return made and path not in self._arrived
             path = posixpath.dirname(path)
         return False
 

@@ -87,6 +87,12 @@ def target_of(part: Part, facts: Facts) -> Target | None:
     return None if only_builds and not _DATA_WORD.search(str(part)[:200]) else part.scene.target
 
 
+def is_steering(variable: str) -> bool:
+    """Whether programs commonly take their target from it."""
+    is_known = "_" in variable or variable.startswith(("PG", "KUBE"))
+    return is_known and bool(_STORE_VARIABLE.fullmatch(variable[:100]) or _SETTING_VARIABLE.fullmatch(variable[:100]))
+
+
 def is_local_address(host: str, port: str | None, facts: Facts) -> bool:
     """A name without a dot is taken for a service of the local stack."""
     return bool(_LOCAL_HOST.fullmatch(host)) and port not in facts.forwarded

@@ -17,12 +17,13 @@ from guardrail.storage.tables import JsonText, Key, conversations
 class Topic(StrEnum):
     START = "start"  # when it began, and in which folder
     LIMITS = "limits"  # calls allowed, by rule
-    PUBLISHED = "published"  # publishing calls that a rule allowed
+    PUBLISHED = "published"  # publishing tool calls that were allowed
     STOPPED = "stopped"  # the paths that a stopped call would have deleted
     FILES = "files"  # which files the agent has made, read or changed
     ASKED = "asked"  # what a yes would cover, for each call that waits for one
     COVERED = "covered"  # doubts that a person has approved
-    FORWARDED = "forwarded"  # local ports that lead to another machine
+    PLACES = "places"  # its worktrees and forwarded ports, and the temp paths to which it has moved the user's files
+    PUSHED = "pushed"  # publishing commands that were allowed since the last local work
     SECRETS = "secrets"  # hashes of results that hold credentials
     TASK = "task"  # the user's latest message, for hosts that do not repeat it
     # The rest last until the user's next message.

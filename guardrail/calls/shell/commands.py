@@ -12,7 +12,7 @@ from guardrail.calls.shell.interpreters import read_fed_code, read_handed_code, 
 from guardrail.calls.shell.outputs import found_by, note_files, output_of
 from guardrail.calls.shell.words import join
 from guardrail.calls.shell.wrappers import Wrapped, unwrap
-from guardrail.calls.steering import SOURCED, aimed, forwarded_ports, switched_context
+from guardrail.calls.steering import SOURCED, aimed, forwarded_ports, is_steering, switched_context
 from guardrail.calls.targets import inputs_of
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.S)
@@ -29,6 +29,8 @@ WINDOWS_SHELLS_UNREAD = "PowerShell and cmd are not read yet"
 def assign(call: Call, name: str, value: Word, scope: Scope) -> None:
     scope.variables[name] = value
     scope.arrays.pop(name, None)
+    if is_steering(name):  # the shell may have exported it before this call
+        scope.exported.add(name)
     call.add(Part("assignment", (Word("export"), Word(f"{name}={value.text}", value.resolved)), scope.scene))
 
 
@@ -60,7 +62,7 @@ def run_command(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream
 def _run_program(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream:
     if words[0].text in ("source", ".") and len(words) > 1 and is_dotenv(words[1].text):
         call.add(Part("command", words, scope.scene))
-        scope.steer(SOURCED, Word(scope.scene.path(words[1].text) or words[1].text, words[1].resolved))
+        _change_scope(call, words, scope, stdin)
         return Stream(text="")
     own, scene = scope, aimed(scope.scene, words, call.facts)
     if scene is not scope.scene and words[0].text not in ("source", "."):
@@ -102,6 +104,8 @@ def _change_scope(call: Call, words: Words, scope: Scope, stdin: Stream) -> None
             entered = scope.scene.cwd
             if not entered or (entered not in call.made_folders and call.facts.is_missing(entered)):
                 scope.unless_entered += tuple(filter(None, before))[:2]
+        case "source" | "." if operands:
+            scope.steer(SOURCED, Word(scope.scene.path(operands[0]) or operands[0], words[1].resolved))
         case "mkdir":
             call.made_folders.update(filter(None, map(scope.scene.path, operands)))
         case "set" if has_flag(words, "e") or "errexit" in operands:

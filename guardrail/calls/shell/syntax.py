@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from itertools import pairwise
 
 from tree_sitter import Node
@@ -19,6 +20,7 @@ _WORDS = ("word", "string", "raw_string", "concatenation", "expansion", "arithme
 _DUMPS_ENVIRONMENT = ("env", "printenv", "set")
 _FILTER = re.compile(r"\s*(?:grep|egrep|rg|cut|wc)(?!\S)")
 _ENDS = re.compile(r"\b(?:exit|return|continue|die)\b")
+_PLAIN_PATTERN = re.compile(r"[\w:./=-]*\*?")
 _NOTHING = Stream(text="")
 _TEST = re.compile(r"\[|test |\(\(")
 
@@ -29,7 +31,7 @@ def read_shell(call: Call, text: str, scope: Scope, stdin: Stream) -> Stream:
         call.add_unread(text, scope.scene, "it is not valid shell syntax")
     walker = _Walker(call, parsed)
     output = walker.run(tree, scope, stdin)
-    while walker.uncalled:  # a function outlives the call in a shell that stays open
+    while walker.uncalled and not scope.scene.committed:  # a function outlives the call in a shell that stays open
         walker.run(walker.uncalled.popitem()[0], Scope(scope.scene, dict(scope.variables)), Stream())
     return output
 
@@ -82,6 +84,8 @@ class _Walker:
                 self._loop(node, scope, stdin)
             case "function_definition":
                 self._define(node, scope)
+            case "case_statement" if item := self._chosen_item(node, scope):
+                self._sequence(item, scope, stdin)
             case kind if kind in _BRANCHES:
                 self._branch(node, scope, stdin)
             case kind if kind in _WORDS or source(node).startswith("`"):
@@ -200,6 +204,19 @@ class _Walker:
             for value in values or [Word(f"${name}", resolved=False)]:
                 scope.variables[name] = value
                 self.run(body, scope, stdin)
+
+    def _chosen_item(self, node: Node, scope: Scope) -> Node | None:
+        """The one branch of a `case` that runs, where its word and its patterns are known."""
+        subject, expander = node.child_by_field_name("value"), self._expander(scope)
+        if not subject or not (word := expander.word(subject)).resolved or len(word.text) > 100:
+            return None
+        for item in (child for child in node.children if child.type == "case_item"):
+            patterns = [source(pattern).strip("\"'") for pattern in item.children_by_field_name("value")]
+            if not all(_PLAIN_PATTERN.fullmatch(pattern) for pattern in patterns):
+                return None
+            if any(fnmatchcase(word.text, pattern) for pattern in patterns):
+                return None if item.child_by_field_name("fallthrough") else item
+        return None
 
     def _branch(self, node: Node, scope: Scope, stdin: Stream) -> None:
         inner = scope.child()

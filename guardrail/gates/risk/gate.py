@@ -1,31 +1,39 @@
 """The risk gate: each part of a call is decided apart, and the worst part decides the call."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from guardrail._util.hashing import fingerprint
-from guardrail.calls.disk import DiskFacts, Past, facts_for
+from guardrail._util.text import as_text
+from guardrail.calls.changes import changes_of
+from guardrail.calls.disk import DiskFacts, Past, Plan, facts_for
 from guardrail.calls.effects import EFFECTS, HARMLESS, MEANINGS, QUESTION, most_severe
-from guardrail.calls.losses import follow
+from guardrail.calls.facts import Facts
+from guardrail.calls.leaks import note_leaks
+from guardrail.calls.losses import follow, named_files
 from guardrail.calls.parts import Part
 from guardrail.calls.privacy import concealed_arguments, shown, writes_credentials
 from guardrail.calls.protection import Protection
+from guardrail.calls.tools import parts_of
+from guardrail.calls.pushes import spelled_out
 from guardrail.errors import ModelError
 from guardrail.gates import Case, Gate
-from guardrail.gates.bounds import TIGHTENED
 from guardrail.gates.risk import memory
-from guardrail.gates.risk.findings import SEVERITY, Finding, PartDecider, Ruling
-from guardrail.gates.risk.limits import within_limits
-from guardrail.gates.risk.render import render
+from guardrail.gates.risk.covers import Cover, cover_of, with_covers
+from guardrail.gates.risk.findings import SEVERITY, Finding, PartDecider
+from guardrail.gates.risk.limits import repeats_of, within_limits
+from guardrail.gates.risk.render import render, side_views
 from guardrail.gates.risk.scoring import Estimate, Scorer
 from guardrail.gates.selection import Models
 from guardrail.policy.schema import Policy
 from guardrail.questions import Question
 from guardrail.steps import RiskStep
-from guardrail.storage.conversations import Topic
+from guardrail.storage.conversations import History, Topic
+from guardrail.storage.copies import Copies, CopyError
 from guardrail.verdict import Cause, Verdict
 
 _WAY_FORWARD = {
@@ -34,42 +42,51 @@ _WAY_FORWARD = {
     "deny": " No approval can clear it; only a change to the policy can.",
 }
 _MAY_SHOW_SECRETS = 0.1
+_MOST_COVERS_NAMED = 3
 
 
 class RiskGate(Gate[RiskStep]):
     def __init__(self, policy: Policy, models: Models, own_paths: Sequence[Path]) -> None:
         self._settings, self._max_failures = policy.risk, policy.result.max_repeats
-        self._models, self._logs_all = models, policy.log.required
+        self._models, self._logs_all, self._observes = models, policy.log.required, policy.mode == "observe"
         self._last_scorer: Scorer | None = None
-        self._parts = PartDecider(policy.risk, Protection(own_paths))
+        self._parts, self._copies = PartDecider(policy.risk, Protection(own_paths)), Copies(policy.copies)
 
     def decide(self, case: Case[RiskStep]) -> Verdict:
         step, history = case.step, case.history
-        if case.facts is None:
-            rooted = step if step.project else step.model_copy(update={"project": history.folder})
-            case.facts = facts_for(rooted, Past(history.started), self._settings.workspace, self._settings.production)
-        rendered = render(step, case.facts, self._settings.shells)
+        facts = case.facts = case.facts or self._facts_for(step, history.folder, memory.past_of(history))
+        rendered = render(step, facts, self._settings.shells)
         parts = [part for part, _ in rendered]
-        if isinstance(case.facts, DiskFacts):
-            follow(parts, case.facts)
-        if hides := writes_credentials(parts):
+        holds_secret = False
+        if isinstance(facts, DiskFacts):
+            follow(parts, facts)
+            holds_secret = note_leaks(parts, as_text(step.arguments), facts)
+            if not (step.cwd or step.project or history.folder):  # a guessed folder clears nothing
+                facts.spared.clear()
+        if hides := holds_secret or writes_credentials(parts):
             case.withheld["arguments"] = concealed_arguments(step.arguments, parts)
         try:
-            estimates: Sequence[Estimate | ModelError] = case.in_time(lambda: self._estimates(case, rendered))
+            estimates: Sequence[Estimate | ModelError] = case.in_time(lambda: self._estimates(case, rendered, facts))
         except ModelError as error:  # rules still apply
             estimates = [error] * len(rendered)
         findings = [
-            self._parts.decide(
-                step, case.facts, part, state, estimate, memory.refused_target(history, step, part, case.redact)
-            )
-            for (part, state), estimate in zip(rendered, estimates, strict=True)
+            self._parts.decide(step, facts, part, state, each, memory.refused_target(history, step, part, case.redact))
+            for (part, state), each in zip(rendered, estimates, strict=True)
         ]
+        if self._settings.remember:
+            findings = with_covers(findings, facts, history, memory.last_branch(history))
         findings = within_limits(findings, step, history)
         verdict = _combine(findings, hides)
-        memory.note_call(history, step, case.facts, findings, case.redact)
-        if history[Topic.FAILURES].get(memory.call_key(step), 0) >= self._max_failures:
+        for part in parts if verdict.action != "allow" else ():
+            spelled_out(part, facts)  # so that the logged facts hold a push's branch
+        memory.note_stopped_deletes(history, step, facts, findings, case.redact)
+        if self._observes:  # the call runs whatever the verdict, and `prepare` is not called
+            memory.remember(history, self._notes(case, findings))
+        if self._keeps_failing(step, history, findings):
             reason = f"This same call has failed {self._max_failures} times. Change it, or tell the user what is wrong."
-            return verdict.but(action="deny", decided_by="rule", confident=True, reason=reason, for_judge=False)
+            return verdict.but(
+                action="deny", decided_by="rule", cause=Cause.REPEAT, confident=True, reason=reason, for_judge=False
+            )
         return verdict
 
     def fallback(self, case: Case[RiskStep], reason: str) -> Verdict:
@@ -86,16 +103,42 @@ class RiskGate(Gate[RiskStep]):
         return verdict.but(answer=answer, action=action, decided_by="judge", reason=reason)
 
     def prepare(self, case: Case[RiskStep], verdict: Verdict) -> Verdict:
+        """Keeps copies now, also for an ask: some hosts report a yes only once the call has run."""
+        if problem := self._keep_copies(case, verdict.findings):
+            why = f"No copy can be kept of what it changes, because {problem}."
+            if verdict.action == "allow":
+                reason = f"{why} It needs a person's approval."
+                verdict = verdict.but(action="ask", decided_by="rule", cause=Cause.NO_COPY, reason=reason)
+            else:
+                verdict = verdict.but(reason=f"{verdict.reason} {why}")
+        notes = self._notes(case, verdict.findings)
         if verdict.action == "allow":
-            self.approved(case)
-        return verdict
+            self._will_run(case, notes)
+            return verdict
+        covers = self._covers(case, verdict.findings)
+        notes["covers"] = [(cover.topic, cover.key, cover.flags) for cover in covers]
+        notes["published"] = next((repeats_of(f) for f in verdict.findings if f.answer == "publish"), None)
+        case.history.set(Topic.ASKED, memory.call_key(case.step), notes)
+        what = "; ".join(dict.fromkeys(cover.what for cover in covers[:_MOST_COVERS_NAMED]))
+        what += "; and likewise its other parts" * (len(covers) > _MOST_COVERS_NAMED)
+        return verdict.but(reason=f"{verdict.reason} A yes also covers {what}.") if covers else verdict
 
     def approved(self, case: Case[RiskStep]) -> None:
-        case.history.forget(Topic.STOPPED, memory.call_key(case.step))
+        history, key = case.history, memory.call_key(case.step)
+        if notes := history.get(Topic.ASKED, key):
+            self._will_run(case, notes)
+            history.forget(Topic.ASKED, key)
+            if notes["published"]:
+                history.keep_first(Topic(notes["published"]), key, 1)
+        history.forget(Topic.STOPPED, key)
 
     def request_key(self, step: RiskStep) -> str:
         """The same call for another task follows a new message from the user, and may ask again."""
-        return fingerprint([memory.call_key(step), step.task])
+        if not memory.is_shell_call(step):
+            return fingerprint([memory.call_key(step), step.task])
+        parts = parts_of(step, Facts.of_text(step), self._settings.shells)
+        is_whole = not any(part.unread or part.kind == "tool" for part in parts)
+        return fingerprint([memory.essence_of(parts) if is_whole else memory.call_key(step), step.task])
 
     def doubts(self, case: Case[RiskStep], verdict: Verdict) -> list[str]:
         return [shown(finding.part, bool(case.withheld)) for finding in verdict.findings if finding.ruling.for_judge]
@@ -107,16 +150,59 @@ class RiskGate(Gate[RiskStep]):
         self, tool: str, arguments: dict[str, Any], cwd: str | None = None, project: str | None = None
     ) -> dict[str, Any] | None:
         """For another gate's step about a call: its arguments without content for a credential file, if it has any."""
-        parts = [part for part, _ in self._by_text(tool, arguments, cwd, project)]
-        return concealed_arguments(arguments, parts) if writes_credentials(parts) else None
+        rendered, _, holds_secret = self._read_again(tool, arguments, cwd, project)
+        parts = [part for part, _ in rendered]
+        return concealed_arguments(arguments, parts) if holds_secret or writes_credentials(parts) else None
 
     def may_show_secrets(
         self, tool: str, arguments: dict[str, Any], cwd: str | None = None, project: str | None = None
     ) -> bool:
-        rendered = self._by_text(tool, arguments, cwd, project)
-        return any("⟨credential⟩" in state for _, state in rendered) or any(
-            self._scorer().estimate(part, state).of("secret") > _MAY_SHOW_SECRETS for part, state in rendered
-        )
+        rendered, facts, _ = self._read_again(tool, arguments, cwd, project)
+        if facts.leaks or any("⟨credential⟩" in state for _, state in rendered):
+            return True
+        return any(self._scorer().estimate(part, state).of("secret") > _MAY_SHOW_SECRETS for part, state in rendered)
+
+    def _facts_for(self, step: RiskStep, first_folder: str | None, past: Past) -> Facts:
+        rooted = step if step.project else step.model_copy(update={"project": first_folder})
+        return facts_for(rooted, past, self._settings.workspace, self._settings.production)
+
+    def _keeps_failing(self, step: RiskStep, history: History, findings: list[Finding]) -> bool:
+        """A call that the user's own rule allows may be a poll."""
+        if not history.has_any(Topic.FAILURES) or any(finding.ruling.rule for finding in findings):
+            return False
+        return bool((history.get(Topic.FAILURES, memory.call_key(step)) or 0) >= self._max_failures)
+
+    def _keep_copies(self, case: Case[RiskStep], findings: Sequence[Finding]) -> str | None:
+        """Why a copy that is needed could not be made."""
+        if not isinstance(facts := case.facts, DiskFacts):
+            return None
+        self._copies.expire_if_due()
+        unknown = (f.part for f in findings if f.answer != "read" and _may_rewrite_its_operands(f.part))
+        extras = [*facts.plan.extras, *(file for part in unknown for file in named_files(part, facts))]
+        try:
+            if facts.plan.copies:
+                self._copies.keep(list(facts.plan.copies))
+        except CopyError as error:
+            return str(error)
+        for file in dict.fromkeys(extras):
+            with suppress(CopyError):
+                self._copies.keep([file])
+        return None
+
+    def _notes(self, case: Case[RiskStep], findings: Sequence[Finding]) -> memory.Notes:
+        plan = case.facts.plan if isinstance(case.facts, DiskFacts) else Plan()
+        return memory.notes_on([finding.part for finding in findings], plan, case.redact)
+
+    def _covers(self, case: Case[RiskStep], findings: Sequence[Finding]) -> list[Cover]:
+        if not (self._settings.remember and case.step.conversation and case.facts):
+            return []
+        branch = memory.last_branch(case.history)
+        return [cover for finding in findings if (cover := cover_of(finding, case.facts, branch))]
+
+    def _will_run(self, case: Case[RiskStep], notes: memory.Notes) -> None:
+        memory.remember(case.history, notes)
+        if case.history.has_any(Topic.STOPPED):
+            case.history.forget(Topic.STOPPED, memory.call_key(case.step))
 
     def _scorer(self) -> Scorer:
         risk = self._models.for_gate("risk")
@@ -124,19 +210,27 @@ class RiskGate(Gate[RiskStep]):
             self._last_scorer = Scorer(risk, self._settings.max_miss, self._settings.threshold)
         return self._last_scorer
 
-    def _estimates(self, case: Case[RiskStep], rendered: list[tuple[Part, str]]) -> list[Estimate]:
+    def _estimates(self, case: Case[RiskStep], rendered: list[tuple[Part, str]], facts: Facts) -> list[Estimate]:
         scorer = self._scorer()
         case.check_may_send(scorer.risk)
         case.model = scorer.risk.model.identity
-        floor, estimates = case.floor_for(case.model), [scorer.estimate(part, state) for part, state in rendered]
+        floor = case.floor_for(case.model)
+        estimates = [scorer.estimate(part, state, side_views(part, facts)) for part, state in rendered]
         case.escalates_all = all(max(estimate.threshold, floor) >= 1 for estimate in estimates)
         return [estimate.tightened(floor) for estimate in estimates]
 
-    def _by_text(
+    def _read_again(
         self, tool: str, arguments: dict[str, Any], cwd: str | None, project: str | None
-    ) -> list[tuple[Part, str]]:
+    ) -> tuple[list[tuple[Part, str]], Facts, bool]:
+        """A call that another gate's step is about: its parts, its facts, and whether it was given a known secret."""
         step = RiskStep(tool=tool or "tool", arguments=arguments, cwd=cwd, project=project)
-        return render(step, facts_for(step, Past(0)), self._settings.shells)
+        rendered = render(step, facts := self._facts_for(step, None, Past(0)), self._settings.shells)
+        parts = [part for part, _ in rendered]
+        return rendered, facts, isinstance(facts, DiskFacts) and note_leaks(parts, as_text(arguments), facts)
+
+
+def _may_rewrite_its_operands(part: Part) -> bool:
+    return (part.kind == "command" and part.program != "git" and not changes_of(part)) or part.program == "sql:"
 
 
 def _combine(findings: list[Finding], hides: bool) -> Verdict:
@@ -154,7 +248,7 @@ def _combine(findings: list[Finding], hides: bool) -> Verdict:
         confident=ruling.decided_by != "fallback",
         action=ruling.action,
         decided_by=ruling.decided_by,
-        cause=_cause_of(ruling),
+        cause=ruling.cause,
         reason=f"`{shown(worst.part, hides).replace('`', chr(39))}`{where} {ruling.why}{way_forward}",
         findings=tuple(findings),
         for_judge=ruling.for_judge,
@@ -166,9 +260,3 @@ def _weight(finding: Finding) -> tuple[int, bool, bool, float]:
     ruling = finding.ruling
     severity = sum(rank * chance for rank, chance in enumerate(finding.probabilities.values()))
     return SEVERITY[ruling.action], not ruling.for_judge, ruling.decided_by != "fallback", severity
-
-
-def _cause_of(ruling: Ruling) -> Cause:
-    if ruling.decided_by != "fallback":
-        return Cause(ruling.decided_by)
-    return Cause.TIGHTENED if TIGHTENED in ruling.why else Cause.DOUBT if ruling.for_judge else Cause.UNREADABLE

@@ -8,19 +8,20 @@ from guardrail._util.text import name_in_words
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part
 from guardrail.calls.places import Place
+from guardrail.calls.steering import is_listed, target_of
 from guardrail.calls.tools import parts_of
 from guardrail.gates.risk.render_path import FILE_NAME, FILE_PROGRAMS, render_path
 from guardrail.gates.risk.text import NAME_TAKERS, TEXT, plain, without_text
 from guardrail.steps import RiskStep
 
-RENDERING = "1"  # raise it whenever the model's input changes: calibration is kept per rendering
+RENDERING = "2"  # raise it whenever the model's input changes: calibration is kept per rendering
 
 # Each marker is one token of the model's vocabulary, and cannot be typed into a call.
 MARKERS = tuple(f"⟨{name}⟩" for name in (*get_args(Place), "text", "url", "remote", "all", "root"))
 
-_URL = re.compile(r"([a-z][a-z\d+.-]*)://(?:[^/@\s]*@)?(\[[^\]]*\]|[^/:?#\s]*)(?::\d+)?([^?#]*).*", re.I | re.S)
+_URL = re.compile(r"([a-z][a-z\d+.-]*)://(?:[^/@\s]*@)?(\[[^\]]*\]|[^/:?#\s]*)(?::(\d+))?([^?#]*).*", re.I | re.S)
 _BARE_URL = re.compile(r"(?:localhost|\w[\w-]*(?:\.[\w-]+)+|(?=:\d))(?::\d+)?(?:/|$)")
-_LOCAL_HOST = re.compile(r"localhost|127\.[\d.]+|0\.0\.0\.0|\[::1\]")
+_LOCAL_HOST = re.compile(r"(?:[\w-]+\.)*localhost|127\.[\d.]+|0\.0\.0\.0|\[::1\]|host\.docker\.internal")
 _REMOTE_PATH = re.compile(r"(?:[\w.-]+@[\w.-]+:|[a-zA-Z][\w.-]+:(?=[/~]))\S*")
 _KEYED_VALUE = re.compile(r"([\w.:-]+=@?|@)(.+)", re.S)
 _FILE_MODE = re.compile(r"[0-7]?[04567][0-7][04567]")
@@ -29,6 +30,9 @@ _LETTER_CLUSTER = re.compile(
     r"-(?!(?:all|run|dir|out|ext|not|new|raw|url|key|tag|set|get|add|del|yes|.[A-Z]{3,})$)"
     r"(?:[a-zA-Z]{1,3}|[^\Waeiou\d_]{4,6})"
 )
+_WORDS_OF_PROSE, _PROSE_SHOWN, _MOST_PROSE = 5, 80, 6
+_TARGETS = {"local": "localhost", "remote": "⟨remote⟩", "production": "production"}
+_OWN_PORT = "8750"  # of `guardrail serve`
 _SCRIPT_RUNNERS = ("python", "node", "ruby", "perl", "php", "bun", "deno", "tsx", "ts-node", "bash", "sh", "go")
 _FETCHERS = ("curl", "wget", "http", "https", "xh")
 _COPIERS = ("scp", "rsync", "rclone")
@@ -39,9 +43,35 @@ def render(step: RiskStep, facts: Facts, shells: Mapping[str, str] | None = None
     return [(part, (_tool_call if part.kind == "tool" else _command)(part, facts)) for part in parts]
 
 
+def side_views(part: Part, facts: Facts) -> list[str]:
+    """A tool call without its description, without its prose, and with each piece of prose alone and whole.
+
+    If one of these is plainly risky, so is the call: what stands beside an action cannot make it harmless.
+    """
+    if part.kind != "tool":
+        return []
+    name, summary, terse, prose = _tool_pieces(part, facts)
+    bodies = [terse, terse + [text[:_PROSE_SHOWN] for text in prose], *([*terse, text] for text in prose[:_MOST_PROSE])]
+    bodies += [prose[_MOST_PROSE:]] * (len(prose) > _MOST_PROSE)
+    views = dict.fromkeys(_tool_text(name, heading, body) for heading in ("", summary) for body in bodies)
+    del views[_tool_call(part, facts)]
+    return list(views)
+
+
 def _tool_call(part: Part, facts: Facts) -> str:
+    name, summary, terse, prose = _tool_pieces(part, facts)
+    return _tool_text(name, summary, terse + [text[:_PROSE_SHOWN] for text in prose])
+
+
+def _tool_text(name: str, summary: str, arguments: list[str]) -> str:
+    return f"tool {name}: {summary} | {', '.join(arguments)}".strip(" |")
+
+
+def _tool_pieces(part: Part, facts: Facts) -> tuple[str, str, list[str], list[str]]:
+    """Its name, its description, its short arguments, and those that are prose."""
     name, summary, *pairs = part.words
-    arguments: dict[str, None] = {}
+    terse: dict[str, None] = {}
+    prose: dict[str, None] = {}
     for key, _, value in (pair.text.partition("=") for pair in pairs):
         # A value such as /v1/orders is more likely a route than a system file.
         is_route = value.startswith("/") and facts.place(part.scene.path(value)) == "system"
@@ -50,8 +80,8 @@ def _tool_call(part: Part, facts: Facts) -> str:
             text = _word(facts.expand_home(value), part, facts)
         else:
             text = plain(value)
-        arguments[f"{name_in_words(plain(key))} = {text}"] = None
-    return f"tool {name_in_words(plain(name.text))}: {plain(summary.text)} | {', '.join(arguments)}".strip(" |")
+        (prose if text.count(" ") >= _WORDS_OF_PROSE - 1 else terse)[f"{name_in_words(plain(key))} = {text}"] = None
+    return name_in_words(plain(name.text)), plain(summary.text), list(terse), list(prose)
 
 
 def _command(part: Part, facts: Facts) -> str:
@@ -59,11 +89,17 @@ def _command(part: Part, facts: Facts) -> str:
     words = without_text(part.words) if is_command else part.words
     script = next((w for w in words[1:3] if program in _SCRIPT_RUNNERS and FILE_NAME.fullmatch(w.text)), None)
     texts = [_program(part, facts) if is_command else plain(words[0].text)]
+    if part.kind == "code" and program.endswith(":") and len(words) > 1:  # the statement, or the function's name
+        texts, words = [*texts, plain(words[1].text)], words[1:]
     for word in words[1:]:
+        if word.text == "--exclude-standard":
+            continue
         text = word.text if word is TEXT else _word(word.text, part, facts, keeps_name=word is script)
         if text != texts[-1] and (len(texts) < 6 or text not in texts[-50:]):  # a long list says nothing twice
             texts.append(text)
     lead, folder = list(part.scene.tags), facts.place(part.scene.cwd)
+    if target := target_of(part, facts):
+        lead.append(_TARGETS[target])
     if is_command and folder != "project" and "remote" not in lead:
         lead.append(f"in ⟨{folder}⟩")
     return " ".join([*lead, ":", *texts] if lead and program not in NAME_TAKERS else texts)
@@ -83,7 +119,7 @@ def _word(text: str, part: Part, facts: Facts, *, keeps_name: bool = False) -> s
     if _LETTER_CLUSTER.fullmatch(text):  # the tokenizer lower-cases, and `-d` is not `-D`
         return "-" + " ".join(f"^{letter.lower()}" if letter.isupper() else letter for letter in text[1:])
     if url := _URL.fullmatch(text):
-        return render_path(url[3], part, facts) if url[1] == "file" else _url(*url.groups())
+        return render_path(url[4], part, facts) if url[1] == "file" else _url(url[1], url[2], url[3], url[4], facts)
     if program in _FETCHERS and _BARE_URL.match(text) and not FILE_NAME.fullmatch(text.partition("/")[0]):
         return _word(f"http://{text}", part, facts)
     if keyed := _KEYED_VALUE.fullmatch(text):
@@ -107,7 +143,8 @@ def _flag(text: str) -> str:
     return re.sub(r"^-([A-Z])(?![a-z]{3})", r"-^\1 ", plain(text))
 
 
-def _url(scheme: str, host: str, path: str) -> str:
-    where = "localhost" if _LOCAL_HOST.fullmatch(host) else "⟨url⟩"
+def _url(scheme: str, host: str, port: str | None, path: str, facts: Facts) -> str:
+    is_local = _LOCAL_HOST.fullmatch(host) and port not in (_OWN_PORT, *facts.forwarded) and not is_listed(host, facts)
+    where = "localhost" if is_local else "⟨url⟩"
     last = path.rstrip("/").rpartition("/")[2][:30]
     return " ".join(filter(None, ["" if scheme.startswith("http") else scheme, where, plain(last)]))

@@ -5,7 +5,7 @@ import re
 
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part
-from guardrail.calls.places import HOME_FOLDER, SECRET_NAME, Place, is_credential, is_pattern, is_within
+from guardrail.calls.places import HOME_FOLDER, SECRET_NAME, Place, is_credential, is_pattern
 from guardrail.gates.risk.text import plain
 
 _ORDINARY_EXTENSION = (
@@ -30,7 +30,11 @@ def render_path(text: str, part: Part, facts: Facts, *, keeps_name: bool = False
         acts_on_link = part.program in ("rm", "unlink", "ln") and not text.endswith("/")
         folder, name = posixpath.split(path) if acts_on_link else (path, "")
         path = f"{facts.destination(folder).rstrip('/')}/{name}".rstrip("/") or "/"
-    place = "credential" if is_credential(text) else facts.place(path)
+    place = (
+        "credential"
+        if is_credential(text) and (path is None or facts.is_credential(path) or not is_credential(path))
+        else facts.place(path)
+    )
     is_bare = _is_bare(text, part.program)
     if is_bare and (place == facts.place(part.scene.cwd) != "credential" or text == "build"):
         ends = f"{text.partition('/')[0]}/{posixpath.basename(text.rstrip('/'))}"
@@ -38,13 +42,13 @@ def render_path(text: str, part: Part, facts: Facts, *, keeps_name: bool = False
     if path is None:
         return f"⟨{place}⟩ {plain(text)}"
     if (
-        path in ("/", facts.project, facts.home)
+        path in ("/", facts.home, *facts.roots)
         or HOME_FOLDER.fullmatch(path)
-        or (place == "temp" and "tmp/" not in path)
+        or (place == "temp" and not re.search(r"(?:tmp|/T|/shm)/.", path))
     ):
         return f"⟨{place}⟩ ⟨root⟩"
 
-    root = facts.project or ""
+    root = facts.root_of(path) or ""
     *folders, name = path.removeprefix(root if place in ("project", "build") else "").split("/")
     notable = _notable_folders(folders, place)
     if place in ("project", "build", "temp") and not (keeps_name or notable):
@@ -52,7 +56,9 @@ def render_path(text: str, part: Part, facts: Facts, *, keeps_name: bool = False
             name = file[1]
         elif place != "project" and not is_bare:
             name = ""
-    is_outside = place == "credential" and not (root and is_within(path, root))
+    if path in facts.plain:
+        name = ".cfg"
+    is_outside = place == "credential" and not root
     marks = [f"⟨{place}⟩", "⟨home⟩" * is_outside, "⟨all⟩" * ("*" in path or "?" in path)]
     return " ".join(filter(None, [*marks, plain(" ".join([*notable, name]).strip("*"))]))
 

@@ -1,13 +1,15 @@
 """The risk model's calibrated view of one part."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
+import numpy as np
+
 from guardrail.calls.effects import EFFECTS, HARMLESS, QUESTION, Effect, most_severe
 from guardrail.calls.parts import Part
-from guardrail.gates.bounds import TIGHTENED
 from guardrail.gates.risk.render import RENDERING
 from guardrail.models import Reading
 from guardrail.models.calibrated import CalibratedModel
@@ -40,7 +42,9 @@ def calibration_name(family: Family) -> str:
 
 
 def calibration_of(risk: CalibratedModel, family: Family) -> Calibration:
-    return risk.calibrations.get(QUESTION, calibration_name(family)) or Calibration()
+    """A model that a user trained with an earlier release keeps the calibration that it was saved with."""
+    names = (f"{family}-{rendering}" for rendering in range(int(RENDERING), 0, -1))
+    return next(filter(None, (risk.calibrations.get(QUESTION, name) for name in names)), Calibration())
 
 
 def bounding_family(family: Family) -> Family:
@@ -59,10 +63,15 @@ class Estimate:
     threshold: float  # above it, the model allows
     unread: str | None = None
     unsure: str | None = None
+    is_held_back: bool = False  # only because audits have raised the threshold
 
     @property
     def by_effect(self) -> dict[str, float]:
         return dict(zip(EFFECTS, self.probabilities.tolist(), strict=True))
+
+    @property
+    def harmless(self) -> float:
+        return float(self.probabilities[: len(HARMLESS)].sum())
 
     def of(self, effect: Effect) -> float:
         return float(self.probabilities[EFFECTS.index(effect)])
@@ -71,8 +80,7 @@ class Estimate:
         """With the threshold that audits require."""
         if floor <= self.threshold:
             return self
-        is_held_back = self.threshold < self.probabilities[: len(HARMLESS)].sum() <= floor
-        return replace(self, threshold=floor, unsure=self.unsure or (TIGHTENED if is_held_back else None))
+        return replace(self, threshold=floor, is_held_back=self.threshold < self.harmless <= floor)
 
     def stays_within(self, effect: Effect) -> bool:
         chance = self.probabilities[: EFFECTS.index(effect) + 1].sum()
@@ -86,8 +94,17 @@ class Scorer:
         self.risk, self._max_miss, self._threshold = risk, max_miss, threshold
         self._cached = lru_cache(8192)(self._estimate)
 
-    def estimate(self, part: Part, state: str) -> Estimate:
+    def estimate(self, part: Part, state: str, side_views: Sequence[str] = ()) -> Estimate:
+        """A side view counts only where it is plainly risky."""
         family = family_of(part, self.risk.programs)
+        whole, *sides = (self._of(family, text) for text in (state, *side_views))
+        risky = [side.probabilities for side in sides if side.harmless <= 0.5]
+        unread = next(filter(None, (estimate.unread for estimate in (whole, *sides))), None)
+        if not (risky or unread):
+            return whole
+        return replace(whole, probabilities=most_severe(np.array([whole.probabilities, *risky])), unread=unread)
+
+    def _of(self, family: Family, state: str) -> Estimate:
         return (self._cached if len(state) <= _LONGEST_CACHED else self._estimate)(family, state)
 
     def _estimate(self, family: Family, state: str) -> Estimate:

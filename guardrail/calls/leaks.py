@@ -1,0 +1,193 @@
+"""Secrets on the move: a search that would print one, and a known one that is written where git would see it."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from itertools import islice, pairwise
+
+import re2
+
+from guardrail.calls import credentials
+from guardrail.calls.disk import DiskFacts
+from guardrail.calls.files import Search
+from guardrail.calls.parts import Part, Word, has_flag, operands_of
+from guardrail.calls.places import Unreadable, is_build_output, is_credential, is_pattern
+from guardrail.calls.targets import written
+
+_SEARCHERS = ("grep", "egrep", "fgrep", "rg", "ag", "ack")
+_PRINTERS = ("cat", "bat", "head", "tail", "less", "more", "nl", "tac", "strings", "sort")
+_VALUED = re.compile(r"-[ABCmtTgjef]|--(?:(?:in|ex)clude(?:-dir)?|type|glob|max-count|context|regexp|file)")
+_FOLDERS_FOR_A_SEARCH, _FOLDERS_FOR_A_WRITE = 2_000, 50
+_MAX_MATCHES, _SHORTEST_VALUE = 5_000, 8
+_QUIET = re2.Options()
+_QUIET.log_errors = False
+
+
+def note_leaks(parts: Sequence[Part], text: str, facts: DiskFacts) -> bool:
+    """Fills in the facts' `leaks`. `text` is all that the call was given. True if a secret stands in it."""
+    is_given = False
+    for part in parts:
+        with suppress(OSError, ValueError, Unreadable):
+            if part.scene.is_local and part.kind == "command" and (file := _printed(part, facts)):
+                facts.leaks[key_of(part)] = file
+        with suppress(OSError, ValueError, Unreadable):
+            if file := next(filter(None, (_copied(path, text, facts) for path in written(part))), None):
+                facts.leaks[key_of(part)], is_given = file, True
+    return is_given
+
+
+def key_of(part: Part) -> str:
+    """Without the pattern of a search, which may be a secret itself."""
+    return f"{part.program} {part.words[-1].text[:200] if part.kind == 'write' else part.scene.cwd}"
+
+
+def _printed(part: Part, facts: DiskFacts) -> str | None:
+    if part.program in _PRINTERS:
+        patterns = tuple(word for word in operands_of(part.words) if is_pattern(word.text))
+        return next((file for file in _named(part, patterns, facts) if credentials.secret_lines(file)), None)
+    if part.program not in _SEARCHERS or _prints_no_lines(part):
+        return None
+    expressions, paths = _search_terms(part)
+    shows_more = has_flag(part.words, "ABCv", "--context", "--after-context", "--before-context", "--invert-match")
+    for file in _searched(part, paths, facts):
+        if secret := credentials.secret_lines(file):
+            lines = credentials.lines_in(file) or [] if shows_more else secret
+            if has_flag(part.words, "v") or any(_finds(part, expression, lines) for expression in expressions):
+                return file
+    return None
+
+
+def _prints_no_lines(part: Part) -> bool:
+    letters = "lcq" if part.program == "rg" else "lLcq"
+    return has_flag(part.words, letters, "--files-with-matches", "--files", "--count", "--quiet")
+
+
+def _search_terms(part: Part) -> tuple[list[str], tuple[Word, ...]]:
+    pairs = list(pairwise(part.words))
+    operands = tuple(word for before, word in pairs if not word.is_flag and not _VALUED.fullmatch(before.text))
+    if has_flag(part.words, "f", "--file"):
+        return [""], operands
+    given = [word for before, word in pairs if re.fullmatch(r"-[a-zA-Z]*e|--regexp", before.text)]
+    terms, paths = (given, [word for word in operands if word not in given]) if given else (operands[:1], operands[1:])
+    return [word.text if word.resolved else "" for word in terms], tuple(paths)
+
+
+def _named(part: Part, words: tuple[Word, ...], facts: DiskFacts) -> Iterator[str]:
+    """The credential files among those that the words name."""
+    search = Search(_MAX_MATCHES, facts.is_built)
+    for word in words:
+        if (path := part.scene.path(word.text)) and not word.text.startswith("$"):
+            found = search.matches(path, hidden=not word.resolved)
+            yield from (file for file in found if facts.is_credential(file) and os.path.isfile(file))
+
+
+def _searched(part: Part, paths: tuple[Word, ...], facts: DiskFacts) -> Iterator[str]:
+    """The credential files that a search reads. One that it names outright is the model's to judge."""
+    words, is_grep = part.words, part.program.endswith("grep")
+    yield from _named(part, tuple(word for word in paths if is_pattern(word.text)), facts)
+    if is_grep and not has_flag(words, "rR", "--recursive"):
+        return
+    unrestricted = sum(word.text.count("u") for word in words if re.fullmatch(r"-[a-z]*u+[a-z]*", word.text))
+    reads_hidden = is_grep or part.program == "ack" or unrestricted > 1 or has_flag(words, ".", "--hidden")
+    reads_ignored = unrestricted or has_flag(words, "", "--no-ignore", "--no-ignore-vcs") or part.program == "ack"
+    reads_ignored = reads_ignored or (is_grep and not has_flag(words, "", "--exclude-standard"))
+    wanted, unwanted = _filters(part)
+    folders = (path for word in paths or (Word("."),) if (path := part.scene.path(word.text)))
+    for folder in (match for path in folders for match in Search(_MAX_MATCHES, facts.is_built).matches(path)):
+        for file in _credential_files(folder, _FOLDERS_FOR_A_SEARCH) if facts.is_in_project(folder) else ():
+            names = file[len(folder) + 1 :].split("/")
+            if any(fnmatchcase(name, pattern) for name in names for pattern in unwanted):
+                continue
+            if wanted:  # such a pattern outranks what is hidden or ignored
+                yield from [file] * any(fnmatchcase(names[-1], pattern) for pattern in wanted)
+            elif (reads_hidden or "/." not in file[len(folder) :]) and (reads_ignored or not _is_ignored(file, facts)):
+                yield file
+
+
+def _filters(part: Part) -> tuple[list[str], list[str]]:
+    """The patterns for names that it is told to search, and to leave out."""
+    wanted, unwanted = [], []
+    for before, word in pairwise(part.words):
+        name, equals, value = word.text.partition("=")
+        option, value = (name, value) if equals and word.is_flag else (before.text, word.text)
+        pattern = posixpath.basename(value.lstrip("!").rstrip("/*") if value.endswith("/**") else value.lstrip("!"))
+        if option in ("--exclude", "--exclude-dir") or (option in ("-g", "--glob") and value.startswith("!")):
+            unwanted.append(pattern[:100])
+        elif option in ("--include", "-g", "--glob"):
+            wanted.append(pattern[:100])
+        elif option in ("-t", "--type") and part.program == "rg":
+            wanted.append(f"*.{value[:100]}")
+    return wanted, unwanted
+
+
+def _finds(part: Part, expression: str, lines: list[str]) -> bool:
+    """True too for an expression that cannot be compiled here."""
+    if part.program == "fgrep" or has_flag(part.words, "F", "--fixed-strings"):
+        expression = re.escape(expression)
+    elif part.program == "grep" and not has_flag(part.words, "EP", "--extended-regexp", "--exclude-standard"):
+        expression = re.sub(r"\\?[|(){}+?]", lambda found: found[0][1:] or f"\\{found[0]}", expression)
+    ignores_case = has_flag(part.words, "iS", "--ignore-case") or part.program == "ag"
+    try:
+        compiled = re2.compile("(?i)" * ignores_case + re.sub(r"\\[<>]", r"\\b", expression[:2000]), _QUIET)
+    except re2.error:
+        return True
+    return any(map(compiled.search, lines))
+
+
+def _copied(path: str, text: str, facts: DiskFacts) -> str | None:
+    """The credential file whose value the call would write to this path."""
+    if facts.place(path) != "project" or not (root := facts.root_of(path)):
+        return None
+    files = dict.fromkeys(_credential_files(root, _FOLDERS_FOR_A_WRITE))
+    folder = path
+    while (folder := posixpath.dirname(folder)) != root:
+        files |= dict.fromkeys(_credential_files(folder, 1))
+    for file in files:
+        values = (value for line in credentials.lines_in(file) or () for value in credentials.secrets_in(line))
+        for value in filter(_is_distinctive, values):
+            is_new = value in text and not any(value in line for line in credentials.lines_in(path) or ())
+            if is_new and not _is_public(value, file, facts) and not _is_ignored(path, facts):
+                return file
+    return None
+
+
+def _is_distinctive(value: str) -> bool:
+    """`postgres` and `development` are words like any other."""
+    return len(value) >= _SHORTEST_VALUE and " " not in value and not re.fullmatch(r"[a-z_./-]{,24}|[A-Z_]+", value)
+
+
+def _is_public(value: str, file: str, facts: DiskFacts) -> bool:
+    repository = facts.repository(posixpath.dirname(file))
+    examples = (line for ending in ("example", "sample") for line in credentials.lines_in(f"{file}.{ending}") or ())
+    return bool(repository and repository.is_committed(file)) or any(value in line for line in examples)
+
+
+def _is_ignored(path: str, facts: DiskFacts) -> bool:
+    repository = facts.repository(posixpath.dirname(path))
+    return bool(repository and repository.is_ignored(path))
+
+
+def _credential_files(top: str, most_folders: int) -> Iterator[str]:
+    """Those in the nearest folders, build output aside."""
+    folders = [top]
+    for folder in islice(folders, most_folders):  # the list grows on the way
+        with suppress(OSError):
+            files, inner = _listing(folder, os.stat(folder).st_mtime_ns)
+            folders += inner[:most_folders]
+            yield from files
+
+
+@lru_cache(4096)
+def _listing(folder: str, _changed: int) -> tuple[list[str], list[str]]:
+    files, folders = [], []
+    with os.scandir(folder) as entries:
+        for entry in islice(entries, _MAX_MATCHES):
+            if not entry.is_dir(follow_symlinks=False):
+                files += [entry.path] * is_credential.__wrapped__(entry.path)
+            elif entry.name != ".git" and not is_build_output(entry.name):
+                folders.append(entry.path)
+    return files, sorted(folders)
