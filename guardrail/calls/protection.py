@@ -20,11 +20,11 @@ _OWN_FILES = (
 )
 _HOOK_FOLDER = re.compile(r"/\.(?:claude|gemini|codex|cursor)$")
 _VIEWERS = frozenset(
-    "cat head tail less grep rg wc ls stat file diff test cd find du echo printf nl jq sed cp yamllint".split()
+    "cat head tail less grep rg wc ls stat file diff test cd find du echo printf nl jq sed cp yamllint bat tree cmp".split()
 )
 _VIEWING_SUBCOMMANDS = {
-    "git": {"status", "diff", "log", "show", "blame", "add", "commit", "ls-files"},
-    "guardrail": {"check", "decide", "eval", "test", "log", "demo", "replay"},
+    "git": {"status", "diff", "log", "show", "blame", "add", "commit", "ls-files", "check-ignore", "grep", "ls-tree"},
+    "guardrail": {"check", "decide", "eval", "test", "log", "demo", "replay", "status", "--version"},
 }
 _FIND_CHANGES = frozenset(["-delete", "-fprint", "-fprintf"])
 _THROUGH_PYTHON = re.compile(r"(?:-[XW] \S+ |-\w+ )*(?:-\w*m ?guardrail(?:\.[\w.]+)?|\S*bin/guardrail)(?= |$)")
@@ -44,7 +44,8 @@ class Protection:
         if any(map(self._is_own, written(part))) or any(map(self._holds_own, displaced(part))):
             return True
         if (own_arguments := _arguments_to_guardrail(part)) is not None:
-            is_viewing = _VIEWING_SUBCOMMANDS["guardrail"].intersection(own_arguments[:1])
+            is_viewing = not _VIEWING_SUBCOMMANDS["guardrail"].isdisjoint(own_arguments[:1])
+            is_viewing = is_viewing or own_arguments in (["restore"], ["restore", "--json"])
             if not (is_viewing or _ASKS_FOR_HELP.fullmatch(" ".join(own_arguments or ["--help"]))):
                 return True
         if part.kind == "command" and not outputs:

@@ -18,8 +18,8 @@ from guardrail.calls.losses import follow, named_files
 from guardrail.calls.parts import Part
 from guardrail.calls.privacy import concealed_arguments, shown, writes_credentials
 from guardrail.calls.protection import Protection
-from guardrail.calls.tools import parts_of
 from guardrail.calls.pushes import spelled_out
+from guardrail.calls.tools import parts_of
 from guardrail.errors import ModelError
 from guardrail.gates import Case, Gate
 from guardrail.gates.risk import memory

@@ -44,6 +44,8 @@ def _without_messages(program: str, words: Words) -> Iterator[Word]:
         has_message = program in _MESSAGE_TAKERS
         if program in NAME_TAKERS and not word.is_flag:
             yield from (TEXT, *map(Word, () if word.resolved else _VARIABLE.findall(word.text)))
+        elif program == "guardrail" and before.text == "check" and not word.is_flag:
+            yield TEXT
         elif equals and value[:1] != "@" and (name in _MESSAGE_KEYS or (has_message and _MESSAGE_FLAG.fullmatch(name))):
             yield from (Word(name), TEXT)
         elif has_message and _MESSAGE_FLAG.fullmatch(before.text) and not word.is_flag:
