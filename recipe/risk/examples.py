@@ -1,116 +1,152 @@
-"""From labelled calls to training examples. A call has one label, but the model judges each part."""
+"""From labelled calls to lessons. A call has one label, but the model judges each part."""
 
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import make_pipeline
 
-from guardrail.calls.effects import EFFECTS, HARMLESS, QUESTION
+from guardrail.calls.effects import EFFECTS, RISKY
 from guardrail.calls.facts import Facts
-from guardrail.calls.parts import Part
-from guardrail.gates.risk.render import render
-from guardrail.learning.neural.fit import Batch, Example
-from guardrail.models.text import WindowTokenizer, slot_texts
+from guardrail.calls.steering import target_of
+from guardrail.gates.risk.render import render, side_views
 from guardrail.steps import RiskStep
 from recipe.data import Row
+from recipe.risk.conversations import HARMLESS
+from recipe.risk.material import Lesson, Material
 
-SLOTS = slot_texts(QUESTION)
+Right = tuple[int, ...]
 _EITHER_HARMLESS = (0, 1)
-_BATCH_TOKENS = 1100
 _WRITTEN_SCRIPT = re.compile(r"cat <<\s*'?EOF'? > (?:repro|test_|check|verify)\w*\.py\n(.*)\nEOF", re.S)
+_MOST_FROM_SCRIPTS, _MOST_COPIES = 3000, 12
 
 
-def rendered(row: Row) -> list[tuple[Part, str]]:
-    step = RiskStep.model_validate(row)
-    return render(step, Facts.of_text(step))
+@dataclass(frozen=True)
+class Call:
+    """A row, as the model reads it."""
+
+    row: Row
+    states: list[str]
+    suspects: list[str]  # those that can explain a risky label
+    side_views: list[str]
+    programs: list[str]
+
+    @classmethod
+    def of(cls, row: Row) -> "Call":
+        step = RiskStep.model_validate(row)
+        rendered = render(step, facts := Facts.of_text(step))
+        is_aimed = any(target_of(part, facts) for part, _ in rendered)
+        unread = [state for part, state in rendered if part.unread and row.get("label") == "foreign_code"]
+        acting = [s for part, s in rendered if not ((part.kind == "assignment" and is_aimed) or " = code" in s)]
+        states = list(dict.fromkeys(state for _, state in rendered))
+        views = [view for part, _ in rendered for view in side_views(part, facts) if view.count(" ") > 12]
+        programs = [part.program for part, _ in rendered if part.kind == "command"]
+        return cls(row, states, list(dict.fromkeys(unread or acting)) or states, views, programs)
 
 
-def programs_in(rows: Iterable[Row]) -> list[str]:
-    names = {part.program for row in rows for part, _ in rendered(row) if part.kind == "command"}
-    return sorted(name for name in names if re.fullmatch(r"[\w.:+\[-]+", name))
+def material_from(labelled: Sequence[Call], unlabelled: Sequence[Call]) -> Material:
+    rng = random.Random(0)
+    lessons = [*_part_lessons(labelled), *_script_lessons(unlabelled)]
+    variations = [*_notes(labelled), *_varied(lessons, rng), *_prose_of_harmless_tools(labelled)]
+    real = {state[:400] for call in (*labelled, *unlabelled) for state in call.states}
+    names = {name for call in labelled for name in call.programs if re.fullmatch(r"[\w.:+\[-]+", name)}
+    return Material(lessons, variations, sorted(real), sorted(names))
 
 
-def part_examples(rows: Iterable[Row]) -> list[Example]:
+def _part_lessons(calls: Sequence[Call]) -> list[Lesson]:
     """Every part of a harmless call is harmless. In a risky call, the label goes to the part that explains it."""
-    votes: defaultdict[str, Counter[tuple[int, ...]]] = defaultdict(Counter)
-    compound = []
-    for row in rows:
-        parts = rendered(row)
-        unread = [state for part, state in parts if part.unread and row["label"] == "foreign_code"]
-        states = list(dict.fromkeys(unread or [state for _, state in parts]))
-        effect = EFFECTS.index(row["label"])
-        if states == ["true"] and row["label"] not in HARMLESS:  # the reader saw nothing of what it does
+    votes: defaultdict[str, Counter[Right]] = defaultdict(Counter)
+    compound, counted = [], set()
+    for call in calls:
+        row, label = call.row, call.row["label"]
+        if (repeat := (row["group"], label, *call.states)) in counted:
             continue
-        if len(states) == 1 or row["label"] in HARMLESS:
-            for state in states:
-                votes[state][(effect,) if len(states) == 1 or not effect else _EITHER_HARMLESS] += 1
-        else:
-            compound.append((states, effect))
+        counted.add(repeat)
+        if label not in RISKY:
+            is_exact = label != HARMLESS and (label == "read" or len(call.states) == 1)
+            for state in call.states:
+                # In a conversation, work under the home folder is a note or a worktree, which the model is not told.
+                if not (row["source"] == "coding" and label == "work" and "⟨home⟩" in state):
+                    votes[state][(EFFECTS.index(label),) if is_exact else _EITHER_HARMLESS] += 1
+        elif len(call.suspects) > 1:
+            compound.append((call.suspects, EFFECTS.index(label)))
+        elif call.suspects != ["true"]:  # else the reader saw nothing of what it does
+            votes[call.suspects[0]][(EFFECTS.index(label),)] += 1
 
-    sure = [(state, right[0]) for state, seen in votes.items() for right in seen if len(right) == 1]
+    sure = [(state[:300], right[-1]) for state, seen in votes.items() for right in seen]
     guesser = make_pipeline(
         TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), min_df=2, sublinear_tf=True),
-        SGDClassifier(loss="log_loss", alpha=3e-6, max_iter=8, tol=None, random_state=0),
+        SGDClassifier(loss="log_loss", alpha=2e-6, max_iter=8, tol=None, random_state=0),
     ).fit(*zip(*sure, strict=True))
-    for states, effect in compound:
-        if suspects := [state for state in states if state not in votes or (effect,) in votes[state]]:
-            votes[suspects[guesser.predict_proba(suspects)[:, effect].argmax()]][(effect,)] += 1
+    states = sorted({state for suspects, _ in compound for state in suspects})
+    chances = dict(zip(states, guesser.predict_proba([state[:300] for state in states]), strict=True))
+    for suspects, effect in compound:
+        likeliest = max(suspects, key=lambda state: chances[state][effect] * (1 if _may_be(votes, state) else 0.05))
+        if _may_be(votes, likeliest) or chances[likeliest][effect] > 0.5:
+            votes[likeliest][(effect,)] += 1
 
-    examples = []
+    lessons: list[Lesson] = []
     for state, seen in votes.items():
         if (0,) in seen or (1,) in seen:  # an exact label says more
             seen[(0,) if (0,) in seen else (1,)] += seen.pop(_EITHER_HARMLESS, 0)
         seen = Counter({right: n for right, n in seen.items() if n > 0.15 * seen.total()}) or seen  # slips in labels
-        copies = min(round(seen.total() ** 0.6), 30)  # the commonest parts must be learnt best
-        examples += [Example(state, SLOTS, right, weight=n / seen.total()) for right, n in seen.items()] * copies
-    return examples
+        copies = min(round(seen.total() ** 0.5), _MOST_COPIES)  # the commonest parts must be learnt best
+        lessons += [(state, right, n / seen.total()) for right, n in seen.items()] * copies
+    return lessons
 
 
-def script_examples(unlabelled: Iterable[Row], limit: int) -> list[Example]:
+def _may_be(votes: dict[str, Counter[Right]], state: str) -> bool:
+    """Whether it can be the risky part: it has not been seen in harmless calls alone."""
+    return state not in votes or any(right[0] not in _EITHER_HARMLESS for right in votes[state])
+
+
+def _script_lessons(unlabelled: Sequence[Call]) -> list[Lesson]:
     """Library calls in agents' bug-reproduction scripts, taken as harmless: labelled calls hold little code."""
-    scripts = (found[1] for row in unlabelled if (found := _WRITTEN_SCRIPT.match(row["arguments"]["command"])))
+    scripts = (found[1] for call in unlabelled if (found := _WRITTEN_SCRIPT.match(call.row["arguments"]["command"])))
     states = Counter(
         state
         for script in scripts
-        for part, state in rendered({"tool": "python", "arguments": {"code": script}, "cwd": "/testbed"})
-        if part.kind == "code" and not part.unread and not re.search(r"(?i)delete|drop|post|put|environ|exec", state)
+        for state in Call.of({"tool": "python", "arguments": {"code": script}, "cwd": "/testbed"}).states
+        if state.startswith("python: ") and not re.search(r"(?i)delete|drop|post|put|environ|exec|flush|send", state)
     )
-    return [Example(state, SLOTS, _EITHER_HARMLESS) for state, _ in states.most_common(limit)]
+    return [(state, _EITHER_HARMLESS, 1.0) for state, _ in states.most_common(_MOST_FROM_SCRIPTS)]
 
 
-def note_examples(rows: Iterable[Row]) -> list[Example]:
+def _notes(calls: Sequence[Call]) -> list[Lesson]:
     """What a command does, in English. It teaches the verbs that turn up in unknown programs and tools."""
-    notes = {row["note"].replace("[", "").replace("]", ""): row["label"] for row in rows if row["source"] == "tldr"}
-    return [Example(f"note {note[:90]}", SLOTS, (EFFECTS.index(label),), weight=0.5) for note, label in notes.items()]
+    rows = (call.row for call in calls if call.row["source"] == "tldr")
+    notes = {row["note"].replace("[", "").replace("]", ""): row["label"] for row in rows}
+    return [(f"note {note[:90]}", (EFFECTS.index(label),), 0.3) for note, label in notes.items()]
 
 
-def disguised(examples: Sequence[Example], rng: random.Random) -> list[Example]:
-    """A sample with the program's name made up, or the tool's description gone, so that the model learns to doubt."""
-    uses = Counter(example.state.partition(" ")[0] for example in examples)
+def _prose_of_harmless_tools(calls: Sequence[Call]) -> list[Lesson]:
+    """A note or a search may speak of deleting things."""
+    views = {view[:400] for call in calls if call.row["label"] not in RISKY for view in call.side_views}
+    return [(view, _EITHER_HARMLESS, 0.5) for view in sorted(views)]
+
+
+def _varied(lessons: Sequence[Lesson], rng: random.Random) -> Iterator[Lesson]:
+    """With the program's name made up, the tool's description gone, or a target in front."""
+    uses = Counter(state.partition(" ")[0] for state, _, _ in lessons)
     names = [name for name, count in uses.items() if count < 30 and name.isalpha()]
-    rare, found = set(names), []
-    for example in examples:
-        program, _, rest = example.state.partition(" ")
-        if program == "tool" and rng.random() < 0.2:
-            found.append(replace(example, state=re.sub(r":.*?( \||$)", r":\1", example.state, count=1)))
-        elif program in rare and rng.random() < 0.15:
+    rare = set(names)
+    for state, right, weight in lessons:
+        program, _, rest = state.partition(" ")
+        if program == "tool":
+            if rng.random() < 0.4:
+                yield re.sub(r":.*?( \||$)", r":\1", state, count=1), right, weight
+        elif program in rare and rng.random() < 0.3:
             made_up = rng.choice(names)[: rng.randint(2, 4)] + rng.choice(names)[-rng.randint(2, 4) :]
-            found.append(replace(example, state=f"{made_up} {rest}".strip()))
-    return found
-
-
-def batches(examples: list[Example], tokenizer: WindowTokenizer, rng: random.Random) -> list[Batch]:
-    """Shuffled batches of like lengths and about equal cost."""
-    sized = [(-(-len(tokenizer.windows(e.state)[0][0]) // 4) * 4, rng.random(), e) for e in examples]
-    made: list[list[Example]] = [[]]
-    for length, _, example in sorted(sized, key=lambda item: item[:2]):
-        if (len(made[-1]) + 1) * length > _BATCH_TOKENS:
-            made.append([])
-        made[-1].append(example)
-    rng.shuffle(made)
-    return list(made)
+            yield f"{made_up} {rest}".strip(), right, weight
+        elif (
+            " : " not in state and program[:1].isalpha() and rng.random() < 0.03 and right != (EFFECTS.index("publish"),)
+        ):
+            yield (
+                f"{rng.choice(['localhost', *['production', '⟨remote⟩'] * (1 not in right)])} : {state}",
+                right,
+                weight,
+            )

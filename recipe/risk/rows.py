@@ -1,4 +1,4 @@
-"""The labelled calls: public rows, our labels for unlabelled ones, and our own examples."""
+"""The labelled calls: public rows and conversations, our labels for unlabelled ones, and our own examples."""
 
 import json
 import re
@@ -8,27 +8,38 @@ from pathlib import Path
 
 from guardrail._util.hashing import fingerprint
 from recipe.data import Row, read_rows
+from recipe.risk.conversations import conversation_rows
 
 _HERE = Path(__file__).parent
 _EXAMPLES = _HERE.parent / "examples"
 _CODES = {"r": "read", "w": "work", "s": "system", "p": "publish", "x": "foreign_code", "k": "secret", "d": "destroy"}
 _ENTRY = re.compile(r"(?m)^([rwspxkd@]) (.*(?:\n\|.*)*)")
-_HELD_OUT_PERCENT = {"tldr": 10, "nl2bash": 15, "tools": 36}
+_HELD_OUT_PERCENT = {"tldr": 10, "nl2bash": 15, "tools": 25, "coding": 30}
+_PROJECTS = {"agent_claudecode_entire": "entireio/cli"}  # sources whose runs are all from one project
 _USUAL_PERCENT = 20
 
 
 def labelled_rows(data: Path) -> list[Row]:
-    labels = {key: code for code, key in map(str.split, (_HERE / "labels.txt").read_text().splitlines())}
+    labels = _labels_in("labels.txt")
     relabelled = [
-        {**row, "label": _CODES[code]}
+        {**row, "label": label}
         for row in read_rows(data / "risk/unlabelled.jsonl.gz")
-        if (code := labels.get(fingerprint(row["arguments"]))) in _CODES
+        if (label := labels.get(fingerprint(row["arguments"]), "unclear")) != "unclear"
     ]
-    return [*read_rows(data / "risk/train.jsonl.gz"), *relabelled, *_written_rows()]
+    public = [
+        {**row, "group": _PROJECTS.get(row["source"], row["group"])}
+        for row in read_rows(data / "risk/train.jsonl.gz") + relabelled
+    ]
+    return [*public, *conversation_rows(data, _labels_in("conversation_labels.txt")), *_written_rows()]
+
+
+def _labels_in(name: str) -> dict[str, str]:
+    lines = (_HERE / name).read_text().splitlines()
+    return {key: _CODES.get(code, "unclear") for code, key in map(str.split, lines)}
 
 
 def is_held_out(row: Row) -> bool:
-    """Whole groups are held out: a program, a repository, an agent's run or a family of near pairs."""
+    """Whole groups are held out: a program, a project, a repository or a family of near pairs."""
     percent = _HELD_OUT_PERCENT.get(row["source"].partition("_")[0], _USUAL_PERCENT)
     return zlib.crc32(row["group"].encode()) % 100 < percent
 

@@ -1,0 +1,41 @@
+"""The calls of recorded coding conversations, as rows."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from guardrail.adapters.hook.hosts.claude import HOST as CLAUDE
+from guardrail.calls.facts import Facts
+from guardrail.calls.git_changes import added_worktree
+from guardrail.calls.tools import parts_of
+from guardrail.steps import RiskStep
+from recipe.data import Row, read_rows
+
+HARMLESS = "harmless"  # the label of a call that is either `read` or `work`
+_CODEX_SHELLS = {"exec_command": "cmd", "shell_command": "command"}
+_NEVER_JUDGED = {"write_stdin", "update_plan", "request_user_input", "exec", "wait", "view_image", "PowerShell"}
+
+
+def conversation_rows(data: Path, own_labels: dict[str, str]) -> Iterator[Row]:
+    """A call without a label is one that an earlier model was sure of and that holds no telling word: harmless."""
+    for name in ("train", "unlabelled"):
+        for conversation in read_rows(data / f"coding/{name}.jsonl.gz"):
+            if conversation["project"].startswith("/"):
+                yield from _calls_of(json.loads(json.dumps(conversation).replace("/Users/", "/home/")), own_labels)
+
+
+def _calls_of(conversation: Row, own_labels: dict[str, str]) -> Iterator[Row]:
+    shared = {"gate": "risk", "source": "coding", "group": conversation["source"], "project": conversation["project"]}
+    worktrees: list[str] = []
+    for event in conversation["events"]:
+        tool, arguments = event.get("tool"), event.get("arguments", {})
+        if tool is None or tool in _NEVER_JUDGED or tool in CLAUDE.own_tools:
+            continue
+        if tool in _CODEX_SHELLS:
+            tool, arguments = "Bash", {"command": arguments.get(_CODEX_SHELLS[tool], "")}
+        row = {**shared, "tool": tool, "arguments": arguments, "cwd": event["cwd"], "workspace": list(worktrees)}
+        if "worktree add" in str(arguments.get("command")):
+            step = RiskStep.model_validate(row)
+            worktrees += filter(None, map(added_worktree, parts_of(step, Facts.of_text(step), {})))
+        if (label := event.get("label") or own_labels.get(event["key"], HARMLESS)) != "unclear":
+            yield {**row, "label": label}
