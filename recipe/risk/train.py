@@ -36,6 +36,11 @@ _BATCH_TOKENS, _HEAD_RATE, _MAX_DISAGREEMENT = 6000, 1e-3, 0.02
 _SLOTS = slot_texts(QUESTION)
 
 
+def _autocast() -> torch.autocast:
+    """Many CPUs are far slower in bfloat16."""
+    return torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda")
+
+
 class Texts:
     """The first window of each text, as one padded tensor."""
 
@@ -116,7 +121,7 @@ class Trainer:
 
     def scores(self, network: SlotNetwork, texts: Texts) -> Tensor:
         scores = torch.zeros(len(texts.ids), len(EFFECTS), device=DEVICE)
-        with torch.no_grad(), torch.autocast(DEVICE, torch.bfloat16):
+        with torch.no_grad(), _autocast():
             for rows, ids in texts.batches(self._rng):
                 scores[rows] = self._score(network.eval(), ids)
         return scores
@@ -167,7 +172,7 @@ class Trainer:
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda s: min((s + 1) / (0.06 * steps), 1 - s / steps))
         network.train()
         for step, batch in enumerate(batches[:steps], 1):
-            with torch.autocast(DEVICE, torch.bfloat16):
+            with _autocast():
                 batch_loss = loss(*batch)
             batch_loss.backward()
             nn.utils.clip_grad_norm_(network.parameters(), 1.0)
