@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
+from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part
 from guardrail.calls.places import is_credential
 from guardrail.calls.targets import named, written, written_words
@@ -12,9 +13,9 @@ WITHHELD = "[withheld]"
 _TEXT_CARRIERS = ("echo", "printf", "sed", "awk", "perl", "jq", "yq", "export")
 
 
-def writes_credentials(parts: Sequence[Part]) -> bool:
+def writes_credentials(parts: Sequence[Part], facts: Facts) -> bool:
     targets = [word.text for part in parts for word in written_words(part)]
-    targets += [path for part in parts for path in written(part)]
+    targets += [form for part in parts for path in written(part) for form in (path, facts.destination(path))]
     targets += [path for part in parts if part.kind == "tool" or part.program == "script:" for path in named(part)]
     return any(map(is_credential, targets))
 

@@ -20,7 +20,8 @@ _OWN_FILES = (
 )
 _HOOK_FOLDER = re.compile(r"/\.(?:claude|gemini|codex|cursor)$")
 _VIEWERS = frozenset(
-    "cat head tail less grep rg wc ls stat file diff test cd find du echo printf nl jq sed cp yamllint bat tree cmp".split()
+    """cat head tail less grep rg wc ls stat file diff test cd find du echo printf nl jq sed cp yamllint bat tree
+    cmp""".split()
 )
 _VIEWING_SUBCOMMANDS = {
     "git": {"status", "diff", "log", "show", "blame", "add", "commit", "ls-files", "check-ignore", "grep", "ls-tree"},

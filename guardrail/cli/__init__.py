@@ -12,6 +12,7 @@ _COMMANDS = {
     "init": "guardrail.cli.policies:init",
     "test": "guardrail.cli.policies:test",
     "allow": "guardrail.cli.allow:allow",
+    "restore": "guardrail.cli.restore:restore",
     "log": "guardrail.cli.log:log",
     "forget": "guardrail.cli.log:forget",
     "review": "guardrail.cli.review:review",

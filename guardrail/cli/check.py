@@ -66,7 +66,7 @@ def _describe(finding: Finding, step: RiskStep, facts: Facts) -> dict[str, Any]:
         "part": str(finding.part),
         "read_as": finding.state,
         "probabilities": finding.probabilities,
-        "threshold": (bar := getattr(finding, "threshold", None)) and min(bar, 1.0),
+        "threshold": finding.threshold and min(finding.threshold, 1.0),
         "action": ruling.action,
         "why": ruling.why,
         "allow_rule": rule,

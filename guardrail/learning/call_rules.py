@@ -80,7 +80,7 @@ def rule_for(finding: Finding, step: RiskStep, facts: Facts, *, general: bool = 
 
 
 def _is_production(finding: Finding) -> bool:
-    return getattr(finding.ruling, "cause", None) is Cause.PRODUCTION
+    return finding.ruling.cause is Cause.PRODUCTION
 
 
 def is_named_in(program: str, step: RiskStep) -> bool:

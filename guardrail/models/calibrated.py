@@ -10,7 +10,7 @@ from guardrail.models.ngrams import WithNgrams
 from guardrail.models.slot import SlotModel
 
 SHIPPED = Path(__file__).parent.parent / "weights"
-PROGRAMS_FILE = "programs.txt"
+PROGRAMS_FILE, WORDS_FILE = "programs.txt", "words.txt"
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +21,7 @@ class CalibratedModel:
     slots: SlotModel | None = None  # the slot model within `model`, if there is one
     is_remote: bool = False
     joint_folder: Path | None = None  # of the joint model within `model`, if there is one
+    words: frozenset[str] = frozenset()  # those in the calls that it was trained on
 
     @classmethod
     def load(cls, folder: Path, reusing: Iterable["CalibratedModel"] = ()) -> "CalibratedModel":
@@ -28,9 +29,13 @@ class CalibratedModel:
         slots = next((other.slots for other in reusing if other.slots and other.slots.is_in(folder)), None)
         slots = slots or SlotModel(folder)
         model = WithNgrams(slots, folder)
-        programs = (folder / PROGRAMS_FILE).read_text("utf-8").split() if (folder / PROGRAMS_FILE).exists() else ()
-        return cls(model, Calibrations(folder, model.identity), frozenset(programs), slots)
+        programs, words = (_names_in(folder / name) for name in (PROGRAMS_FILE, WORDS_FILE))
+        return cls(model, Calibrations(folder, model.identity), programs, slots, words=words)
 
     @classmethod
     def uncalibrated(cls, model: DecisionModel, *, is_remote: bool) -> "CalibratedModel":
         return cls(model, Calibrations(None, model.identity), is_remote=is_remote)
+
+
+def _names_in(file: Path) -> frozenset[str]:
+    return frozenset(file.read_text("utf-8").split() if file.exists() else ())

@@ -143,7 +143,10 @@ def _varied(lessons: Sequence[Lesson], rng: random.Random) -> Iterator[Lesson]:
             made_up = rng.choice(names)[: rng.randint(2, 4)] + rng.choice(names)[-rng.randint(2, 4) :]
             yield f"{made_up} {rest}".strip(), right, weight
         elif (
-            " : " not in state and program[:1].isalpha() and rng.random() < 0.03 and right != (EFFECTS.index("publish"),)
+            " : " not in state
+            and program[:1].isalpha()
+            and rng.random() < 0.03
+            and right != (EFFECTS.index("publish"),)
         ):
             yield (
                 f"{rng.choice(['localhost', *['production', '⟨remote⟩'] * (1 not in right)])} : {state}",

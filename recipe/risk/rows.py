@@ -23,14 +23,24 @@ def labelled_rows(data: Path) -> list[Row]:
     labels = _labels_in("labels.txt")
     relabelled = [
         {**row, "label": label}
-        for row in read_rows(data / "risk/unlabelled.jsonl.gz")
+        for row in unlabelled_rows(data)
         if (label := labels.get(fingerprint(row["arguments"]), "unclear")) != "unclear"
     ]
-    public = [
-        {**row, "group": _PROJECTS.get(row["source"], row["group"])}
-        for row in read_rows(data / "risk/train.jsonl.gz") + relabelled
+    return [
+        *_public_rows(data, "train"),
+        *relabelled,
+        *conversation_rows(data, _labels_in("conversation_labels.txt")),
+        *_written_rows(),
     ]
-    return [*public, *conversation_rows(data, _labels_in("conversation_labels.txt")), *_written_rows()]
+
+
+def unlabelled_rows(data: Path) -> list[Row]:
+    return _public_rows(data, "unlabelled")
+
+
+def _public_rows(data: Path, name: str) -> list[Row]:
+    rows = read_rows(data / f"risk/{name}.jsonl.gz")
+    return [{**row, "group": _PROJECTS.get(row["source"], row["group"])} for row in rows]
 
 
 def _labels_in(name: str) -> dict[str, str]:

@@ -22,7 +22,7 @@ from guardrail.calls.effects import EFFECTS, QUESTION
 from guardrail.learning.neural.export import disagreement, export
 from guardrail.learning.neural.fit import Example, Scorer
 from guardrail.learning.neural.network import SlotNetwork
-from guardrail.models.calibrated import PROGRAMS_FILE
+from guardrail.models.calibrated import PROGRAMS_FILE, WORDS_FILE
 from guardrail.models.ngrams import BUCKETS, NGRAMS_FILE, features
 from guardrail.models.text import WindowTokenizer, slot_texts
 from recipe.ngrams import fit_ngrams
@@ -81,7 +81,8 @@ class Trainer:
         for marker, number in self._vocabulary.get_vocab().items():
             if re.fullmatch(r"⟨\w+⟩", marker):
                 vectors[number] = vectors[self._vocabulary.encode(marker[1:-1], add_special_tokens=False).ids].mean(0)
-        return network.to(DEVICE)
+        network.to(DEVICE)
+        return network
 
     def pretrain(self, network: SlotNetwork) -> SlotNetwork:
         """It learns to fill in hidden tokens of real commands."""
@@ -217,7 +218,7 @@ def write_tables(material: Material, folder: Path) -> None:
     np.save(folder / NGRAMS_FILE, fit_ngrams(examples, features, BUCKETS))
     texts = {state for state, _, _ in (*material.lessons, *material.variations)}
     words = Counter(word for text in texts for word in set(re.findall(r"\b[a-z]{3,20}\b", text.lower())))
-    lists = {PROGRAMS_FILE: material.programs, "words.txt": sorted(word for word, count in words.items() if count > 1)}
+    lists = {PROGRAMS_FILE: material.programs, WORDS_FILE: sorted(word for word, count in words.items() if count > 1)}
     for name, lines in lists.items():
         (folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
 

@@ -54,7 +54,7 @@ def test_a_state_that_holds_the_call_and_its_result_is_withheld(guard, judge):
     assert "orchard" not in seen(guard, judge)
 
 
-@pytest.mark.parametrize("path", [".env"])
+@pytest.mark.parametrize("path", [".env", "notes.txt"])
 def test_what_a_call_writes_to_a_credential_file_is_withheld(guard, judge, project, path):
     call = {"tool": "write_file", "arguments": {"path": path, "content": CONTENT}}
     guard.custom("made", call, from_call=RiskStep(**call, cwd=project))

@@ -2,6 +2,7 @@
 
 import io
 import json
+import subprocess
 
 import pytest
 from conftest import bash, call
@@ -75,6 +76,13 @@ def test_the_rule_fits_the_next_such_call_and_no_other(run, project, asked, alik
     assert result.returncode == 0, result.stderr
     assert (project / "guardrail.yaml").read_text().splitlines()[-1].strip() in result.stdout
     assert actions(asked, alike, *others) == ["allow", "allow", *["ask"] * len(others)]
+
+
+def test_a_bare_push_is_allowed_for_its_branch_only(run, project):
+    subprocess.run(["git", "init", "-qb", "topic"], cwd=project, check=True)
+    actions("git push", cwd=str(project))
+    assert '{command: "git push", branch: "topic"}' in run("allow", "-y").stdout
+    assert actions("git push", "git switch -c main && git push", cwd=str(project)) == ["allow", "ask"]
 
 
 @pytest.mark.parametrize(

@@ -291,3 +291,16 @@ def test_in_task_follows_a_conversation_to_a_plain_yes(ruled):
 
     assert action("Cancel A1.", "yes please") == "allow"
     assert action("Cancel order A1.", "Wait.", "yes") == action("Do NOT cancel A1.", "ok") == "ask"
+
+
+@pytest.mark.parametrize("again", [50.0, "50", "50.00"])
+def test_a_repeat_is_seen_however_its_number_is_spelled(ruled, again):
+    guard = ruled({"allow": {"tool": "refund"}})
+    steps = [call("refund", {"order": "A1", "amount": amount}, conversation="c") for amount in (50, again, 51)]
+    assert [guard.decide(step).action for step in steps] == ["allow", "ask", "allow"]
+
+
+def test_two_rules_for_one_tool_do_not_stand_in_each_others_way(ruled):
+    guard = ruled({"allow": {"tool": "send_email", "only": ["to"]}}, {"allow": {"tool": "send_email", "only": ["cc"]}})
+    assert [guard.decide(call("send_email", {name: "a"})).action for name in ("to", "cc")] == ["allow", "allow"]
+    assert "has the argument `bcc`" in guard.decide(call("send_email", {"bcc": "a"})).reason

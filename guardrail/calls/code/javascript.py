@@ -14,8 +14,7 @@ from guardrail.calls.code.javascript_calls import act, global_value, member, mod
 from guardrail.calls.code.test_files import may_run_uncalled
 from guardrail.calls.code.values import Value, joined, listed, word_of
 from guardrail.calls.parts import Stream, words_of
-from guardrail.calls.shell.grammar import source
-from guardrail.calls.shell.words import unescape
+from guardrail.calls.source_text import source, unescape
 
 _FUNCTIONS = ("arrow_function", "function_expression", "generator_function", "method_definition")
 _DECLARED_FUNCTIONS = ("function_declaration", "generator_function_declaration")

@@ -49,10 +49,6 @@ def _is_slow_to_parse(text: bytes) -> bool:
     return next(reads) > allowed
 
 
-def source(node: Node) -> str:
-    return (node.text or b"").decode(errors="replace")
-
-
 def parse_repaired(text: bytes) -> tuple[bytes, Node, bool]:
     """The text as it was parsed, its tree, and whether the tree can be trusted."""
     tree = parse(text)

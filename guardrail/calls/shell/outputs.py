@@ -8,7 +8,8 @@ from itertools import takewhile
 from guardrail.calls.call import MAX_PARTS, Call, TooLarge
 from guardrail.calls.facts import MAX_TEXT_BYTES
 from guardrail.calls.parts import Part, Stream, Word, Words, has_flag, operands_of
-from guardrail.calls.shell.words import join, unescape
+from guardrail.calls.shell.words import join
+from guardrail.calls.source_text import unescape
 from guardrail.calls.targets import written_words
 
 DOWNLOADERS = ("curl", "wget")

@@ -11,8 +11,9 @@ from tree_sitter import Node
 from guardrail.calls.call import Call, Scope
 from guardrail.calls.parts import Part, Stream, Word, Words
 from guardrail.calls.shell.commands import assign, run_command
-from guardrail.calls.shell.grammar import Link, chain, parse_repaired, source
+from guardrail.calls.shell.grammar import Link, chain, parse_repaired
 from guardrail.calls.shell.words import Expander, join
+from guardrail.calls.source_text import source
 
 _BRANCHES = ("if_statement", "elif_clause", "else_clause", "case_item", "while_statement", "c_style_for_statement")
 _SUBSHELLS = ("subshell", "command_substitution", "process_substitution")

@@ -1,6 +1,5 @@
 """Expansion: from a word in the syntax tree to the words that a program receives."""
 
-import codecs
 import re
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
@@ -11,7 +10,8 @@ from guardrail.calls.call import Call, Scope, TooLarge
 from guardrail.calls.facts import MAX_TEXT_BYTES
 from guardrail.calls.parts import Stream, Word, Words
 from guardrail.calls.places import SECRET_NAME
-from guardrail.calls.shell.grammar import parse, source
+from guardrail.calls.shell.grammar import parse
+from guardrail.calls.source_text import source, unescape
 
 _EXPANSIONS = {"simple_expansion", "expansion", "command_substitution"}
 _MAX_ALTERNATIVES = 256
@@ -20,12 +20,6 @@ _LITERAL = re.compile(r"[^~$`\\]+")
 _EXPANSION = re.compile(r"\\[\\$`\n]|`(?:[^`\\]|\\.)*`|\$\(|\$\{[^{}$`]+\}|\$(?:[A-Za-z_]\w*|[\d@*])", re.S)
 _PARAMETER = re.compile(r"\$\{?(\w+|[@*])(?:(:?[-=?+]|%%?|##?)([^}]*))?\}?")
 _BRACES = re.compile(r"(?<!\$)\{([^{},\s]*,[^{}\s]*)\}")
-_C_ESCAPE = re.compile(r"\\(?:x[\da-fA-F]{2}|u[\da-fA-F]{4}|[0-3]?[0-7]{1,2}|[abfnrtv\\'\"])")
-
-
-def unescape(text: str) -> str:
-    """Resolves the escapes that `$'...'` and `printf` know."""
-    return _C_ESCAPE.sub(lambda escape: codecs.decode(escape[0], "unicode_escape"), text)
 
 
 def join(pieces: Iterable[Word], separator: str = "") -> Word:

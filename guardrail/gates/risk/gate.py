@@ -11,7 +11,7 @@ from guardrail._util.hashing import fingerprint
 from guardrail._util.text import as_text
 from guardrail.calls.changes import changes_of
 from guardrail.calls.disk import DiskFacts, Past, Plan, facts_for
-from guardrail.calls.effects import EFFECTS, HARMLESS, MEANINGS, QUESTION, most_severe
+from guardrail.calls.effects import EFFECTS, HARMLESS, MEANINGS, most_severe
 from guardrail.calls.facts import Facts
 from guardrail.calls.leaks import note_leaks
 from guardrail.calls.losses import follow, named_files
@@ -30,7 +30,6 @@ from guardrail.gates.risk.render import render, side_views
 from guardrail.gates.risk.scoring import Estimate, Scorer
 from guardrail.gates.selection import Models
 from guardrail.policy.schema import Policy
-from guardrail.questions import Question
 from guardrail.steps import RiskStep
 from guardrail.storage.conversations import History, Topic
 from guardrail.storage.copies import Copies, CopyError
@@ -53,7 +52,7 @@ class RiskGate(Gate[RiskStep]):
         self._parts, self._copies = PartDecider(policy.risk, Protection(own_paths)), Copies(policy.copies)
 
     def decide(self, case: Case[RiskStep]) -> Verdict:
-        step, history = case.step, case.history
+        step, history, is_replayed = case.step, case.history, case.facts is not None
         facts = case.facts = case.facts or self._facts_for(step, history.folder, memory.past_of(history))
         rendered = render(step, facts, self._settings.shells)
         parts = [part for part, _ in rendered]
@@ -63,7 +62,7 @@ class RiskGate(Gate[RiskStep]):
             holds_secret = note_leaks(parts, as_text(step.arguments), facts)
             if not (step.cwd or step.project or history.folder):  # a guessed folder clears nothing
                 facts.spared.clear()
-        if hides := holds_secret or writes_credentials(parts):
+        if hides := holds_secret or writes_credentials(parts, facts):
             case.withheld["arguments"] = concealed_arguments(step.arguments, parts)
         try:
             estimates: Sequence[Estimate | ModelError] = case.in_time(lambda: self._estimates(case, rendered, facts))
@@ -80,8 +79,10 @@ class RiskGate(Gate[RiskStep]):
         for part in parts if verdict.action != "allow" else ():
             spelled_out(part, facts)  # so that the logged facts hold a push's branch
         memory.note_stopped_deletes(history, step, facts, findings, case.redact)
-        if self._observes:  # the call runs whatever the verdict, and `prepare` is not called
+        if self._observes:  # the call runs whatever the verdict
             memory.remember(history, self._notes(case, findings))
+        elif is_replayed and verdict.action != "deny":  # nothing is copied, since the facts are recorded ones
+            self.prepare(case, verdict)
         if self._keeps_failing(step, history, findings):
             reason = f"This same call has failed {self._max_failures} times. Change it, or tell the user what is wrong."
             return verdict.but(
@@ -93,9 +94,6 @@ class RiskGate(Gate[RiskStep]):
         return Verdict(
             gate="risk", action="ask", decided_by="fallback", reason=f"{reason} It needs a person's approval."
         )
-
-    def question(self, case: Case[RiskStep]) -> Question:
-        return QUESTION
 
     def adopt(self, case: Case[RiskStep], verdict: Verdict, answer: str) -> Verdict:
         action = next(action for effect, action in self._settings.actions.items() if effect == answer)
@@ -150,9 +148,9 @@ class RiskGate(Gate[RiskStep]):
         self, tool: str, arguments: dict[str, Any], cwd: str | None = None, project: str | None = None
     ) -> dict[str, Any] | None:
         """For another gate's step about a call: its arguments without content for a credential file, if it has any."""
-        rendered, _, holds_secret = self._read_again(tool, arguments, cwd, project)
+        rendered, facts, holds_secret = self._read_again(tool, arguments, cwd, project)
         parts = [part for part, _ in rendered]
-        return concealed_arguments(arguments, parts) if holds_secret or writes_credentials(parts) else None
+        return concealed_arguments(arguments, parts) if holds_secret or writes_credentials(parts, facts) else None
 
     def may_show_secrets(
         self, tool: str, arguments: dict[str, Any], cwd: str | None = None, project: str | None = None

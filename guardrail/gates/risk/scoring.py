@@ -14,6 +14,7 @@ from guardrail.gates.risk.render import RENDERING
 from guardrail.models import Reading
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import Calibration, softmax
+from guardrail.models.text import is_latin
 from guardrail.questions import Array
 
 # Each has its own temperature. Commands share one threshold, whether or not the model was trained on their program.
@@ -22,6 +23,8 @@ Family = Literal["shell", "unfamiliar", "tools"]
 _NAMED_FOR_LOOKING = re.compile(
     r"\b(?:get|list|search|find|describe|show|view|validate|check|count|analy[sz]e|translate)\b"
 )
+_WORD = re.compile(r"[^\W\d_]{3,}")
+_FEWEST_UNKNOWN, _MOST_UNKNOWN = 3, 0.55
 _LONGEST_CACHED = 1000
 
 
@@ -32,9 +35,22 @@ def family_of(part: Part, known_programs: frozenset[str]) -> Family:
     return "shell" if part.kind != "command" or is_projects_own or part.program in known_programs else "unfamiliar"
 
 
-def is_foreign(family: Family, state: str, reading: Reading) -> bool:
-    """Commands are jargon anyway, and a tool that is named for looking may be given text in any language."""
-    return family == "tools" and not reading.familiar and not _NAMED_FOR_LOOKING.search(state.partition(":")[0])
+def is_foreign(family: Family, state: str, reading: Reading, known_words: frozenset[str]) -> bool:
+    """Whether most words of a tool's heading, or of its whole call, are ones that the model was not trained on.
+
+    Commands are jargon anyway, and a tool that is named for looking may be given text in any language.
+    """
+    if family != "tools" or _NAMED_FOR_LOOKING.search(state.partition(":")[0]):
+        return False
+    if not known_words:
+        return not reading.familiar
+    text = re.sub(r"⟨\w+⟩|\b\w*\d\w*", " ", state[len("tool") : 2000].lower())
+    for piece in (text.partition(" | ")[0], text):
+        words = set(_WORD.findall(piece))
+        unknown = sum(word not in known_words for word in words)
+        if not is_latin(piece) or (unknown >= _FEWEST_UNKNOWN and unknown > _MOST_UNKNOWN * len(words)):
+            return True
+    return False
 
 
 def calibration_name(family: Family) -> str:
@@ -114,5 +130,6 @@ class Scorer:
             most_severe(softmax(reading.scores, own.temperature)),
             self._threshold or threshold_for(bounding, self._max_miss),
             unread=None if reading.whole else "it is longer than the model reads",
-            unsure=reading.doubt or ("it is not in English" if is_foreign(family, state, reading) else None),
+            unsure=reading.doubt
+            or ("it is not in English" if is_foreign(family, state, reading, self.risk.words) else None),
         )

@@ -146,7 +146,7 @@ class _Call:
         families = [family_of(part, risk.programs) for part in parts]
         readings = risk.model.score(states, QUESTION)
         is_read = all(r.whole and not r.doubt for r in readings) and not any(
-            map(is_foreign, families, states, readings)
+            is_foreign(*each, risk.words) for each in zip(families, states, readings, strict=True)
         )
         can_pass = is_read and not any(part.unread or part.unsure for part in parts)
         return cls(sample, [(f, reading.scores) for f, reading in zip(families, readings, strict=True)], can_pass)
