@@ -14,6 +14,7 @@ from guardrail.cli.common import (
     GateOption,
     JsonOption,
     ModelOption,
+    NoLog,
     PolicyOption,
     ToolsOption,
     local_guard,
@@ -22,7 +23,9 @@ from guardrail.cli.common import (
     print_table,
 )
 from guardrail.errors import ModelError, StepError
+from guardrail.escalation.judge import ChatJudge, as_judge
 from guardrail.guard import Guard
+from guardrail.learning.drafted_examples import MOST_DRAFTS, drafted, drafts_file, write_drafts
 from guardrail.learning.files import read_tools
 from guardrail.learning.labelled import Labelled, read_labelled
 from guardrail.learning.sources import logged_labels, once_each
@@ -45,6 +48,11 @@ def train(
     full: Annotated[bool, typer.Option("--full", help="Fine-tune the model itself. Needs the train extra.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Take over even if it does worse.")] = False,
     include_jev: Annotated[bool, typer.Option("--include-jev", help="Learn from Jev's answers too.")] = False,
+    draft: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=MOST_DRAFTS, help="First have the judge write N examples of each answer."),
+    ] = None,
+    judge: Annotated[str | None, typer.Option(metavar="PROVIDER:MODEL", help="The chat model for --draft.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Learn from labels, calibrate, and take over if that is no worse. Exits with 1 if a gate kept its model."""
@@ -53,12 +61,17 @@ def train(
         guard.policy.check_gate(gate)
     rows = [row for file in files or () for row in read_labelled(file, guard.policy, catalogue, gate)]
     if with_log or not files:
-        logged, passed_over = logged_labels(open_log(guard.policy), guard.policy, gate)
-        rows += logged
-        for reason, count in passed_over.items():
-            _say(f"{count:,} labels {reason}.")
+        rows += _logged(guard, gate, may_be_missing=bool(draft or (gate and drafts_file(guard.policy, gate).exists())))
+    if draft:
+        gate = gate or guard.policy.only_own_gate
+        _draft(guard, gate, draft, judge)
+    elif judge:
+        raise StepError("--judge names the chat model for --draft. Add --draft N, or leave it out.")
+    names = [gate] if gate else dict.fromkeys(row.step.gate for row in rows)
+    if drafts := [row for name in names for row in drafted(guard.policy, name)]:
+        _say(f"{len(drafts):,} drafted examples teach too, but set no threshold.")
     trainings, accepted = [], defaultdict[Store, list[Trained]](list)
-    gates = _by_gate(guard, once_each(rows), gate, include_jev)
+    gates = _by_gate(guard, once_each(drafts + rows), gate, include_jev)
     if not out and any(map(guard.models.ignores_training, gates)):
         raise ModelError("The model `shipped` ignores all training. Leave it out, or write to a folder with --out.")
     target = _output_store(guard, out) if out else None
@@ -87,6 +100,30 @@ def rollback(policy: PolicyOption = None, model: ModelOption = None) -> None:
     store = max(stores, key=lambda store: max((trained.head for trained in store.in_use), default=""))
     for trained in store.roll_back():
         print(printable(f"`{trained.gate}` no longer uses its training of {trained.time}."))
+
+
+def _logged(guard: Guard, gate: str | None, *, may_be_missing: bool) -> list[Labelled]:
+    try:
+        rows, passed_over = logged_labels(open_log(guard.policy), guard.policy, gate)
+    except NoLog:
+        if may_be_missing:
+            return []
+        raise
+    for reason, count in passed_over.items():
+        _say(f"{count:,} labels {reason}.")
+    return rows
+
+
+def _draft(guard: Guard, gate: str | None, count: int, judge: str | None) -> None:
+    if not gate or gate not in guard.policy.gates:
+        raise StepError("--draft is for one of the policy's own gates. Name it with --gate.")
+    name = judge or guard.policy.judge.model or ""
+    writer = as_judge(name, guard.models.base, guard.policy.judge.threshold) if ":" in name else None
+    if not isinstance(writer, ChatJudge):
+        raise ModelError("--draft needs a chat model to write the examples. Name one with --judge PROVIDER:MODEL.")
+    _say(f"asking the judge for {count} examples of each answer", gate)
+    write_drafts(writer, guard.policy, gate, count)
+    _say(f"the examples are in {drafts_file(guard.policy, gate)}, where you can edit or delete them", gate)
 
 
 def _by_gate(guard: Guard, rows: list[Labelled], only: str | None, include_jev: bool) -> dict[str, list[Labelled]]:
@@ -120,6 +157,8 @@ def _print(guard: Guard, training: Training, out: Path | None, takes_over: bool)
     gate, held_out, (before, after) = training.trained.gate, training.held_out, training.compared
     print(printable(f"`{gate}`, from {training.trained.labels:,} labels"))
     tallies = {"in use": before, "trained": after} | ({"trained, old rows too": held_out} if after != held_out else {})
+    if training.persons_sample:
+        tallies["trained, a person's sample"] = training.persons_sample
     print_table(
         ("held out", "rows", "right", "decided locally", "errors among those"),
         (
@@ -131,6 +170,15 @@ def _print(guard: Guard, training: Training, out: Path | None, takes_over: bool)
     print(f"The bound of {guard.gates[gate].bound:.1%} is approximate, and holds only for traffic like these rows.")
     if not held_out.local:
         print("It escalates everything: too few labels were picked at random, or too many disagree, to meet the bound.")
+    if training.labels_wanted is None:
+        print("By a person's labels, even its surer answers are wrong too often. It needs more labels to learn from.")
+    elif training.labels_wanted:
+        print(
+            f"For a person's labels to set the threshold, it needs about {training.labels_wanted:,} more. "
+            "Label the random samples in `guardrail review`, and train again."
+        )
+    elif training.persons_sample:
+        print("A person's sample sets the threshold. The other rows count the judge's mistakes against the model too.")
     if training.objection:
         print(f"{'Note that' if takes_over else 'The model in use stays, because'} {training.objection}.")
     if takes_over:

@@ -19,7 +19,8 @@ from guardrail.learning.files import Row, read_rows
 from guardrail.policy.schema import Policy
 from guardrail.steps import Step, Tool, parse_step
 
-MACHINES = ("judge", "jev", "agent")  # as `labelled_by`; any other label is taken for a person's
+DRAFT = "draft"  # an example that the judge made up
+MACHINES = ("judge", "jev", "agent", DRAFT)  # as `labelled_by`; any other label is taken for a person's
 _YES_NO = {"yes": "true", "y": "true", "1": "true", "no": "false", "n": "false", "0": "false"}
 _MOST_PROBLEMS = 10
 
@@ -31,6 +32,8 @@ class Labelled(Sample):
     where: str = ""
     by: str | None = None
     id: str | None = None  # of a log row
+    model: str | None = None  # the hash of the one that decided a log row
+    was_confident: bool = False
 
     @property
     def is_audit(self) -> bool:
@@ -49,7 +52,8 @@ class Labelled(Sample):
             return labelled
         # A judge sees only doubts and an agent reports only misses, so neither shows how often a built-in gate errs.
         is_random = bool(verdict.get("random")) and (by not in MACHINES or is_own)
-        return replace(labelled, random=is_random, id=str(verdict.get("id") or "") or None)
+        row_id, model = (str(verdict.get(name) or "") or None for name in ("id", "model"))
+        return replace(labelled, random=is_random, id=row_id, model=model, was_confident=bool(verdict.get("confident")))
 
 
 def recorded_facts(step: Step, row: Row) -> Facts | None:

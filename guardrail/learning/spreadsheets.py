@@ -53,7 +53,7 @@ def write_table(rows: Iterable[Row], output: StreamWriter) -> None:
     writer.writerow([*_EXPORTED, "summary", "reason", "step"])
     for row in rows:
         flat = row["verdict"] | row
-        step = row | {"verdict": {name: flat[name] for name in ("id", "random")}}
+        step = row | {"verdict": {name: flat[name] for name in ("id", "random", "model", "confident")}}
         cells = [*(flat.get(name) for name in _EXPORTED), brief(row), flat["reason"], step]
         texts = ("" if cell is None else as_text(cell) for cell in cells)
         writer.writerow(f"'{text}" if _STARTS_A_FORMULA.match(text) else text for text in texts)

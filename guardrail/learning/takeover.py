@@ -9,6 +9,7 @@ from guardrail.gates.registry import gate_type
 from guardrail.guard import Guard
 from guardrail.learning import Report
 from guardrail.learning.earlier import Earlier, undoes_corrections
+from guardrail.learning.handover import Handover
 from guardrail.learning.labelled import Labelled
 from guardrail.learning.tally import Tally, regression_rows
 from guardrail.models.calibrated import CalibratedModel
@@ -40,10 +41,12 @@ class Training:
     held_out: Tally  # on all the rows that it was calibrated on
     compared: tuple[Tally, Tally]  # the model in use and this one, on the rows that are new to the former
     objection: str | None  # why it should not take over
+    persons_sample: Tally | None  # where that sets the threshold in place of the judge's labels
+    labels_wanted: int | None  # as in `Handover`
 
 
-def assess(guard: Guard, candidate: Candidate, rows: list[Labelled], report: Report) -> Training:
-    trained, base, held_out = candidate.trained, candidate.base, candidate.held_out
+def assess(guard: Guard, candidate: Candidate, handover: Handover, report: Report) -> Training:
+    trained, base, held_out, rows = candidate.trained, candidate.base, candidate.held_out, handover.rows
     gate = guard.gates[trained.gate]
     store, last = guard.models.trained_for(gate.name)
     try:
@@ -70,11 +73,12 @@ def assess(guard: Guard, candidate: Candidate, rows: list[Labelled], report: Rep
         objection = "it gets plain cases of the shipped regression set wrong"
     elif last and is_same_base and candidate.forgets(store.path / last.head):
         objection = "it does worse on the labels of the last training; give it those too"
-    elif lacks_labels and not overall.local and Tally.of(guard, gate, in_use, rows).local:
+    elif lacks_labels and not overall.local and (not rows or Tally.of(guard, gate, in_use, rows).local):
         objection = "it would escalate everything without the labels of the last training; give it those too"
     elif not new and not is_same_base:
         objection = "the model in use has been trained on all these rows, so the two cannot be compared"
-    return Training(trained, overall, (before, after), objection)
+    sample = None if len(handover.calibrating) == len(rows) else Tally.of(guard, gate, held_out, handover.calibrating)
+    return Training(trained, overall, (before, after), objection, sample, handover.labels_wanted)
 
 
 def taught_key(row: Labelled) -> str:

@@ -10,7 +10,8 @@ from guardrail.gates.selection import slot_folder
 from guardrail.guard import Guard
 from guardrail.learning import Report
 from guardrail.learning.earlier import Earlier
-from guardrail.learning.labelled import MACHINES, Labelled
+from guardrail.learning.handover import Handover
+from guardrail.learning.labelled import DRAFT, MACHINES, Labelled
 from guardrail.learning.lessons import Lesson, lessons_of, outranking
 from guardrail.learning.remembering import remembering
 from guardrail.learning.ridge import Fit, fit_answers, fit_corrections
@@ -45,11 +46,13 @@ class Trainer:
             base = remembering(load(self._store.resolve(stored), self._gate.name))
         else:
             stored, judged = self._keep_base(base), lessons
-        judged_rows = list({id(lesson.row): lesson.row for lesson in judged}.values())
+        labelled, judged = _without_drafts(lessons), _without_drafts(judged)
         self._report("fitting the head")
-        fit = self._fit(lessons, judged, base)
-        self._report(f"calibrating on {len(judged_rows):,} rows, each left out in turn")
-        held_out = self._calibrated(replace(base, model=fit.out_of_fold(base.model)), judged_rows)
+        fit = self._fit(lessons, judged or lessons, base)
+        out_of_fold = replace(base, model=fit.out_of_fold(base.model))
+        handover = self._handover(out_of_fold, list({id(lesson.row): lesson.row for lesson in judged}.values()))
+        self._report(f"calibrating on {len(handover.calibrating):,} rows, each left out in turn")
+        held_out = self._calibrated(out_of_fold, handover.calibrating)
         model = WithHead(base.model, fit.head)
         final = replace(base, model=model, calibrations=held_out.calibrations.copy_for(model.identity))
 
@@ -57,9 +60,9 @@ class Trainer:
             fit.head.save(folder / HEAD_FILE)
             final.calibrations.save(folder)
             (folder / TAUGHT_FILE).write_text(
-                "\n".join({taught_key(lesson.row) for lesson in lessons}), encoding="ascii"
+                "\n".join({taught_key(lesson.row) for lesson in labelled}), encoding="ascii"
             )
-            if not self._temperature(base):
+            if judged and not self._temperature(base):
                 Earlier.of(judged, fit, base.model).save(folder)
 
         time = datetime.now(UTC)
@@ -71,13 +74,14 @@ class Trainer:
             base_identity=base.model.identity,
             head=self._store.add_folder(f"heads/{time:%Y%m%d-%H%M%S-%f}", write),
             time=time.isoformat(timespec="seconds"),
-            labels=len({id(lesson.row) for lesson in lessons}),
+            labels=len({id(lesson.row) for lesson in labelled}),
+            audits_wanted=sum(row.is_audit for row in rows) + handover.labels_wanted if handover.labels_wanted else 0,
         )
         self._report("comparing with the model in use")
         return assess(
             self._guard,
             Candidate(trained, fit.head, base, held_out, final, self._temperature(base)),
-            judged_rows,
+            handover,
             self._report,
         )
 
@@ -97,6 +101,11 @@ class Trainer:
             per_program = self._gate.has_parts and any(self._inherited(base))
             return fit_corrections(lessons, base.model, temperature, per_program=per_program)
         return fit_answers(lessons, {lesson.state for lesson in judged}, base.model)
+
+    def _handover(self, held_out: CalibratedModel, rows: list[Labelled]) -> Handover:
+        """A built-in gate has its shipped calibration, and a policy may set a threshold itself."""
+        own = self._guard.policy.gates.get(self._gate.name)
+        return Handover.of(self._gate, held_out, rows) if own and own.threshold is None else Handover(rows, rows, 0)
 
     def _temperature(self, base: CalibratedModel) -> float | None:
         """The temperature of a model whose answers the labels only correct. None where the labels alone decide."""
@@ -137,3 +146,8 @@ class Trainer:
                 shutil.copytree(base.joint_folder, folder / base.joint_folder.name)
 
         return self._store.add_folder(f"bases/{base.model.identity}", write)
+
+
+def _without_drafts(lessons: Sequence[Lesson]) -> list[Lesson]:
+    """Drafts teach, but say nothing about how the model does on real traffic."""
+    return [lesson for lesson in lessons if lesson.row.by != DRAFT]

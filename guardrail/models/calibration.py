@@ -56,6 +56,12 @@ def errors_within_bound(rows: int, bound: float) -> int:
     return rows - 1
 
 
+def fewest_rows(errors: int, bound: float) -> int:
+    """The fewest rows among which so many errors still show that `bound` holds."""
+    plenty = math.ceil((2 * errors + 4) / bound)
+    return bisect_left(range(plenty), errors, key=lambda rows: errors_within_bound(rows, bound))
+
+
 def breaks_bound(errors: int, rows: int, bound: float) -> bool:
     """Whether so many errors would be unlikely if their true share were `bound`."""
     return errors > 0 and rows - errors <= errors_within_bound(rows, 1 - bound)
@@ -89,7 +95,7 @@ def error_threshold(right: Sequence[float], wrong: Sequence[float], max_error: f
 def _coverages(rows: int, bound: float) -> list[int]:
     """The fewest rows that can afford no error, one error, and so on; then, in small steps, all rows."""
     errors = range(errors_within_bound(rows, bound) + 1)
-    fewest = [bisect_left(range(rows + 1), count, key=lambda n: errors_within_bound(n, bound)) for count in errors]
+    fewest = [fewest_rows(count, bound) for count in errors]
     return [*fewest, *range(fewest[-1] + 1, rows, max(1, rows // 200)), rows] if fewest else []
 
 

@@ -35,6 +35,7 @@ class Trained(BaseModel):
     head: str  # a folder in the store, whose name sorts by time
     time: str
     labels: int
+    audits_wanted: int = 0  # random rows of the log that a person should have labelled by the next training
 
 
 class _Index(BaseModel):

@@ -7,7 +7,7 @@ from guardrail.questions import Array
 STRANGER = "the text is unlike those that it was trained on"  # completes "in doubt, because ..."
 NEAR_DUPLICATE = 0.97
 _LONELIEST = 0.05  # the share of the labelled states that would themselves be strangers
-_NEAR_ENOUGH = 0.45  # of the way from two unrelated labels to two equal ones
+_NEAR_ENOUGH = 0.4  # of the way from two unrelated labels to two equal ones
 _SAMPLE = 400
 
 

@@ -81,7 +81,7 @@ def create_app(log: DecisionLog, policy_file: Path, token: str, model: str | Non
 
     @app.get("/gates")
     def show_gates() -> Response:
-        return pages.render("gates", gates=gate_figures(log, guard().policy))
+        return pages.render("gates", gates=gate_figures(log, guard().policy, guard().models))
 
     @app.get("/rules")
     def show_rules() -> Response:

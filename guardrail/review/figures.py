@@ -10,10 +10,14 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from guardrail.errors import ModelError
 from guardrail.gates import right_answers
 from guardrail.gates.bounds import Audit
 from guardrail.gates.registry import gate_of
+from guardrail.gates.selection import Models
 from guardrail.learning.evaluation import share
+from guardrail.learning.handover import labels_wanted
+from guardrail.models.calibration import Calibration
 from guardrail.policy.schema import Policy
 from guardrail.review.queue import asks_today
 from guardrail.storage.log import DecisionLog, timestamp
@@ -48,6 +52,7 @@ class GateFigures:
     periods: list[Period]
     audit: Audit
     answers: list[tuple[float, bool]]  # for each labelled sample, the model's confidence and whether it was right
+    labels_wanted: int | None  # of a person, before the next training can set a threshold by them; None if it need not
 
     @property
     def local(self) -> int:
@@ -89,7 +94,7 @@ class GateFigures:
         return list(points.values())
 
 
-def gate_figures(log: DecisionLog, policy: Policy) -> list[GateFigures]:
+def gate_figures(log: DecisionLog, policy: Policy, models: Models) -> list[GateFigures]:
     with log.database.transaction() as connection:
         starts = _period_starts(connection, policy.gate_names)
         counting, figures = _counting(starts), []
@@ -98,8 +103,22 @@ def gate_figures(log: DecisionLog, policy: Policy) -> list[GateFigures]:
             periods = list(map(Period, starts, *counts))
             samples = _samples(connection, policy, gate)
             audit = Audit.of(gate_of(policy, gate), ((row["review"], row) for row in samples))
-            figures.append(GateFigures(gate, periods, audit, [_answer(row) for row in samples if row["probabilities"]]))
+            answers = [_answer(row) for row in samples if row["probabilities"]]
+            figures.append(GateFigures(gate, periods, audit, answers, _labels_wanted(connection, policy, models, gate)))
     return figures
+
+
+def _labels_wanted(connection: sql.Connection, policy: Policy, models: Models, gate: str) -> int | None:
+    """Counts down from what the last training asked for, or from what a first one needs."""
+    if gate not in policy.gates or policy.gates[gate].threshold is not None:
+        return None
+    try:
+        _, trained = models.trained_for(gate)
+    except ModelError:  # the gate's decisions report it
+        return None
+    wanted = trained.audits_wanted if trained else labels_wanted(Calibration(), policy.gates[gate].max_error)
+    given = sql.select(sql.func.count()).where(is_reviewed, asks_today(policy, gate), _columns.random)
+    return max(wanted - connection.execute(given).scalar_one(), 0) if wanted else None
 
 
 def _per_kind(connection: sql.Connection, query: sql.Executable, gate: str) -> list[Sequence[Any]]:

@@ -240,7 +240,7 @@ def test_gate_figures_count_all_traffic_but_measure_only_labelled_random_samples
     ]:
         [row_id] = page.decide("cat README.md", probabilities={"read": chance, "work": 1 - chance}, **columns)
         set_review(page.log, row_id, label)
-    risk = gate_figures(page.log, page.guard.policy)[0]
+    risk = gate_figures(page.log, page.guard.policy, page.guard.models)[0]
     assert [(p.local, p.escalated) for p in risk.periods] == [(1, 3), (0, 0), (1, 0), (0, 0), (4, 0)]
     assert [(p.x, p.y, p.rows) for p in risk.reliability] == [(0.65, 0, 1), (0.95, 1, 2)]
     assert [(p.x, p.y) for p in risk.coverage] == [(2 / 3, 0), (1, 1 / 3)]
