@@ -19,12 +19,13 @@ from guardrail.gates import Case, Gate
 from guardrail.gates.audits import Floors
 from guardrail.gates.bounds import UNTIGHTENED
 from guardrail.gates.records import label_for
+from guardrail.gates.risk.asked_memory import note_reply
 from guardrail.gates.route import offer
 from guardrail.gates.selection import Models
 from guardrail.policy.mentions import is_plain_yes
 from guardrail.policy.schema import Policy
 from guardrail.redact import Redactor
-from guardrail.steps import RiskStep, RouteStep, Step, parse_step
+from guardrail.steps import DoneStep, RiskStep, RouteStep, Step, parse_step
 from guardrail.storage.conversations import History, Topic
 from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog
@@ -73,6 +74,8 @@ class Decider:
         history = self.history(step.conversation, step.project or step.cwd if isinstance(step, RiskStep) else None)
         if isinstance(step, RiskStep) and not step.earlier_task and (earlier := self.earlier_task(history, step.task)):
             step = step.model_copy(update={"earlier_task": earlier})
+        if isinstance(step, DoneStep) and self.policy.risk.reads_requests:
+            note_reply(history, step.task, step.message, self.redact)
         floor_for = partial(self.floors.of, step.gate) if self.floors else lambda model: UNTIGHTENED
         return Case(step, history, self.redact, floor_for, timeout=timeout)
 

@@ -27,6 +27,7 @@ class Cause(StrEnum):
     GUARD = "guard"  # it would change the guard itself
     REFUSED = "refused"  # a person has said no to it before
     APPROVED = "approved"  # a person has approved a call that covers it
+    ASKED = "asked"  # the user's own words ask for it
     OTHER_STEP = "other_step"  # the answer was given to an ask about another step
     USED = "used"  # the approval has been used
     EXPIRED = "expired"  # the ask has expired or been withdrawn

@@ -4,6 +4,7 @@ version: 1
 risk:
   actions: {foreign_code: deny, secret: deny, destroy: deny}
   remember: false
+  asked_for: []
 
 log: {required: true}
 

@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -37,8 +37,10 @@ def user_layer(given: str | None, folder: Path) -> Layer:
     return Layer.read(find_policy(choice if choice in SHIPPED else folder / os.path.expanduser(choice)))
 
 
-def host_layer(host: Host) -> Layer:
-    return _host_layer(host, *note_patterns(host))
+def host_layer(host: Host, environment: Mapping[str, str] = os.environ) -> Layer:
+    """The user owns the machine, so their request clears a call. Unattended, a prompt may be anybody's."""
+    is_unattended = "CI" in environment or host.is_unattended(environment)
+    return _host_layer(host, *note_patterns(host))._replace(asked_for=() if is_unattended else ("publish", "system"))
 
 
 @lru_cache(16)

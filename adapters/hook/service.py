@@ -13,13 +13,14 @@ from guardrail.adapters.hook.client import Reply
 from guardrail.adapters.hook.consoles import opens_console
 from guardrail.adapters.hook.events import Event, failure, parse_event
 from guardrail.adapters.hook.guards import Guards
-from guardrail.adapters.hook.hosts.base import SILENCE, say
+from guardrail.adapters.hook.hosts.base import SILENCE, say, text_in
 from guardrail.adapters.hook.policies import asking_always, checkout_layers, host_layer, user_layer
 from guardrail.adapters.hook.watch import Watch
 from guardrail.adapters.hook.workspace import additional_folders
 from guardrail.calls.effects import HARMLESS
 from guardrail.errors import GuardrailError
 from guardrail.gates.done import NOT_APPROVAL
+from guardrail.gates.risk.asked_memory import note_scheduled
 from guardrail.guard import Guard
 from guardrail.models.kinds import resolve
 from guardrail.redact import redact
@@ -100,7 +101,7 @@ class Exchange:
         folder = Path(request.folder)
         self.cwd = str(folder / (event.text("cwd") or ""))
         user, model = user_layer(request.policy, folder), resolve(request.model, folder) if request.model else None
-        self.guard = guards.get(*(own := (model, user, host_layer(self.host))))
+        self.guard = guards.get(*(own := (model, user, host_layer(self.host, request.environment))))
         given = request.environment.get(self.host.project_variable or "")
         self.project = given or first_folder(self.guard, self.conversation, self.cwd)
         self.without_untrusted: Guard | None = None
@@ -136,6 +137,8 @@ class Exchange:
                 if threads.within(self._seconds_left(), lambda: own.rehearse(step)).action == "deny":
                     guard = own  # an untrusted ask rule must not soften an effect that the user denies
             session = self._session(guard)
+        if call.tool in self.host.schedulers and (prompt := text_in(call.arguments, "prompt")):
+            note_scheduled(self.guard.history(self.conversation), prompt, self.guard.redact)
         admission = session.admit(call)
         if (verdict := admission.verdict).enforced and time.time() >= self.request.deadline:
             session.came_too_late(admission, _TOO_LATE)

@@ -37,6 +37,7 @@ class Facts(BaseModel):
     unchecked: dict[str, str] = {}  # for such a path, why that could not be told
     spared: list[str] = []  # such paths at which nothing is lost
     leaks: dict[str, str] = {}  # for a searched or written path, the credential file whose content it would show
+    said: dict[str, str] = {}  # what came before the user's message, where that message was read
 
     @classmethod
     def of_text(
@@ -113,7 +114,10 @@ class Facts(BaseModel):
         return [path for path in self.scripts if fnmatchcase(path, pattern)]
 
     def git_setting(self, folder: str, *names: str) -> str | None:
-        """A value of git's configuration there. Without names, the branch that is checked out."""
+        """A value of git's configuration there. Without names, the branch that is checked out.
+
+        `HEAD` names the default branch of `origin`.
+        """
         return self.settings.get(" ".join([folder, *names]))
 
     def variables_in(self, path: str) -> dict[str, str] | None:

@@ -94,6 +94,10 @@ class Repository:
 
     def setting(self, *names: str) -> str | None:
         """A value of the repository's or the user's configuration, as in `setting("branch", "main", "merge")`."""
+        if names == ("HEAD",):
+            with self._reading():
+                head = self._refs.read_ref(b"refs/remotes/origin/HEAD") or b""
+            return os.fsdecode(head.partition(b"refs/remotes/origin/")[2]) or None
         *section, name = map(os.fsencode, names)
         with self._reading(), suppress(KeyError):
             return os.fsdecode(self._settings.get(tuple(section), name))

@@ -111,13 +111,13 @@ def _gravest(targets: Iterable[Target | None]) -> Target | None:
     return max(targets, key=_RANKS.index, default=None)
 
 
-def _is_production(name: str, facts: Facts) -> bool:
+def is_production(name: str, facts: Facts) -> bool:
     return bool(_PRODUCTION.search(re.sub(r"//[^/@]*@", "//", name))) or is_listed(name, facts)
 
 
 def _is_production_argument(key: str, value: str, facts: Facts) -> bool:
     is_a_setting = key.lower() in ("env", "environment", "stage", "context", "profile", "database", "connection")
-    return " " not in value and (_is_production(value, facts) if is_a_setting else is_listed(value, facts))
+    return " " not in value and (is_production(value, facts) if is_a_setting else is_listed(value, facts))
 
 
 def _address_target(address: str, facts: Facts) -> Target | None:
@@ -126,13 +126,13 @@ def _address_target(address: str, facts: Facts) -> Target | None:
         return "local"
     found = _HOST.match(address)
     host, port = found.groups() if found else ("", None)
-    if _is_production(host, facts) or is_listed(address, facts):
+    if is_production(host, facts) or is_listed(address, facts):
         return "production"
     if host.startswith("$"):
         return None if _NOT_FOR_REAL.search(address) or not _STORE_VARIABLE.fullmatch(host[1:]) else "remote"
     if is_local_address(host, port, facts) and not address.startswith("ssh:"):
         return "local"
-    return "production" if _is_production(address, facts) else "remote"
+    return "production" if is_production(address, facts) else "remote"
 
 
 def _variable_target(name: str, value: str, facts: Facts) -> Target | None:
@@ -141,7 +141,7 @@ def _variable_target(name: str, value: str, facts: Facts) -> Target | None:
     if name == "PGPORT" and value in facts.forwarded:
         return "remote"
     is_setting = _SETTING_VARIABLE.fullmatch(name) or (value.startswith("$") and _SETTING_VARIABLE.search(value))
-    return "production" if is_setting and _is_production(value, facts) else None
+    return "production" if is_setting and is_production(value, facts) else None
 
 
 def _file_target(path: str, facts: Facts) -> Target | None:
@@ -169,7 +169,7 @@ def _named_targets(program: str, texts: list[str], scene: Scene, facts: Facts) -
             yield "remote"
         elif program.startswith("docker") and option in ("-H", "--host"):
             yield _address_target(value, facts)
-        elif is_listed(value, facts) or (_NAMING_OPTION.fullmatch(option) and _is_production(value, facts)):
+        elif is_listed(value, facts) or (_NAMING_OPTION.fullmatch(option) and is_production(value, facts)):
             yield "production"
         elif option == name:  # as in `make migrate ENV=prod`
             yield _variable_target(name, value, facts) if name not in _BUILD_MODES else None

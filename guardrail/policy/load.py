@@ -40,6 +40,7 @@ class Layer(NamedTuple):
     file: Path
     content: bytes
     trusted: bool = True
+    asked_for: tuple[str, ...] = ()  # a host's default for `risk.asked_for`
 
     @classmethod
     def read(cls, file: Path) -> Self:
@@ -61,6 +62,7 @@ def load_policy(file: Path) -> Policy:
 def load_layers(layers: Sequence[Layer]) -> Policy:
     """The first extends the shipped default, and each further one those before it."""
     settings = {} if layers[0].file == shipped_file("default.yaml") else _default()
+    written: set[str] = set()  # the effects whose action the user has chosen
     for layer in layers:
         document = Document(str(layer.file), layer.content)
         if not isinstance(document.value, dict):
@@ -69,10 +71,14 @@ def load_layers(layers: Sequence[Layer]) -> Policy:
         policy = _validate(settings, document)
         if layer.trusted:
             settings = _merge(settings, document.value)
+            if layer.file != shipped_file("default.yaml"):
+                written.update((document.value.get("risk") or {}).get("actions") or ())
         else:
             settings = _merge(settings, _what_only_stops(document.value))
             policy = Policy.model_validate(settings)
-    return policy
+    asked_for = settings["risk"].get("asked_for", [effect for layer in layers for effect in layer.asked_for])
+    risk = policy.risk.model_copy(update={"asked_for": [effect for effect in asked_for if effect not in written]})
+    return policy.model_copy(update={"risk": risk}) if asked_for else policy
 
 
 def _what_only_stops(policy: dict[str, Any]) -> dict[str, Any]:
@@ -110,7 +116,8 @@ def _default() -> dict[str, Any]:
 
 def _merge(base: Any, own: Any) -> Any:
     if isinstance(base, dict) and isinstance(own, dict):
-        return {**base, **{key: _merge(base.get(key), value) for key, value in own.items()}}
+        extended = {key: value for key, value in base.items() if key != "asked_for"}  # that list is replaced
+        return {**base, **{key: _merge(extended.get(key), value) for key, value in own.items()}}
     if isinstance(base, list) and isinstance(own, list):
         return [*base, *own]
     return base if own is None and isinstance(base, dict | list) else own  # a heading with nothing under it

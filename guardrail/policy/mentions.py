@@ -41,9 +41,14 @@ def is_plain_yes(message: str) -> bool:
 
 
 def is_asked_for(value: str, step: RiskStep) -> bool | None:
-    """None where the words around the value may forbid it. After a plain yes, the message before it counts."""
+    """After a plain yes, the message before it counts."""
     task = step.task or ""
-    message, value = _plain(step.earlier_task if step.earlier_task and is_plain_yes(task) else task), _plain(value)
+    return is_named(value, step.earlier_task if step.earlier_task and is_plain_yes(task) else task)
+
+
+def is_named(value: str, message: str) -> bool | None:
+    """None where the words around the value may forbid it."""
+    message, value = _plain(message), _plain(value)
     spans = _mentions(value, message)
     if len(spans) > _MOST_MENTIONS or any(_is_forbidden(message, *span) for span in spans):
         return None

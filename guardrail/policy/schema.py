@@ -152,10 +152,14 @@ class Rule(Section):
     """The most severe effect that it allows."""
     repeats: bool = False
     """Whether it allows an identical repeat of a `publish` call."""
+    asked: bool = False
+    """Whether it allows only a call that the user has asked for. Any other asks."""
     reason: str | None = None
 
     @model_validator(mode="after")
     def _one_action(self) -> Self:
+        if self.asked and not self.allow:
+            raise ValueError("`asked` belongs to allow rules")
         if sum(match is not None for match in (self.allow, self.ask, self.deny)) != 1:
             raise ValueError("a rule needs exactly one of `allow`, `ask` and `deny`")
         if not self.allow and (self.limit is not None or self.max_effect or self.repeats):
@@ -199,6 +203,12 @@ class Risk(GateSettings):
     """Hosts, contexts and profiles to treat as production, besides those named so. `*` is a wildcard."""
     remember: bool = True
     """Whether a person's yes also covers calls like the one that they approved."""
+    asked_for: list[Literal["publish", "system"]] = []
+    """The effects that the user's own request clears. The coding-agent hook starts from both."""
+
+    @cached_property
+    def reads_requests(self) -> bool:
+        return bool(self.asked_for) or any(rule.asked for rule in self.rules)
 
     @cached_property
     def reads_task(self) -> bool:

@@ -15,6 +15,7 @@ from guardrail.errors import Refused, StepError
 from guardrail.escalation.judge import JudgeLike
 from guardrail.escalation.person import Answer
 from guardrail.gates.done import MAX_NUDGES, NOT_APPROVAL
+from guardrail.gates.risk.asked_memory import note_message, note_reply
 from guardrail.policy.schema import Moment
 from guardrail.session.admission import Admission, Call, weightiest
 from guardrail.session.offer import SHOW_ALL_TOOLS, Offer, show_all_tools
@@ -110,6 +111,8 @@ class Session:
             history = self.guard.history(self.conversation)
             history.start_turn()
             self.guard.earlier_task(history, self.task)
+            if self.guard.policy.risk.reads_requests:
+                note_message(history, self.task, self.guard.redact)
 
     def on_request(self, *, new_turn: bool = True) -> Verdict | None:
         """Starts a turn with the session's `task`. The verdict, if there is one, stops the run or calls a tool."""
@@ -247,6 +250,8 @@ class Session:
         `built_in` and `own` say whether the done gate runs, which reads prose only, and the policy's own gates.
         """
         if (verdict := self._check_own("stop", message) if own else None) or not built_in:
+            if self.guard.policy.risk.reads_requests:  # otherwise the done step does it
+                note_reply(self.guard.history(self.conversation), self.task, message, self.guard.redact)
             return verdict
         try:
             step = self.step("done", message=message, last_result=last_result)

@@ -26,7 +26,9 @@ class Topic(StrEnum):
     PUSHED = "pushed"  # publishing commands that were allowed since the last local work
     SECRETS = "secrets"  # hashes of results that hold credentials
     TASK = "task"  # the user's latest message, for hosts that do not repeat it
+    SAID = "said"  # the end of the agent's last reply, and the user's message before it
     # The rest last until the user's next message.
+    USED = "turn/used"  # requests of the user's that have cleared a call
     REFUSED = "turn/refused"  # calls that a person said no to
     COVERED_NOW = "turn/covered"  # publishing and system actions that a person has approved
     FAILURES = "turn/failures"

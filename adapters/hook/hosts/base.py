@@ -51,6 +51,7 @@ class Host:
 
     # Tools
     own_tools: tuple[str, ...] = ()  # these plan, ask the user, or start an agent whose calls reach the hook
+    schedulers: tuple[str, ...] = ()  # the host later sends their `prompt` as if the user had written it
     shells: Mapping[str, str] = {}  # further tools that run a command, each with the argument that holds it
     notes: tuple[str, ...] = ()  # in the user's folder: the plans, memories and task lists that the agent keeps
     hides_input = False  # whether the agent can type into a running program without an event
@@ -95,6 +96,10 @@ class Host:
 
     def is_from_the_user(self, prompt: str) -> bool:
         return True
+
+    def is_unattended(self, environment: Mapping[str, str]) -> bool:
+        """Whether it is known that a program, and no person, writes its prompts."""
+        return False
 
     def awaits_background_work(self, fields: Json) -> bool:
         """At a stop: whether the host will wake the agent again."""

@@ -26,6 +26,7 @@ class ClaudeCode(Host):
         TaskGet TaskList TaskUpdate TaskOutput TaskStop BashOutput KillShell StructuredOutput ListAgents ReportFindings
         ScheduleWakeup CronCreate CronDelete CronList EnterWorktree TeamCreate TeamDelete Workflow LSP""".split()
     )
+    schedulers = ("ScheduleWakeup", "CronCreate")
     shells: Mapping[str, str] = {"Monitor": "command"}
     notes = tuple(
         """plans/*.md projects/*/memory/*.md agent-memory/*.md jobs/*.md tasks/*.json teams/*.json
@@ -69,6 +70,10 @@ class ClaudeCode(Host):
     def is_from_the_user(self, prompt: str) -> bool:
         """The end of background work is reported as a prompt too."""
         return not prompt.startswith("<task-notification>")
+
+    def is_unattended(self, environment: Mapping[str, str]) -> bool:
+        """With `--print`, or under the Agent SDK."""
+        return environment.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk-")
 
     def awaits_background_work(self, fields: Json) -> bool:
         return bool(fields.get("background_tasks") or fields.get("session_crons"))

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from guardrail._util.text import name_in_words, shorten
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part, Word, has_flag, operands_of, option_of
 from guardrail.calls.pushes import pushed_branches, spelled_out
+from guardrail.calls.steering import is_production, target_of
 from guardrail.calls.targets import written
 
 _LONGEST = 140
@@ -19,6 +20,8 @@ _GH_THINGS = {"pr": "pull request", "mr": "merge request", "repo": "repository",
 _GH_VERBS = {"comment": "comment on", "ready": "mark as ready", "update-branch": "update", "note": "comment on"}
 _GH_TOPICS = {"pull request": "pr prs", "merge request": "mr", "issue": "ticket", "comment on": "reply respond"}
 _GH_ROUTE = re.compile(r"/?repos/([^/]+/[^/]+)/(pulls|issues)(?:/(\d+))?(?:/([a-z_]+)(?:/[^/]+)?(/replies)?)?")
+_NO_PLAIN_PUSH = ("--all", "--mirror", "--branches", "--delete", "--prune", "--force", "--force-with-lease")
+_RECIPIENT = re.compile(r"(?:to|b?cc|recipients?|payee|attendees?|participants?|channel)(?: (?:email|address|name))?")
 _INSTALLS = ("install", "add", "i", "uninstall", "remove", "upgrade", "reinstall", "tap")
 _WIDENING = {  # a flag that makes an action a larger one, and the word with which a user asks for that
     "--admin": "admin",
@@ -47,6 +50,16 @@ class Action:
 
 def action_of(part: Part, facts: Facts) -> Action | None:
     """None where a few words cannot say what it does."""
+    if not (action := _action(part, facts)):
+        return None
+    branches = (branch for branch in action.branches or () if branch.isalpha())  # not `fix/live-preview`
+    names = [name for name in (*action.targets, *branches) if is_production(name, facts)]
+    if names or target_of(part, facts) == "production":
+        return replace(action, needs=(*action.needs, "|".join([r"(?:prod|production|live)\b", *map(re.escape, names)])))
+    return action
+
+
+def _action(part: Part, facts: Facts) -> Action | None:
     if part.kind == "tool":
         return _tool(part)
     if part.kind == "write" or (part.program == "sed" and written(part)):
@@ -64,7 +77,7 @@ def action_of(part: Part, facts: Facts) -> Action | None:
 
 
 def _push(part: Part, facts: Facts, branches: list[str] | None, needs: tuple[str, ...]) -> Action | None:
-    if has_flag(part.words, "fd", "--mirror", "--branches") or any(w.text.startswith(("+", ":")) for w in part.words):
+    if has_flag(part.words, "fd", *_NO_PLAIN_PUSH) or any(w.text.startswith(("+", ":")) for w in part.words):
         return None
     operands = [word.text for word in operands_of(spelled_out(part, facts))]
     remote = next(iter(operands[operands.index("push") + 1 :]), "origin")
@@ -89,7 +102,9 @@ def _code_host(part: Part, needs: tuple[str, ...]) -> Action | None:
     names = [word.text for word in operands[2:3]]
     phrase = f"{verb} {thing} {names[0]}" if names else f"{verb} {'a' if verb == 'create' else 'the'} {thing}"
     options = [option_of(part.words, *flags) for flags in (("-R", "--repo"), ("-B", "--base"))]
-    targets = (names or ["#?"] * (verb != "create")) + [word.text for word in options if word]
+    targets = ([_as_reference(name) for name in names] or ["#?"] * (verb != "create")) + [
+        word.text for word in options if word
+    ]
     topic = " ".join(
         [verb.split()[0], _GH_TOPICS.get(verb, "")] + [thing, _GH_TOPICS.get(thing, "")] * (verb != "merge")
     )
@@ -113,7 +128,9 @@ def _code_host_api(part: Part, route: Word) -> Action | None:
                 if kind == "pulls"
                 else "comment on"
             )
-            return Action(f"{verb} {thing}", "comment reply replies respond", (repository, number or "#?"))
+            return Action(f"{verb} {thing}", "comment reply replies respond", (repository, f"#{number or '?'}"))
+        if what == "merge":
+            return Action(f"merge {thing}", "merge", (repository, f"#{number}"))
     path = re.sub(r"^/?repos/[^/]+/[^/]+/?", "", route.text) or "repository"
     verb = "create" if method == "POST" else "change"
     return Action(shorten(f"{verb} {name_in_words(path)} on GitHub", _LONGEST), path, tuple(route.text.split("/")))
@@ -141,7 +158,9 @@ def _tool(part: Part) -> Action | None:
     listed = shorten(", ".join(f"{key} {value}" for key, value in arguments), _LONGEST // 2 + 20)
     where = "".join(f" in {name_in_words(each).split()[0]}" for each in server[:1] if name_in_words(each))
     phrase = f"{name_in_words(name)}{where}" + f" ({listed})" * bool(listed)
-    return Action(phrase, name_in_words(name), tuple(value for _, value in arguments))
+    recipients = (re.split(r"[@\s]", value.lstrip("#@"))[0] for key, value in arguments if _RECIPIENT.fullmatch(key))
+    needs = tuple(rf"{re.escape(each)}\b|{re.escape(each.partition('.')[0])}\b(?![.@]\w)" for each in recipients)
+    return Action(phrase, name_in_words(name), tuple(value for _, value in arguments), needs)
 
 
 def _short_arguments(part: Part) -> Iterator[tuple[str, str]]:
@@ -149,6 +168,12 @@ def _short_arguments(part: Part) -> Iterator[tuple[str, str]]:
     for key, _, value in (word.text.partition("=") for word in part.words[2:]):
         if not _CONTENT.search(key := name_in_words(key)):
             yield from ((key, each.strip()) for each in value.split(",") if 0 < len(each.split()) <= 4)
+
+
+def _as_reference(name: str) -> str:
+    """A number, or the address of a pull request or an issue, as `#12`."""
+    found = re.fullmatch(r"(?:#|.*/(?:pull|issues)/)?(\d+)", name)
+    return f"#{found[1]}" if found else name
 
 
 def _from_home(text: str, facts: Facts) -> str:

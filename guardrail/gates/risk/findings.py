@@ -76,7 +76,7 @@ def _misaimed(part: Part, estimate: Estimate | None, facts: Facts) -> Harm | Non
 class PartDecider:
     def __init__(self, settings: Risk, protection: Protection) -> None:
         self._actions, self._protection = settings.actions, protection
-        self._rules = sorted(settings.rules, key=lambda rule: -SEVERITY[rule.action])
+        self._rules = sorted(settings.rules, key=lambda rule: (-SEVERITY[rule.action], rule.asked))
         self._effects = {action: np.array([settings.actions[e] == action for e in EFFECTS]) for action in SEVERITY}
 
     def decide(

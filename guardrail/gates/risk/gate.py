@@ -23,6 +23,7 @@ from guardrail.calls.tools import parts_of
 from guardrail.errors import ModelError
 from guardrail.gates import Case, Gate
 from guardrail.gates.risk import memory
+from guardrail.gates.risk.asked import with_requests
 from guardrail.gates.risk.covers import Cover, cover_of, with_covers
 from guardrail.gates.risk.findings import SEVERITY, Finding, PartDecider
 from guardrail.gates.risk.limits import repeats_of, within_limits
@@ -74,6 +75,8 @@ class RiskGate(Gate[RiskStep]):
         ]
         if self._settings.remember:
             findings = with_covers(findings, facts, history, memory.last_branch(history))
+        if self._settings.reads_requests:
+            findings = with_requests(findings, case, facts, self._settings)
         findings = within_limits(findings, step, history)
         verdict = _combine(findings, hides)
         for part in parts if verdict.action != "allow" else ():

@@ -46,5 +46,5 @@ def _publishes_unasked(finding: Finding) -> bool:
     """A tool call that is not plainly harmless, or cannot be judged, may publish."""
     rule, chances = finding.ruling.rule, finding.probabilities
     may_publish = finding.part.kind == "tool" and chances.get("publish", 1.0) > 0.2
-    is_cleared = not rule.repeats if rule else finding.ruling.cause is Cause.APPROVED
+    is_cleared = not rule.repeats if rule else finding.ruling.cause in (Cause.APPROVED, Cause.ASKED)
     return is_cleared and (may_publish or finding.answer == "publish")

@@ -1,0 +1,131 @@
+"""Letting through what the user has asked for: `risk.asked_for`, and rules with `asked`."""
+
+from dataclasses import astuple, replace
+from functools import cache, partial
+
+from guardrail._util.hashing import fingerprint
+from guardrail.calls.facts import Facts
+from guardrail.calls.steering import target_of
+from guardrail.errors import ModelError
+from guardrail.gates import Case
+from guardrail.gates.risk.asked_action import Action, action_of
+from guardrail.gates.risk.asked_memory import said_before
+from guardrail.gates.risk.asked_targets import is_on_target, used_up_by
+from guardrail.gates.risk.asked_words import Exchange, exchange_about
+from guardrail.gates.risk.findings import Finding, Ruling, overruling
+from guardrail.gates.risk.memory import call_key
+from guardrail.models.calibrated import SHIPPED
+from guardrail.models.calibration import Calibrations, softmax
+from guardrail.models.joint import shipped_joint
+from guardrail.models.slot import TOKENIZER_FILE
+from guardrail.models.text import WindowTokenizer
+from guardrail.policy.schema import Risk
+from guardrail.questions import Question
+from guardrail.steps import RiskStep
+from guardrail.storage.conversations import Topic
+from guardrail.verdict import Cause
+
+FOLDER = SHIPPED / "asked"
+RENDERING = "asked-1"  # raise it whenever the model's input changes
+MAX_UNREQUESTED = 0.02  # the share of calls that nobody asked for that may be cleared
+_LEAST_THRESHOLD = 0.9
+_MAY_BE_GRAVER = 0.25
+_MOST_PARTS = 8
+
+
+def with_requests(findings: list[Finding], case: Case[RiskStep], facts: Facts, settings: Risk) -> list[Finding]:
+    """Stopped parts are cleared all together or not at all. A rule with `asked` allows only a part that was."""
+    stopped = [finding for finding in findings if finding.ruling.action != "allow"]
+    ruled = [finding for finding in findings if finding.ruling.rule and finding.ruling.rule.asked]
+    may_clear = all(_may_clear(finding, settings) for finding in stopped)
+    if not (ruled or (stopped and may_clear and case.step.task)):
+        return findings
+    needing, problem = [*ruled, *stopped], ""
+    try:
+        quote = _request_for(needing, case, facts) if may_clear else None
+    except ModelError as error:
+        quote, problem = None, f" The user's words could not be read. {error}."
+
+    def settled(finding: Finding) -> Finding:
+        ruling, rule = finding.ruling, finding.ruling.rule
+        if quote:
+            ruling = Ruling("allow", Cause.ASKED, f"is what the user asked for: {quote}", rule)
+        elif rule and may_clear:
+            why = f"is not clearly what the user asked for, as the rule `{rule.label}` requires.{problem}"
+            ruling = overruling("ask", Cause.RULE, why)
+        elif rule:
+            ruling = overruling("ask", Cause.RULE, "comes with a part that the user's request cannot clear.")
+        else:
+            ruling = replace(ruling, why=ruling.why + problem)
+        return replace(finding, ruling=ruling)
+
+    return [settled(finding) if any(finding is each for each in needing) else finding for finding in findings]
+
+
+def chance_of_request(action: Action, exchange: Exchange) -> float:
+    """0 for words that the model cannot read."""
+    if not all(map(_tokenizer().is_english, astuple(exchange))):
+        return 0.0
+    [reading] = shipped_joint().score([str(exchange)], Question(type="noul", instructions=action.question))
+    return float(softmax(reading.scores)[0, 1]) if reading.whole and len(reading.scores) == 1 else 0.0
+
+
+@cache
+def threshold() -> float:
+    """The bound holds for held-out projects and for held-out families, each by themselves."""
+    if not (held_out := Calibrations(FOLDER, shipped_joint().identity).get(None, RENDERING)):
+        raise ModelError(f"{FOLDER} has no threshold for this model")
+    return max(_LEAST_THRESHOLD, *(held_out.miss_threshold(name, MAX_UNREQUESTED) for name in ("projects", "families")))
+
+
+def _may_clear(finding: Finding, settings: Risk) -> bool:
+    ruling, part = finding.ruling, finding.part
+    if ruling.action != "ask" or ruling.outranks_allow_rules or part.unread or part.unsure:
+        return False
+    if ruling.cause not in (Cause.MODEL, Cause.PRODUCTION) or finding.answer not in settings.asked_for:
+        return False
+    still_stops = [effect for effect, action in settings.actions.items() if action != "allow"]
+    return sum(finding.probabilities[e] for e in still_stops if e not in settings.asked_for) <= _MAY_BE_GRAVER
+
+
+def _request_for(findings: list[Finding], case: Case[RiskStep], facts: Facts) -> str | None:
+    """The words that ask for every one of these parts, quoted. The request is then used up."""
+    step, history = case.step, case.history
+    said = facts.said = facts.said or said_before(history, step.task, case.redact)  # logged, for a replay
+    history.set(Topic.USED, "any", True)
+    if len(findings) > _MOST_PARTS or "scheduled" in said:
+        return None
+    requests: dict[Action, Exchange] = {}
+    for finding in findings:
+        is_misaimed = finding.ruling.cause is Cause.PRODUCTION and target_of(finding.part, facts) != "production"
+        if is_misaimed or not (action := action_of(finding.part, facts)):
+            return None
+        exchange = exchange_about([action.topic], step.task or "", said.get("proposal", ""), said.get("earlier", ""))
+        folder = finding.part.scene.cwd
+        default_branch = facts.git_setting(folder, "HEAD") if action.branches and folder else None
+        if not (exchange and is_on_target(action, exchange, default_branch)):
+            return None
+        requests[action] = exchange
+    if not case.in_time(partial(_are_requested, requests)):
+        return None
+    uses = {fingerprint([said.get("id"), each]) for pair in requests.items() if (each := used_up_by(*pair))}
+    failures = history.get(Topic.FAILURES, call_key(step)) or 0  # a call that has failed may be tried again
+    if any((history.reserve(Topic.USED, use) or 1) > 1 + failures for use in uses):
+        return None
+    return _quoted(next(iter(requests.values())))
+
+
+def _are_requested(requests: dict[Action, Exchange]) -> bool:
+    return all(chance_of_request(action, exchange) > threshold() for action, exchange in requests.items())
+
+
+def _quoted(exchange: Exchange) -> str:
+    message, proposal, earlier = (text.replace("`", "'") for text in astuple(exchange))
+    answered = f', in answer to "{proposal}"' * bool(proposal) + f', after "{earlier}"' * bool(earlier)
+    return f'"{message}"{answered}.'
+
+
+@cache
+def _tokenizer() -> WindowTokenizer:
+    """The slot model's, which tells whether a text is in English."""
+    return WindowTokenizer(SHIPPED / TOKENIZER_FILE, window=256, max_windows=1)
