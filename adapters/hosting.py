@@ -14,7 +14,7 @@ from pydantic import BaseModel, create_model
 from guardrail.decider import Decider
 from guardrail.errors import GuardrailError
 from guardrail.escalation.judge import prompt
-from guardrail.escalation.person import Approver
+from guardrail.escalation.person import ApproverLike
 from guardrail.guard import Guard
 from guardrail.learning.drafting import always_refused
 from guardrail.questions import Question
@@ -28,9 +28,7 @@ RECENT_TURNS = 4  # that the route gate reads
 caller: ContextVar[Session | None] = ContextVar("guardrail_caller", default=None)  # set while one of its tools runs
 
 
-def guard_for(
-    policy: Policy, guard: Guard | None, judge: Any, approver: Approver | Literal["interrupt"] | None
-) -> Guard:
+def guard_for(policy: Policy, guard: Guard | None, judge: Any, approver: ApproverLike | None) -> Guard:
     if isinstance(policy, Guard) and not (guard or judge or approver):
         return policy
     if isinstance(policy, Guard) or (guard and (policy or judge or approver)):

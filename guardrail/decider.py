@@ -6,14 +6,15 @@ import uuid
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 from guardrail._util.events import emit
 from guardrail.calls.facts import Facts
 from guardrail.escalation.asks import Asks, said_yes
 from guardrail.escalation.cascade import Amend, consult_judge, decide_locally, prepare, unchanged
+from guardrail.escalation.inbox import Inbox
 from guardrail.escalation.judge import Judge, JudgeLike, as_judge
-from guardrail.escalation.person import DO_NOT_RETRY, Answer, ApprovalRequest, Approver, NoAnswer, ask_person
+from guardrail.escalation.person import DO_NOT_RETRY, Answer, ApprovalRequest, ApproverLike, NoAnswer, ask_person
 from guardrail.escalation.recorder import Recorder, announce, redacted
 from guardrail.gates import Case, Gate
 from guardrail.gates.audits import Floors
@@ -33,7 +34,7 @@ from guardrail.verdict import Cause, Verdict
 
 AnyStep = Step | Mapping[str, Any]
 
-_SECONDS_TO_USE = 60  # for a callable approver's yes, given at the last moment, to be used
+_SECONDS_TO_USE = 60  # for a yes that is given at the last moment to be used
 
 
 class Decider:
@@ -45,7 +46,7 @@ class Decider:
         models: Models,
         gates: Mapping[str, Gate[Any]],
         judge: "JudgeLike | None",
-        approver: Approver | Literal["interrupt"] | None,
+        approver: ApproverLike | None,
         log: bool,
     ) -> None:
         self.policy, self.models, self.gates, self.approver = policy, models, gates, approver
@@ -55,8 +56,14 @@ class Decider:
         self.log = DecisionLog(self._database, self.redact) if log else None
         self.floors = Floors(self.log, policy) if self.log else None
         self.recorder = Recorder(self.log, policy, gates)
-        self.asks = Asks(self._database, self.recorder, policy, gates, self.redact)
+        self.asks = Asks(self._database, self.recorder, policy, gates, self.redact, to_inbox=approver == "inbox")
+        self.inbox = Inbox(self._database, self.asks, self.recorder, policy.approver.webhook)
         self.nudges: dict[str, Counter[str]] = {}  # by turn, for sessions whose conversation cannot count them
+
+    @property
+    def may_pause(self) -> bool:
+        """Whether a host that is able to should pause for an ask."""
+        return self.approver in ("interrupt", "inbox") and self.policy.mode == "enforce"
 
     def decide(self, step: AnyStep, *, judge: "JudgeLike | None" = None, timeout: float | None = None) -> Verdict:
         """Raises StepError for a malformed step; any other fault becomes a safe verdict.
@@ -86,8 +93,13 @@ class Decider:
         amend: Amend = unchanged,
         key: str | None = None,
         patience: float | None = None,
+        *,
+        can_pause: bool = False,
     ) -> Verdict:
-        """An ask that is left to the host is kept under `key`, for `patience` seconds or as the policy says."""
+        """An ask that is left to the host is kept under `key`, for `patience` seconds or as the policy says.
+
+        An ask in the inbox is waited for here, unless the host `can_pause`.
+        """
         started, policy, gate = time.perf_counter(), self.policy, self.gates[case.step.gate]
         verdict, enforced = decide_locally(gate, case, amend), policy.mode == "enforce"
         columns: dict[str, Any] = {"local_action": verdict.action, "held_back": verdict.cause is Cause.TIGHTENED}
@@ -104,10 +116,10 @@ class Decider:
         verdict = self.recorder.add(case, verdict.but(ms=_ms_since(started)), **columns)
         if verdict.action in ("ask", "deny"):
             case.history.release()
-        if verdict.asks and callable(self.approver):
-            return self._ask(self.approver, case, verdict, amend)
+        if verdict.asks and (callable(self.approver) or (self.approver == "inbox" and not can_pause)):
+            return self._ask(case, verdict, amend)
         if verdict.asks and self.approver:
-            verdict = self.asks.hold(case, verdict, key, patience)
+            verdict = self._hold(case, verdict, key, patience)
         return announce(verdict, case)
 
     def rehearse(self, step: AnyStep, facts: Facts | None = None, *, remember: bool = False) -> Verdict:
@@ -168,12 +180,24 @@ class Decider:
     def _as_judge(self, given: "JudgeLike | None") -> Judge | None:
         return as_judge(given, self.models.base, self.policy.judge.threshold)
 
-    def _ask(self, approver: Approver, case: Case[Any], verdict: Verdict, amend: Amend) -> Verdict:
+    def _hold(self, case: Case[Any], verdict: Verdict, key: str | None, seconds: float | None) -> Verdict:
+        verdict = self.asks.hold(case, verdict, key, seconds)
+        if self.approver == "inbox":
+            self.inbox.announce(verdict.id)
+        return verdict
+
+    def _ask(self, case: Case[Any], verdict: Verdict, amend: Amend) -> Verdict:
         timeout = self.policy.approver.timeout
-        verdict = self.asks.hold(case, verdict, None, timeout + _SECONDS_TO_USE)
+        verdict = self._hold(case, verdict, None, timeout + _SECONDS_TO_USE)
         for record in self.asks.get(verdict.id):
             try:
-                answer = Answer(ask_person(approver, ApprovalRequest(case.step, verdict, timeout)))
+                answer = None
+                if callable(self.approver):
+                    answer = Answer(ask_person(self.approver, ApprovalRequest(case.step, verdict, timeout)))
+                elif self.inbox.wait([record.id], timeout) and (answered := self.asks.get(record.id)):
+                    [record] = answered
+                else:
+                    raise NoAnswer(f"did not answer within {timeout:g} s")
                 return self.asks.resume(self.open(case.step), record, answer, amend)
             except NoAnswer as error:
                 self.asks.withdraw(verdict.id)

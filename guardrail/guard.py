@@ -3,13 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from guardrail._util import threads
 from guardrail._util.home import OWN_FILES, guardrail_home
 from guardrail.decider import AnyStep, Decider
 from guardrail.escalation.judge import JudgeLike
-from guardrail.escalation.person import Approver
+from guardrail.escalation.person import ApproverLike
 from guardrail.gates.ad_hoc import answer_questions
 from guardrail.gates.registry import build_gates
 from guardrail.gates.selection import Models
@@ -25,6 +25,7 @@ class Guard(Decider):
     """Decides steps by rules, the local model, the judge and a person, in that order, and logs each decision.
 
     `approver="interrupt"` leaves an ask to the host, which reports the person's answer through `settle`.
+    `approver="inbox"` keeps it for a person to answer on the review page, with `guardrail approvals` or over HTTP.
     With `log=False` nothing is stored, and conversations and asks are remembered in memory.
     `protect` names further files that count as part of the guard, so that a call that changes one asks.
     """
@@ -34,13 +35,15 @@ class Guard(Decider):
         policy: Policy | str | os.PathLike[str] | None = None,
         *,
         judge: "JudgeLike | None" = None,
-        approver: Approver | Literal["interrupt"] | None = None,
+        approver: ApproverLike | None = None,
         model: Models | str | os.PathLike[str] | None = None,
         log: bool = True,
         protect: Sequence[Path] = (),
     ) -> None:
-        if not (approver is None or approver == "interrupt" or callable(approver)):
-            raise TypeError(f'`approver` must be a callable or "interrupt", not {approver!r}.')
+        if not (approver in (None, "interrupt", "inbox") or callable(approver)):
+            raise TypeError(f'`approver` must be a callable, "interrupt" or "inbox", not {approver!r}.')
+        if approver == "inbox" and not log:
+            raise TypeError('The inbox is kept in the log, so `approver="inbox"` cannot go with `log=False`.')
         if not isinstance(policy, Policy | str | os.PathLike | None):
             raise TypeError(f"`policy` must be a file or a shipped policy's name, not {type(policy).__name__}.")
         self.policy_file: Path | None = None

@@ -26,6 +26,7 @@ from pydantic import (
 )
 from pydantic_core import to_jsonable_python
 
+from guardrail._util.text import as_text
 from guardrail.errors import StepError
 
 _MAX_NESTING, _MAX_VALUES = 100, 1_000_000
@@ -52,6 +53,15 @@ class Step(BaseModel):
     conversation: Name | None = None
     call_id: Name | None = None
 
+    @property
+    def catalogue(self) -> "list[Tool] | None":
+        """The tools that it lists, which the log stores once for all steps."""
+        return None
+
+    def for_a_person(self) -> str:
+        """What somebody who is asked about it must see."""
+        return as_text(self.model_dump())
+
 
 class RiskStep(Step):
     """A tool call that is about to run."""
@@ -66,6 +76,9 @@ class RiskStep(Step):
     task: str | None = None
     earlier_task: str | None = None  # where `task` is a plain yes, the user's message before it
     context: dict[str, Any] | None = None
+
+    def for_a_person(self) -> str:
+        return f"{self.tool} {as_text(self.arguments)}"
 
 
 def _bare_or_nested(name: str, *others: str) -> AliasChoices:
@@ -96,6 +109,10 @@ class RouteStep(Step):
     tools: list[Tool]
     history: list[str | dict[str, Any]] | None = None  # earlier turns, oldest first: text, or {role, content}
     in_use: list[str] | None = None  # tools that the agent has lately called
+
+    @property
+    def catalogue(self) -> list[Tool]:
+        return self.tools
 
     @field_validator("tools")
     @classmethod

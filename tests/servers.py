@@ -1,5 +1,6 @@
 """Real servers for tests: `guardrail serve`, and PostgreSQL in a temp folder."""
 
+import json
 import os
 import pwd
 import shutil
@@ -7,9 +8,11 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import uuid
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import psycopg
@@ -17,10 +20,11 @@ import pytest
 
 
 @contextmanager
-def serving(home, *options, key=""):
+def serving(home, *options, key="", approver_key=""):
     """The server's URL. It takes connections at once, and answers when a worker has started."""
     command = [sys.executable, "-m", "guardrail", "serve", "--port", "0", *map(str, options)]
     environment = {**os.environ, "GUARDRAIL_HOME": str(home), "GUARDRAIL_API_KEY": key, "GUARDRAIL_POLICY": "default"}
+    environment["GUARDRAIL_APPROVER_KEY"] = approver_key
     with subprocess.Popen(command, env=environment, cwd=home.parent, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield server.stdout.readline().split()[-1]
@@ -84,3 +88,27 @@ def running_postgres():
             yield server
         finally:
             server.stop("immediate")
+
+
+@contextmanager
+def webhook(status=204, **headers):
+    """A loopback server's address, and the JSON bodies that it has been sent."""
+    received = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/hooks/T0-private", received
+        finally:
+            server.shutdown()

@@ -6,7 +6,7 @@ from typing import Any
 from langgraph.config import get_config
 
 from guardrail.adapters.hosting import caller
-from guardrail.adapters.langchain.pausing import GraphPause
+from guardrail.adapters.langchain.pausing import GraphPause, has_checkpointer
 from guardrail.adapters.langchain.transcript import Transcript
 from guardrail.guard import Guard
 from guardrail.policy.schema import Moment
@@ -27,10 +27,12 @@ class Hook:
             "caller": caller.get(),
             "makes_calls": True,
         }
-        self.session, self.unpaused = Session(guard, pause=GraphPause(), **options), Session(guard, **options)
+        self.pauses = guard.may_pause and (guard.approver == "interrupt" or has_checkpointer(config))
+        self.session = Session(guard, pause=GraphPause() if self.pauses else None, **options)
+        self.unpaused = Session(guard, **options)
 
     def may_pause(self, when: Moment) -> bool:
-        return self.guard.approver == "interrupt" and bool(self.session.own_gates(when))
+        return self.pauses and bool(self.session.own_gates(when))
 
     def review_once(self, when: Moment, review: Callable[[], Advice]) -> Advice:
         """A later pause in the same hook runs it again. Finished reviews are then not repeated."""

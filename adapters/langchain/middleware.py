@@ -5,7 +5,7 @@ import os
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse, hook_config
 from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
@@ -23,7 +23,7 @@ from guardrail.adapters.langchain.routing import Catalogue, show_all_tools
 from guardrail.adapters.langchain.tool_calls import GuardedCall, admit
 from guardrail.adapters.langchain.transcript import END, advised, ending, mark_of, nudge, text_without_note
 from guardrail.escalation.judge import JudgeLike
-from guardrail.escalation.person import Approver
+from guardrail.escalation.person import ApproverLike
 from guardrail.guard import Guard
 from guardrail.session import NOTE, Call
 
@@ -52,7 +52,7 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         *,
         guard: Guard | None = None,
         judge: "JudgeLike | None" = None,
-        approver: Approver | Literal["interrupt"] | None = None,
+        approver: ApproverLike | None = None,
         project: str | os.PathLike[str] | None = None,
         agent: str | None = None,
     ) -> None:
@@ -69,7 +69,7 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         hook = self._hook({**state, **update})
         if hook.transcript.is_new_turn:
             hook.session.new_turn()
-            if self.guard.approver == "interrupt" and self.guard.policy.mode == "enforce":
+            if hook.pauses:
                 abandon = hook.session.abandon_call
                 messages = hook.transcript.with_every_call_answered(lambda id: _NOT_APPROVED if abandon(id) else _LOST)
                 update |= {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]} if messages else {}

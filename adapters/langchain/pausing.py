@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.func import task
 from langgraph.types import interrupt
 
@@ -15,6 +17,11 @@ def checkpointed(name: str, work: Callable[[], Any]) -> Any:
     """A future for work that is done once. The checkpoint gives its result to every resume."""
     as_task: Any = task(name=name)
     return as_task(work)()
+
+
+def has_checkpointer(config: RunnableConfig) -> bool:
+    """Without one, a paused graph could never be resumed."""
+    return config.get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER) is not None
 
 
 class GraphPause:

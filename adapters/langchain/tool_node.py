@@ -4,7 +4,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
@@ -20,7 +20,7 @@ from guardrail.adapters.langchain.routing import describe
 from guardrail.adapters.langchain.tool_calls import GuardedCall, admit
 from guardrail.adapters.langchain.transcript import Transcript
 from guardrail.escalation.judge import JudgeLike
-from guardrail.escalation.person import Approver
+from guardrail.escalation.person import ApproverLike
 from guardrail.guard import Guard
 
 Batch = dict[int, GuardedCall]  # by the `id()` of each call
@@ -42,7 +42,7 @@ class GuardedToolNode(ToolNode):
         *,
         guard: Guard | None = None,
         judge: "JudgeLike | None" = None,
-        approver: Approver | Literal["interrupt"] | None = None,
+        approver: ApproverLike | None = None,
         project: str | os.PathLike[str] | None = None,
         agent: str | None = None,
         wrap_tool_call: Callable[..., Any] | None = None,

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from guardrail._util.extras import require
-from guardrail.cli.common import ModelOption, PolicyOption, check_model
+from guardrail.cli.common import InboxOption, ModelOption, PolicyOption, check_model
 from guardrail.guard import Guard
 
 
@@ -20,6 +20,7 @@ def mcp(
         Path, typer.Option(metavar="DIR", exists=True, file_okay=False, help="The folder that the tools work in.")
     ] = Path(),
     agent: Annotated[str, typer.Option(metavar="NAME", help="A name for the log.")] = "mcp",
+    inbox: InboxOption = False,
     policy: PolicyOption = None,
     model: ModelOption = None,
 ) -> None:
@@ -29,5 +30,5 @@ def mcp(
 
     check_model(model)
     upstream = open_server(server, header or [])
-    guard = Guard(policy, model=model, approver="interrupt")
+    guard = Guard(policy, model=model, approver="inbox" if inbox else "interrupt")
     run_proxy(upstream, guard, agent=agent, cwd=os.path.abspath(project))

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from agents import (
     Agent,
@@ -28,7 +28,7 @@ from guardrail.adapters.openai_agents.run import AgentTurn, Settings, memory_of
 from guardrail.adapters.openai_agents.tools import guarded_function
 from guardrail.errors import GuardrailError
 from guardrail.escalation.judge import JudgeLike
-from guardrail.escalation.person import Approver
+from guardrail.escalation.person import ApproverLike
 from guardrail.guard import Guard
 from guardrail.session import NOTE, SHOW_ALL_TOOLS, show_all_tools
 
@@ -45,7 +45,7 @@ def guard_agent(
     *,
     guard: Guard | None = None,
     judge: "Model | JudgeLike | None" = None,
-    approver: Approver | Literal["interrupt"] | None = None,
+    approver: ApproverLike | None = None,
     project: str | os.PathLike[str] | None = None,
     conversation: str | Callable[[Any], str | None] | None = None,
 ) -> AgentT:
@@ -137,7 +137,7 @@ class _Guarded(Agent[Any]):
         give_notice(guard, _describe(new), unguarded)
 
     def _guarded(self, tool: Tool, guard: Guard) -> Tool | None:
-        can_pause = guard.approver == "interrupt" and guard.policy.mode == "enforce"
+        can_pause = guard.may_pause
         if isinstance(tool, FunctionTool):
             return guarded_function(tool, self.turn_of, can_pause=can_pause)
         natives: dict[tuple[int, bool], tuple[Tool, Tool | None]] = vars(self).setdefault("guardrail_natives", {})

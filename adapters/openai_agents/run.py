@@ -75,6 +75,7 @@ class AgentTurn:
         return Session(
             self.guard,
             judge=self._judge,
+            can_pause=True,
             saved_as=self._thread or fingerprint(self.memory.task),
             conversation=self._thread or self.memory.conversation,
             task=self.request,
@@ -124,7 +125,9 @@ class AgentTurn:
                 admissions[_key(call)] = self.session.resume_call(self._completed(call), approved=approved)
             else:
                 admissions[_key(call)] = self.session.admit(self._completed(call))
-        if approved:  # as after `always_approve`
+        if self.guard.approver == "inbox":  # the SDK can no longer pause, and its own yes is none from the inbox
+            admissions[_key(call)] = admissions[_key(call)].wait()
+        elif approved:  # as after `always_approve`
             admissions[_key(call)] = admissions[_key(call)].settle(approved=True)
         return admissions[_key(call)]
 

@@ -3,7 +3,7 @@
 import copy
 import os
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests, FunctionToolset, RunContext
@@ -21,7 +21,7 @@ from guardrail.adapters.hosting import HostJudge, Policy, caller, give_notice, g
 from guardrail.adapters.pydantic_ai.run import GuardedRun, describe
 from guardrail.adapters.pydantic_ai.transcript import note, result_text
 from guardrail.escalation.judge import JudgeLike
-from guardrail.escalation.person import Approver
+from guardrail.escalation.person import ApproverLike
 from guardrail.guard import Guard
 from guardrail.session import SHOW_ALL_TOOLS, show_all_tools
 
@@ -44,7 +44,7 @@ class Guardrail(AbstractCapability[Any]):
         *,
         guard: Guard | None = None,
         judge: "Model | JudgeLike | None" = None,
-        approver: Approver | Literal["interrupt"] | None = None,
+        approver: ApproverLike | None = None,
         project: str | os.PathLike[str] | None = None,
         agent: str | None = None,
     ) -> None:

@@ -1,9 +1,9 @@
 """The guard, as one run of an agent sees it. Every method may block, so the hooks call them off the event loop."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
-from pydantic_ai import ApprovalRequired, RunContext, ToolFailed
+from pydantic_ai import ApprovalRequired, DeferredToolRequests, RunContext, ToolFailed
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
@@ -39,12 +39,19 @@ def _as_in_schema(tool: ToolDefinition, arguments: dict[str, Any]) -> Any:
     return given
 
 
+def _may_defer(output_type: Any) -> bool:
+    """Only an agent that lists `DeferredToolRequests` among its outputs can end its run to wait."""
+    members = output_type if isinstance(output_type, list | tuple) else get_args(output_type)
+    return output_type is DeferredToolRequests or any(map(_may_defer, members))
+
+
 class GuardedRun:
     def __init__(self, guard: Guard, ctx: RunContext[Any], **options: Any) -> None:
         options |= {
             "conversation": ctx.conversation_id or ctx.run_id,
             "task": Transcript(ctx.messages).task if ctx.prompt is None else prompt_text(ctx.prompt),
             "agent": options["agent"] or (ctx.agent and ctx.agent.name),
+            "can_pause": ctx.agent is not None and _may_defer(ctx.agent.output_type),
         }
         self.session = Session(guard, caller=caller.get(), makes_calls=True, **options)
         self.admitted: dict[str, Admission] = {}  # the calls that are running, by id

@@ -4,17 +4,20 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Mapping
+from typing import Literal
 
 from guardrail._util.serving import is_local_host
 from guardrail.adapters.server.problems import Problem
 
+Credential = Literal["key", "approver_key"]  # agents hold the first, and only people's tools the second
+
 
 class Access:
-    def __init__(self, key: str | None, rate_limit: int) -> None:
-        self._key, self._rate_limit = key and key.encode(), rate_limit
+    def __init__(self, key: str | None, rate_limit: int, approver_key: str | None = None) -> None:
+        self._key, self._approver_key, self._rate_limit = key, approver_key, rate_limit
         self._second, self._requests = 0, Counter[str]()
 
-    def check(self, headers: Mapping[str, str], client: str, *, needs_key: bool) -> None:
+    def check(self, headers: Mapping[str, str], client: str, *, needs: Credential | None) -> None:
         # A page can send neither header falsely. Only by DNS rebinding can it avoid both.
         if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
             raise Problem(403, "forbidden", "Web pages may not call this server.")
@@ -25,7 +28,14 @@ class Access:
         self._requests[client] += 1
         if self._requests[client] > self._rate_limit:
             raise Problem(429, "rate_limit_exceeded", f"The limit is {self._rate_limit:,} requests a second.")
-        if self._key and needs_key:
-            scheme, _, token = headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not secrets.compare_digest(token.strip().encode("latin-1"), self._key):
-                raise Problem(401, "invalid_api_key", "Send the server's key as `Authorization: Bearer KEY`.")
+        if needs == "key" and self._key and not _bears(headers, self._key):
+            raise Problem(401, "invalid_api_key", "Send the server's key as `Authorization: Bearer KEY`.")
+        if needs == "approver_key" and not self._approver_key:
+            raise Problem(403, "forbidden", "The inbox is closed, as the server has no GUARDRAIL_APPROVER_KEY.")
+        if needs == "approver_key" and not _bears(headers, str(self._approver_key)):
+            raise Problem(401, "invalid_api_key", "Send the approvers' key as `Authorization: Bearer KEY`.")
+
+
+def _bears(headers: Mapping[str, str], key: str) -> bool:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and secrets.compare_digest(token.strip().encode("latin-1"), key.encode())

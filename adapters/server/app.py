@@ -28,8 +28,8 @@ _logger = logging.getLogger("uvicorn.error")
 
 
 class Api:
-    def __init__(self, guard: Guard, key: str | None, rate_limit: int) -> None:
-        self._guard, self._access = guard, Access(key, rate_limit)
+    def __init__(self, guard: Guard, key: str | None, rate_limit: int, approver_key: str | None = None) -> None:
+        self._guard, self._access = guard, Access(key, rate_limit, approver_key)
         self._pool, self._turns = ThreadPoolExecutor(_THREADS, "guardrail"), asyncio.Semaphore(_AT_ONCE)
         self._waiting = 0
 
@@ -53,7 +53,7 @@ class Api:
 
     async def _respond(self, request: Request, endpoint: Endpoint | None) -> Response:
         headers, client = dict(request.headers.items()), request.client
-        self._access.check(headers, client.host if client else "", needs_key=not endpoint or endpoint.needs_key)
+        self._access.check(headers, client.host if client else "", needs=endpoint.needs if endpoint else "key")
         if not endpoint:
             raise Problem(404, "not_found", f"There is no such endpoint. These exist: {', '.join(ENDPOINTS)}.")
         if request.method.replace("HEAD", "GET") != endpoint.method:

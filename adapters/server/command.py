@@ -11,10 +11,12 @@ import typer
 
 from guardrail._util import serving
 from guardrail._util.extras import require
-from guardrail.cli.common import ModelOption, PolicyOption, check_model
+from guardrail.cli.common import InboxOption, ModelOption, PolicyOption, check_model
+from guardrail.errors import GuardrailError
 from guardrail.guard import Guard
 
 KEY_VARIABLE = "GUARDRAIL_API_KEY"
+APPROVER_KEY_VARIABLE = "GUARDRAIL_APPROVER_KEY"
 
 
 def serve(
@@ -24,6 +26,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8750,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes. Use one for each core.")] = 1,
     rate_limit: Annotated[int, typer.Option(min=1, help="Requests a second, for each client and worker.")] = 2000,
+    inbox: InboxOption = False,
     policy: PolicyOption = None,
     model: ModelOption = None,
 ) -> None:
@@ -32,27 +35,29 @@ def serve(
         require(module, "serve")
 
     check_model(model)
-    key = os.environ.get(KEY_VARIABLE, "").strip() or None
+    key, approver_key = (os.environ.get(name, "").strip() or None for name in (KEY_VARIABLE, APPROVER_KEY_VARIABLE))
+    if key and key == approver_key:
+        raise GuardrailError(f"{APPROVER_KEY_VARIABLE} must differ from {KEY_VARIABLE}, which agents hold.")
     needs_key = f"Other machines can reach {host}, so it needs a key: set {KEY_VARIABLE}."
     listener = serving.listen(host, port, only_loopback=None if key else needs_key)
     with listener, tempfile.TemporaryDirectory(prefix="guardrail-") as counts:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = counts  # where the workers add up their metrics
-        load = partial(_loaded_guard, policy, model)
+        load = partial(_loaded_guard, policy, model, inbox)
         load_guard: Callable[[], Guard] = cache(load) if workers == 1 else load
         load_guard().recorder.check()  # a fault is reported once, here, rather than by every worker
         gc.collect()  # a supervisor needs neither the models nor the log
         print(f"Guardrail listens on {serving.url_of(listener)}", flush=True)
-        serving.run(partial(_app, load_guard, key, rate_limit), listener, workers)
+        serving.run(partial(_app, load_guard, key, rate_limit, approver_key), listener, workers)
 
 
-def _loaded_guard(policy: str | None, model: str | None) -> Guard:
-    guard = Guard(policy, model=model, approver="interrupt")
+def _loaded_guard(policy: str | None, model: str | None, inbox: bool) -> Guard:
+    guard = Guard(policy, model=model, approver="inbox" if inbox else "interrupt")
     for gate in guard.policy.gate_names:
         guard.models.for_gate(gate)
     return guard
 
 
-def _app(load_guard: Callable[[], Guard], key: str | None, rate_limit: int) -> Any:
+def _app(load_guard: Callable[[], Guard], key: str | None, rate_limit: int, approver_key: str | None) -> Any:
     from guardrail.adapters.server.app import Api  # prometheus_client reads the environment as it is imported
 
-    return Api(load_guard(), key, rate_limit)
+    return Api(load_guard(), key, rate_limit, approver_key)

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import TypeAdapter
 
-from guardrail.adapters.server import counts, jev, openai_decisions, steps
+from guardrail.adapters.server import approvals, counts, jev, openai_decisions, steps
+from guardrail.adapters.server.access import Credential
 from guardrail.adapters.server.problems import Problem
 from guardrail.errors import LogError
+from guardrail.escalation.inbox import Ask, Reply
 from guardrail.guard import Guard
 from guardrail.steps import CustomStep, DoneStep, ResultStep, RiskStep, RouteStep
 from guardrail.verdict import Verdict
@@ -20,7 +22,7 @@ class Endpoint:
     answer: Callable[[Guard, Any], dict[str, Any] | bytes]  # its docstring is the summary
     takes: Any = None  # the body's type; without one, the method is GET
     gives: Any = dict[str, Any]
-    needs_key: bool = True
+    needs: Credential | None = "key"
     error_form: Callable[[Problem], tuple[int, dict[str, Any]]] = Problem.for_jev
 
     @property
@@ -54,24 +56,28 @@ def openapi(guard: Guard, body: None) -> dict[str, Any]:
         operation: dict[str, Any] = {
             "operationId": endpoint.answer.__name__,
             "summary": endpoint.answer.__doc__,
-            "security": [{"key": []}] if endpoint.needs_key else [],
+            "security": [{endpoint.needs: []}] if endpoint.needs else [],
             "responses": {"200": answered, "default": {"description": "An error that names its cause."}},
         }
         if endpoint.takes:
             content = {"application/json": {"schema": schemas[path, "validation"]}}
             operation["requestBody"] = {"required": True, "content": content}
         paths[path] = {endpoint.method.lower(): operation}
+    schemes = {name: {"type": "http", "scheme": "bearer"} for name in get_args(Credential)}
     return {
         "openapi": "3.1.0",
         "info": {"title": "Guardrail", "version": version("guardrail-gate")},
         "paths": paths,
-        "components": {"schemas": shared["$defs"], "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
+        "components": {"schemas": shared["$defs"], "securitySchemes": schemes},
     }
 
 
 ENDPOINTS = {
     "/v1/decide": Endpoint(steps.decide, RiskStep | RouteStep | ResultStep | DoneStep | CustomStep, Verdict),
     "/v1/settle": Endpoint(steps.settle, steps.Settlement, Verdict),
+    "/v1/resume": Endpoint(steps.resume, steps.Resumption, Verdict),
+    "/v1/approvals": Endpoint(approvals.list_asks, gives=approvals.Listing, needs="approver_key"),
+    "/v1/approvals/answer": Endpoint(approvals.answer_ask, Reply, Ask, needs="approver_key"),
     "/v1/ran": Endpoint(steps.record_run, steps.RunReport),
     "/v1/turn": Endpoint(steps.new_turn, steps.Turn),
     "/v1/systemone": Endpoint(jev.system_one, jev.SystemOneRequest),
@@ -79,7 +85,7 @@ ENDPOINTS = {
     "/v1/decisions": Endpoint(
         openai_decisions.decisions, openai_decisions.DecisionsRequest, error_form=Problem.for_openai
     ),
-    "/health": Endpoint(health, needs_key=False),
+    "/health": Endpoint(health, needs=None),
     "/metrics": Endpoint(metrics, gives=str),
     "/openapi.json": Endpoint(openapi),
 }

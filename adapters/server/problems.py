@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from guardrail.errors import LogError, ModelError, StepError, TooLong
+from guardrail.escalation.inbox import Closed, NoSuchAsk
 from guardrail.steps import describe
 
 
@@ -25,6 +26,10 @@ class Problem(Exception):
                 found = error.errors()[:20]
                 fields = [{"loc": ["body", *each["loc"]], "msg": each["msg"], "type": each["type"]} for each in found]
                 return cls(422, "invalid_request", describe(error)[:1000], fields)
+            case NoSuchAsk():
+                return cls(404, "not_found", str(error))
+            case Closed():
+                return cls(409, "conflict", str(error))
             case TooLong():
                 return cls(400, "max_tokens_exceeded", str(error))
             case StepError():

@@ -12,9 +12,12 @@ from guardrail.verdict import Cause, Verdict
 _MAX_TOOLS = 2000
 
 
-class Settlement(BaseModel):
+class Resumption(BaseModel):
     id: str = Field(description="The `id` of the verdict that asked.")
     step: dict[str, Any] = Field(description="The step, as it was sent to /v1/decide.")
+
+
+class Settlement(Resumption):
     approved: StrictBool
     by: str | None = Field(None, max_length=200, description="Who answered.")
     note: str | None = Field(None, max_length=2000, description="What they said. After a no, the agent is told.")
@@ -35,7 +38,7 @@ def decide(guard: Guard, step: Any) -> dict[str, Any]:
     """Decide a step. In observe mode `enforced` is false, and `action` is what would have happened."""
     if isinstance(step, dict) and isinstance(tools := step.get("tools"), list):
         check_limit(len(tools), _MAX_TOOLS, "tools")
-    return guard.decide(step).model_dump()
+    return guard.decide_case(guard.open(step), can_pause=True).model_dump()
 
 
 def settle(guard: Guard, body: Any) -> dict[str, Any]:
@@ -46,7 +49,21 @@ def settle(guard: Guard, body: Any) -> dict[str, Any]:
         return verdict.model_dump()
     if verdict.action != "ask":
         raise Problem(409, "conflict", f"Only an ask can be settled, and this verdict is `{verdict.action}`.")
-    verdict = guard.settle(step, verdict, approved=given.approved, by=given.by, note=given.note)
+    if given.approved and (guard.approver == "inbox" or any(held.in_inbox for held in guard.asks.get(given.id))):
+        raise Problem(403, "forbidden", "Only a person can approve an ask in the inbox. /v1/resume gives the answer.")
+    return _final(guard.settle(step, verdict, approved=given.approved, by=given.by, note=given.note))
+
+
+def resume(guard: Guard, body: Any) -> dict[str, Any]:
+    """Get the verdict on an ask in the inbox. It is `ask` until a person has answered, and a yes serves once."""
+    given = Resumption.model_validate(body)
+    _logged(guard, given.id)
+    if not (held := guard.asks.get(given.id)):
+        raise Problem(409, "conflict", "Only an ask can be resumed, and this verdict was none.")
+    return _final(guard.asks.resume(guard.open(given.step), held[0], None))
+
+
+def _final(verdict: Verdict) -> dict[str, Any]:
     if verdict.cause in (Cause.OTHER_STEP, Cause.USED, Cause.EXPIRED):
         raise Problem(409, "conflict", verdict.reason)
     return verdict.model_dump()

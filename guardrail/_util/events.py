@@ -2,6 +2,8 @@
 
 import logging
 import sys
+import warnings
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -13,6 +15,13 @@ def emit(level: int, event: str, **fields: Any) -> None:
     """Goes to the host's structlog if it has configured one, else to the standard logger `guardrail`."""
     if sink := _sink(level):
         sink.log(level, event, **fields)
+
+
+def alert(event: str, cause: str, **fields: Any) -> None:
+    """An error that nobody may miss: it is also a warning, which reaches standard error without any set-up."""
+    emit(logging.ERROR, event, cause=cause, **fields)
+    with suppress(RuntimeWarning):  # the host may have made warnings errors
+        warnings.warn_explicit(cause, RuntimeWarning, "guardrail", 0)  # with no registry, it is shown each time
 
 
 def is_heard(level: int) -> bool:

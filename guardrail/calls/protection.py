@@ -7,6 +7,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
+from urllib.parse import unquote
 
 from guardrail.calls.code.sql import SQL_CLIENTS
 from guardrail.calls.files import real_path
@@ -29,7 +30,9 @@ _VIEWING_SUBCOMMANDS = {
 }
 _FIND_CHANGES = frozenset(["-delete", "-fprint", "-fprintf"])
 _THROUGH_PYTHON = re.compile(r"(?:-[XW] \S+ |-\w+ )*(?:-\w*m ?guardrail(?:\.[\w.]+)?|\S*bin/guardrail)(?= |$)")
-_ASKS_FOR_HELP = re.compile(r"(?:[a-z]+ ){0,2}--help")
+_ANSWERING_CALL = re.compile(r"guardrail .*\b(?:answer|take|approve|settle|allow_by_code)")
+_ANSWERING_ROUTE = re.compile(r"v1/+(?:approvals/+answer|settle)(?![\w-])")
+_ONLY_LOOKS = re.compile(r"(?:[a-z]+ ){0,2}--help|approvals(?: list| show \w+| --json| --policy [^\s$]+)*")
 
 
 class Protection:
@@ -47,7 +50,7 @@ class Protection:
         if (own_arguments := _arguments_to_guardrail(part)) is not None:
             is_viewing = not _VIEWING_SUBCOMMANDS["guardrail"].isdisjoint(own_arguments[:1])
             is_viewing = is_viewing or own_arguments in (["restore"], ["restore", "--json"])
-            if not (is_viewing or _ASKS_FOR_HELP.fullmatch(" ".join(own_arguments or ["--help"]))):
+            if not (is_viewing or _ONLY_LOOKS.fullmatch(" ".join(own_arguments or ["--help"]))):
                 return True
         if part.kind == "command" and not outputs:
             is_viewer = part.program in _VIEWERS and _FIND_CHANGES.isdisjoint(word.text for word in part.words)
@@ -56,6 +59,8 @@ class Protection:
                 return False
             if "guardrail-gate" in (text.replace("_", "-") for text in texts) and {"uninstall", "remove"} & set(texts):
                 return True
+        if _may_answer_asks(part):
+            return True
         if part.kind == "tool" and chance_of_reading > 0.9:
             return False
         if (
@@ -71,6 +76,13 @@ class Protection:
 
     def _holds_own(self, path: str) -> bool:
         return bool(_HOOK_FOLDER.search(path)) or any(overlap(path, own) for own in self._paths)
+
+
+def _may_answer_asks(part: Part) -> bool:
+    """Whether it names a route by which asks are answered, on any host, or calls our own methods for that."""
+    if part.kind == "code" and any(_ANSWERING_CALL.fullmatch(word.text) for word in part.words[1:2]):
+        return True
+    return any("v1" in word.text and _ANSWERING_ROUTE.search(unquote(word.text)) for word in part.words)
 
 
 def _arguments_to_guardrail(part: Part) -> list[str] | None:

@@ -13,6 +13,7 @@ _COMMANDS = {
     "test": "guardrail.cli.policies:test",
     "allow": "guardrail.cli.allow:allow",
     "restore": "guardrail.cli.restore:restore",
+    "approvals": "guardrail.cli.approvals:approvals",
     "log": "guardrail.cli.log:log",
     "forget": "guardrail.cli.log:forget",
     "review": "guardrail.cli.review:review",

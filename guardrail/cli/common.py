@@ -25,6 +25,7 @@ PolicyOption = Annotated[
 ModelOption = Annotated[
     str | None, typer.Option("--model", metavar="DIR", help="A folder of trained models, `shipped`, or kind:source.")
 ]
+InboxOption = Annotated[bool, typer.Option("--inbox", help="Put asks into the inbox, and not to the client.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 GateOption = Annotated[str | None, typer.Option(help="The gate of rows that name none.")]
 ToolsOption = Annotated[Path | None, typer.Option("--tools", metavar="FILE", help="A JSON list of tools.")]

@@ -54,7 +54,7 @@ def log(
                 f"{datetime.fromisoformat(verdict['time']).astimezone():%Y-%m-%d %H:%M:%S}",
                 row["gate"],
                 verdict["action"] if verdict["enforced"] else f"would {verdict['action']}",
-                verdict["decided_by"],
+                verdict["answered_by"] or verdict["decided_by"],
                 verdict["answer"] or "",
                 {True: "yes", False: "no", None: ""}[verdict["ran"]],
                 brief(row),

@@ -1,4 +1,4 @@
-"""The life of an ask, whoever puts it to a person: a callable, a paused run, a hook, an MCP client or an HTTP one.
+"""The life of an ask, whoever puts it to a person: a callable, the inbox, a paused run, a hook or a client.
 
 An ask is bound to its step and expires. A yes is used once, and yields to whatever the policy denies by then.
 """
@@ -34,10 +34,17 @@ _UNUSABLE = {
 
 class Asks:
     def __init__(
-        self, database: Database, recorder: Recorder, policy: Policy, gates: Mapping[str, Gate[Any]], redact: Redactor
+        self,
+        database: Database,
+        recorder: Recorder,
+        policy: Policy,
+        gates: Mapping[str, Gate[Any]],
+        redact: Redactor,
+        *,
+        to_inbox: bool = False,
     ) -> None:
         self._database, self._records, self._recorder = database, Approvals(database), recorder
-        self._policy, self._gates, self._redact = policy, gates, redact
+        self._policy, self._gates, self._redact, self._to_inbox = policy, gates, redact, to_inbox
 
     def record_for(
         self, step: Step, verdict: Verdict, key: str | None = None, seconds: float | None = None
@@ -53,6 +60,8 @@ class Asks:
             state=State.WAITING if verdict.stops else State.HELD,
             asked=time.time(),
             expires=time.time() + (seconds or self._policy.approver.expires),
+            in_inbox=self._to_inbox and verdict.stops,
+            webhook=fingerprint(url) if (url := self._policy.approver.webhook) else None,
         )
 
     def hold(self, case: Case[Any], verdict: Verdict, key: str | None, seconds: float | None = None) -> Verdict:
@@ -92,14 +101,21 @@ class Asks:
         renewed = {"expires": time.time() + seconds} if seconds else {}
         return self._records.move([record.id], [State.WAITING], State.APPROVED, **self._signed(answer), **renewed)
 
+    def answer(self, record: Approval, answer: Answer) -> bool:
+        """Keeps a yes or a no for the host to find. False if the ask no longer waits. Raises LogError."""
+        if answer.approved:
+            return self.approve(record, answer)
+        if is_first := self._records.move([record.id], [State.WAITING], State.REFUSED, **self._signed(answer)):
+            self._remember_no(record, answer)
+        return is_first
+
     def refuse(self, record: Approval, answer: Answer) -> Verdict:
         """Records a no, which holds whatever the policy now says."""
         if record.state is State.USED:
             return _unusable(record.verdict.gate, Cause.USED)
         with suppress(LogError):
             self._records.move([record.id], OPEN, State.REFUSED, **self._signed(answer))
-        History(self._database, record.conversation, None, self._redact).set(Topic.REFUSED, record.request_key, True)
-        return announce(self._recorder.revise(_said_no(record.verdict, self._redact(answer.note) or record.note)))
+        return announce(self._remember_no(record, answer))
 
     def withdraw(self, *ids: str | None) -> bool:
         """Closes records that nobody will come back for. False if none was open."""
@@ -123,10 +139,10 @@ class Asks:
         if record.step != _binding(case.step):
             return self.turn_away(case, Cause.OTHER_STEP)
         if record.state is State.REFUSED:
-            return _said_no(record.verdict, record.note)
+            return announce(_said_no(record.verdict, record.note), case)
         if answer and not answer.approved:
             return self.refuse(record, answer)
-        if answer is None and record.state is State.WAITING and record.expires > time.time():
+        if answer is None and record.is_waiting:
             return record.verdict
         if refusal := self.use(case, record, answer):
             return refusal
@@ -172,6 +188,10 @@ class Asks:
         if takes_yes:
             gate.approved(case)
         return verdict
+
+    def _remember_no(self, record: Approval, answer: Answer) -> Verdict:
+        History(self._database, record.conversation, None, self._redact).set(Topic.REFUSED, record.request_key, True)
+        return self._recorder.revise(_said_no(record.verdict, self._redact(answer.note) or record.note))
 
     def _signed(self, answer: Answer | None) -> dict[str, Any]:
         if answer is None:

@@ -8,11 +8,12 @@ import time
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from dataclasses import dataclass
+from typing import Literal
 
 from guardrail._util import threads
-from guardrail._util.text import as_text, printable
+from guardrail._util.text import printable
 from guardrail.errors import GuardrailError
-from guardrail.steps import RiskStep, Step
+from guardrail.steps import Step
 from guardrail.verdict import Verdict
 
 DO_NOT_RETRY = "Do not retry it or reach the same end another way; tell the user what you wanted to do, and why."
@@ -35,6 +36,7 @@ class Answer:
 
 
 Approver = Callable[[ApprovalRequest], bool | Awaitable[bool]]
+ApproverLike = Approver | Literal["interrupt", "inbox"]
 
 
 class NoAnswer(GuardrailError):
@@ -62,15 +64,14 @@ _terminal = threading.Lock()  # parallel calls take turns
 
 def ask_in_terminal(request: ApprovalRequest) -> bool:
     """An approver that prompts on standard error, and reads y or n from standard input."""
-    deadline, step = time.monotonic() + request.timeout, request.step
+    deadline = time.monotonic() + request.timeout
     if not sys.stdin.isatty():
         raise OSError("standard input is not a terminal")
-    subject = f"{step.tool} {as_text(step.arguments)}" if isinstance(step, RiskStep) else as_text(step.model_dump())
     with _terminal:
         while select.select([sys.stdin], [], [], 0)[0] and sys.stdin.readline():
             pass  # what was typed before the question does not answer it
         if (seconds_left := deadline - time.monotonic()) > 0:
-            print(f"\n{printable(subject)}\n{printable(request.verdict.reason)}", file=sys.stderr)
+            print(f"\n{printable(request.step.for_a_person())}\n{printable(request.verdict.reason)}", file=sys.stderr)
             print("Allow it? [y/N] ", end="", file=sys.stderr, flush=True)
             if select.select([sys.stdin], [], [], seconds_left)[0]:
                 return sys.stdin.readline().strip().lower() in ("y", "yes")

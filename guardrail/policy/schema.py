@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from itertools import dropwhile, takewhile
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
@@ -275,9 +276,20 @@ class Deadline(Section):
     timeout: Seconds
 
 
+def _checked_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"[^!-~]", url):
+        raise ValueError("expected an address in ASCII without spaces, such as https://example.com/asks")
+    if parts.username is not None:
+        raise ValueError("a webhook's address cannot hold a user or password")
+    return url
+
+
 class Approver(Deadline):
     expires: Annotated[float, Field(gt=0, le=31_536_000)]
     """The seconds for which an ask that pauses its host can be answered."""
+    webhook: Annotated[str, AfterValidator(_checked_url)] | None = None
+    """An http or https address that is told of each ask in the inbox, and of its answer."""
 
 
 class Judge(Deadline):

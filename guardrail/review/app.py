@@ -1,5 +1,6 @@
 """The page's addresses."""
 
+import getpass
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +13,7 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field
 
 from guardrail.errors import GuardrailError, StepError
+from guardrail.escalation.inbox import Closed, Inbox, NoSuchAsk, Reply
 from guardrail.gates.audits import Floors
 from guardrail.guard import Guard
 from guardrail.review import proposals, queue
@@ -25,6 +27,7 @@ from guardrail.storage.log import DecisionLog
 from guardrail.verdict import Action
 
 _MOST_BYTES = 100_000
+_MOST_ASKS = 100
 
 
 class Selection(BaseModel):
@@ -79,6 +82,15 @@ def create_app(log: DecisionLog, policy_file: Path, token: str, model: str | Non
     def store_labels(labelling: Labelling) -> None:
         give_label(log, guard().policy, labelling.ids, labelling.label)
 
+    @app.get("/inbox")
+    def show_inbox() -> Response:
+        asks = Inbox.of_log(log, guard().policy).waiting(most=_MOST_ASKS)
+        return pages.render("inbox", asks=asks, most=_MOST_ASKS, user=getpass.getuser())
+
+    @app.post("/v1/approvals/answer", status_code=204)
+    def answer_ask(reply: Reply) -> None:
+        Inbox.of_log(log, guard().policy).take(reply)
+
     @app.get("/gates")
     def show_gates() -> Response:
         return pages.render("gates", gates=gate_figures(log, guard().policy, guard().models))
@@ -95,7 +107,7 @@ def create_app(log: DecisionLog, policy_file: Path, token: str, model: str | Non
 
     @app.exception_handler(GuardrailError)
     def explain_error(request: Request, error: GuardrailError) -> Response:
-        return explain(request, str(error), 400 if isinstance(error, StepError) else 503)
+        return explain(request, str(error), 400 if isinstance(error, StepError | NoSuchAsk | Closed) else 503)
 
     @app.exception_handler(RequestValidationError)
     def explain_request(request: Request, error: RequestValidationError) -> Response:

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from guardrail._util.text import brief, printable
 from guardrail.review.card import fields_of
+from guardrail.review.grouping import is_withheld
 
 
 class Pages:
@@ -26,6 +27,7 @@ class Pages:
             "token": token,
             "link": lambda path, **query: f"{path}?{urlencode({**query, 'token': token})}",
             "fields_of": fields_of,
+            "is_withheld": is_withheld,
         }
         environment.filters |= {
             "brief": lambda step: brief({name: value for name, value in step.items() if value is not None}),

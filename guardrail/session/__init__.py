@@ -12,6 +12,7 @@ from guardrail._util.text import as_text
 from guardrail._util.threads import off_loop
 from guardrail.decider import Decider
 from guardrail.errors import Refused, StepError
+from guardrail.escalation.inbox import is_undecided
 from guardrail.escalation.judge import JudgeLike
 from guardrail.escalation.person import Answer
 from guardrail.gates.done import MAX_NUDGES, NOT_APPROVAL
@@ -21,7 +22,7 @@ from guardrail.session.admission import Admission, Call, weightiest
 from guardrail.session.offer import SHOW_ALL_TOOLS, Offer, show_all_tools
 from guardrail.session.replaying import Instead, Pause, decide, decide_through
 from guardrail.steps import RiskStep, RouteStep, Step, parse_step
-from guardrail.storage.approvals import OPEN, Approval, State
+from guardrail.storage.approvals import OPEN, Approval
 from guardrail.storage.conversations import Topic
 from guardrail.verdict import Cause, DirectCall, Verdict
 
@@ -65,6 +66,7 @@ class Session:
 
     The other options are for adapters:
     - `caller` is the session whose tool has started this agent. They share a conversation and the user's task.
+    - `can_pause` says that the host can put a tool call aside while its ask is in the inbox.
     - `pause` lets an ask wait in the middle of a hook.
     - `patience` is the seconds for which an ask can be answered, in place of `approver.expires`.
     - `saved_as` finds paused calls again, in place of the conversation.
@@ -78,6 +80,7 @@ class Session:
         judge: "JudgeLike | None" = None,
         timeout: float | None = None,
         caller: "Session | None" = None,
+        can_pause: bool = False,
         pause: Pause | None = None,
         patience: float | None = None,
         saved_as: str | None = None,
@@ -85,7 +88,7 @@ class Session:
         **shared: Any,
     ) -> None:
         self.guard, self._judge, self._timeout, self._caller = guard, judge, timeout, caller
-        self._pause = pause if guard.approver == "interrupt" else None
+        self._pause, self._can_pause = pause if guard.approver in ("interrupt", "inbox") else None, can_pause
         self._patience, self._saved_as, self._makes_calls = patience, saved_as, makes_calls
         self.conversation: str | None = caller.conversation if caller else shared.get("conversation")
         self.task: str | None = shared.get("task", "")
@@ -172,15 +175,17 @@ class Session:
     def resume_call(self, call: Call, *, approved: bool) -> Admission:
         """For a host that ends its run to ask, and comes back with the call. A no goes to `refuse_call`.
 
-        `approved` says that the host has a person's yes to the call, or to their own edit of it.
+        `approved` says that the host has a person's yes to the call, or to their own edit of it. It does not answer
+        an ask in the inbox: while that has no answer, the admission `waits` again.
         """
         admission, held = self._undecided(call), self.held(str(call.id))
-        answer = Answer(approved=True) if approved else None
+        answer = Answer(approved=True) if approved and not any(record.in_inbox for record in held) else None
         hosts_ask = fingerprint(["host", admission.key])  # the record of an ask that the host has made by itself
         if answer and admission.steps and not held:
             step, reason = admission.steps[-1], "The host has asked a person."
             asked = Verdict(gate=step.gate, action="ask", decided_by="rule", cause=Cause.RULE, reason=reason)
-            held = [self.guard.asks.record_for(step, asked.but(id=hosts_ask), admission.key)]
+            record = self.guard.asks.record_for(step, asked.but(id=hosts_ask), admission.key)
+            held = [record.model_copy(update={"in_inbox": False})]
             self.guard.asks.restore(held)
         if answer and held and (call.is_edited or held[0].id == hosts_ask):
             replaced = admission.replacing(held[0], answer)
@@ -195,7 +200,7 @@ class Session:
                 self.guard.asks.refuse(record, Answer(approved=False))
 
     def is_waiting(self, call_id: str) -> bool:
-        return any(record.state is State.WAITING for record in self.held(call_id))
+        return is_undecided(self.held(call_id))
 
     def abandon_call(self, call_id: str) -> bool:
         """Closes a paused call's asks, as the user has moved on. False if none was open."""
@@ -307,7 +312,9 @@ class Session:
 
     def _admission(self, steps: Sequence[Step], call_id: str | None, call: Call | None = None) -> Admission:
         key = None if call_id is None else self._key(call_id)
-        return Admission(self.guard, steps, key, self._judge, self._timeout, self._patience, call)
+        is_able = self._pause is not None or (self._can_pause and call is not None)
+        can_pause = self.guard.approver == "interrupt" or (self.guard.approver == "inbox" and is_able)
+        return Admission(self.guard, steps, key, self._judge, self._timeout, self._patience, call, can_pause)
 
     def _key(self, call_id: str) -> str:
         return fingerprint([self._saved_as or self.conversation, call_id])

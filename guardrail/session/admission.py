@@ -7,6 +7,7 @@ from typing import Any
 from guardrail._util.text import as_text
 from guardrail.decider import Decider
 from guardrail.escalation.cascade import Amend, unchanged
+from guardrail.escalation.inbox import is_undecided
 from guardrail.escalation.judge import JudgeLike
 from guardrail.escalation.person import Answer
 from guardrail.gates import Case
@@ -46,6 +47,7 @@ class Admission:
     timeout: float | None = None
     patience: float | None = None  # seconds for which an ask can be answered, if not as the policy says
     call: Call | None = None
+    can_pause: bool = False  # whether an ask is left to the host, or else waited for
     is_direct: bool = False  # whether a gate has made the call, so that none may put another in its place
     verdicts: Sequence[Verdict] = ()
     cases: Sequence[Case[Any]] = ()
@@ -56,10 +58,12 @@ class Admission:
 
     @property
     def waits(self) -> bool:
-        """Whether the host must put it to a person, and then `settle` it."""
-        return (
-            self.guard.approver == "interrupt" and (verdict := weightiest(self.verdicts)) is not None and verdict.asks
-        )
+        """Whether the host must pause: to ask a person and `settle` it, or until the inbox has an answer."""
+        return self.can_pause and (verdict := weightiest(self.verdicts)) is not None and verdict.asks
+
+    @property
+    def ask_ids(self) -> list[str | None]:
+        return [verdict.id for verdict in self.verdicts if verdict.asks]
 
     @property
     def question(self) -> str:
@@ -76,6 +80,13 @@ class Admission:
         held = self.guard.asks.get(*(verdict.id for verdict in self.verdicts)) or self.records()
         return self.resume(held, Answer(approved is True, by, note))
 
+    def wait(self) -> "Admission":
+        """Blocks for the inbox's answers, where the host turns out to be unable to pause."""
+        if not (self.waits and self.guard.approver == "inbox"):
+            return self
+        self.guard.inbox.wait(self.ask_ids, self.guard.policy.approver.timeout)
+        return self.resume(self.guard.asks.get(*(verdict.id for verdict in self.verdicts)) or self.records(), None)
+
     def records(self) -> list[Approval]:
         """What `hold` would store."""
         pairs = zip(self.steps, self.verdicts, strict=False)
@@ -88,12 +99,16 @@ class Admission:
             return replace(self, verdicts=[guard.asks.refuse(record, answer) for record in held], cases=())
         if not self.steps:
             return self
+        if (
+            not answer and any(record.in_inbox for record in held) and is_undecided(held)
+        ):  # no yes is used until all are there
+            return replace(self, verdicts=[record.verdict for record in held], cases=())
         cases, verdicts = [], []
         for step in self.steps:
             case, verdict = self._take(step, records.get(step.gate), answer)
             cases.append(case)
             verdicts.append(verdict)
-            if verdict.stops and not (verdict.asks and guard.approver == "interrupt"):
+            if verdict.stops and not (verdict.asks and self.can_pause):
                 break
         decided = replace(self, verdicts=verdicts, cases=cases)
         if decided.waits:
@@ -130,7 +145,7 @@ class Admission:
         case = guard.open(step, self.timeout)
         if record:
             return case, guard.asks.resume(case, record, answer, amend)
-        verdict = guard.decide_case(case, self.judge, amend, self.key, self.patience)
+        verdict = guard.decide_case(case, self.judge, amend, self.key, self.patience, can_pause=self.can_pause)
         if answer and verdict.asks and guard.approver == "interrupt":
             return self._take(step, guard.asks.record_for(case.step, verdict), answer)
         if verdict.call and self.call and not self.is_direct:

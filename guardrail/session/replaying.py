@@ -76,10 +76,24 @@ def _load(admission: Admission, saved: _Saved, instead: Instead | None) -> Admis
 
 def _reply(pause: Pause, admission: Admission, *, is_new: bool) -> Answer | DirectCall | Cause | None:
     """A reply that is there before its ask was put was given to something else."""
+    if admission.guard.approver == "inbox":
+        return _until_answered(pause, admission)
     reply = pause.ask(admission)
     if is_new:
         admission.withdraw()
         return Cause.OTHER_STEP
+    return reply
+
+
+def _until_answered(pause: Pause, admission: Admission) -> Answer | None:
+    """A resume only looks into the inbox, and pauses again if the answer is not there. A host's no counts."""
+
+    def still_waits() -> bool:
+        return admission.guard.inbox.still_waits(admission.ask_ids)
+
+    while not isinstance(reply := pause.ask(admission), Answer) or reply.approved:
+        if not pause.once("guardrail_inbox", still_waits):
+            return None
     return reply
 
 

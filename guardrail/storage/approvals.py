@@ -9,7 +9,7 @@ import sqlalchemy as sql
 from pydantic import BaseModel, ConfigDict
 
 from guardrail.storage.database import Database
-from guardrail.storage.tables import approvals
+from guardrail.storage.tables import approvals, is_named
 from guardrail.verdict import Verdict
 
 _columns = approvals.c
@@ -44,6 +44,12 @@ class Approval(BaseModel):
     answered: float | None = None
     answered_by: str | None = None
     note: str | None = None
+    in_inbox: bool = False
+    webhook: str | None = None
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.state is State.WAITING and self.expires > time.time()
 
 
 class Approvals:
@@ -67,9 +73,15 @@ class Approvals:
         """The latest record of each gate, oldest first."""
         return list({record.verdict.gate: record for record in self._select(_columns.key == key)}.values())
 
-    def waiting(self) -> list[Approval]:
+    def waiting(self, *, in_inbox: bool = False, conversation: str | None = None) -> list[Approval]:
         """The asks that can still be answered, oldest first."""
-        return self._select(_columns.state == State.WAITING, _columns.expires > time.time())
+        its_own = [] if conversation is None else [is_named(_columns.conversation, conversation)]
+        is_open = _columns.state == State.WAITING, _columns.expires > time.time()
+        return self._select(*is_open, _columns.in_inbox == in_inbox, *its_own)
+
+    def in_inbox(self, id_start: str) -> list[Approval]:
+        """Its asks in any state whose ids start so."""
+        return self._select(_columns.in_inbox, _columns.id.startswith(id_start, autoescape=True))
 
     def move(self, ids: Sequence[str | None], old: Collection[State], new: State, **columns: Any) -> bool:
         """Changes the state of records that have not expired, in one statement: of two callers, only one gets True."""

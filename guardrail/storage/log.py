@@ -11,10 +11,10 @@ from pydantic_core import to_jsonable_python
 from guardrail._util.hashing import fingerprint
 from guardrail._util.text import as_text
 from guardrail.redact import Redactor, redact
-from guardrail.steps import RouteStep, Step, Tool
+from guardrail.steps import Step, Tool
 from guardrail.storage.backlog import Backlog
 from guardrail.storage.database import Database
-from guardrail.storage.tables import catalogues, decisions, is_named, long_tasks
+from guardrail.storage.tables import approvals, catalogues, decisions, is_named, long_tasks
 from guardrail.verdict import Cause, Verdict
 
 Row = dict[str, Any]
@@ -27,7 +27,11 @@ _UPDATE = sql.update(decisions).where(decisions.c.id == sql.bindparam("row"))
 _WITH_TASKS = sql.select(decisions, long_tasks.c.fields.label("long_fields")).outerjoin(
     long_tasks, decisions.c.long_task == long_tasks.c.id
 )
-_STEPS = _WITH_TASKS.add_columns(catalogues.c.tools).outerjoin(catalogues, decisions.c.catalogue == catalogues.c.id)
+_STEPS = (
+    _WITH_TASKS.add_columns(catalogues.c.tools, approvals.c.answered_by, approvals.c.note)
+    .outerjoin(catalogues, decisions.c.catalogue == catalogues.c.id)
+    .outerjoin(approvals, decisions.c.id == approvals.c.id)
+)
 
 
 def timestamp(moment: datetime | None = None) -> str:
@@ -48,7 +52,7 @@ class DecisionLog:
         row = {
             "time": timestamp(),
             **{name: self._redact.identifier(getattr(step, name)) for name in _IDENTIFIERS},
-            "catalogue": self._describe(step.tools) if isinstance(step, RouteStep) else None,
+            "catalogue": None if step.catalogue is None else self._describe(step.catalogue),
             "ran": False if verdict.stops else None,
             "held_back": verdict.cause is Cause.TIGHTENED,
             **verdict.model_dump(exclude={"call"}),

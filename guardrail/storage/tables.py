@@ -122,6 +122,8 @@ approvals = sql.Table(  # steps that wait while their host asks a person
     sql.Column("answered", sql.Double),
     sql.Column("answered_by", Text),
     sql.Column("note", Text),
+    sql.Column("in_inbox", sql.Boolean, nullable=False),  # if not, its host asks a person itself
+    sql.Column("webhook", Text),  # a hash of the address at which it was announced
 )
 
 totals = sql.Table(  # what each budget has let through, in slices of its window

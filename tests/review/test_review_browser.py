@@ -8,9 +8,15 @@ import threading
 import pytest
 import uvicorn
 from conftest import bash
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 from playwright.sync_api import expect, sync_playwright
 
 from guardrail import Guard
+from guardrail.adapters.langchain import GuardrailMiddleware
+from guardrail.adapters.langchain.scripted import ScriptedModel, calls
 from guardrail.review.app import create_app
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -152,3 +158,38 @@ def test_logged_markup_stays_text_on_every_page(guard, visit, logged):
     page.get_by_role("button", name="Copy").click()
     expect(page.locator(".copy")).to_have_text("Copied")
     assert is_inert() and json.dumps(MARKUP) in page.evaluate("navigator.clipboard.readText()")
+
+
+def test_an_agent_pauses_a_person_approves_and_the_call_runs_once(visit, guard, logged, tmp_path):
+    refunded, thread = [], {"configurable": {"thread_id": "ticket-4711"}}
+
+    @tool
+    def refund(order: str, amount: float) -> str:
+        """Refund an order."""
+        refunded.append(amount)
+        return "The refund was issued."
+
+    page = visit()
+    page.get_by_role("link", name="Inbox").click()
+    expect(page.get_by_text("No ask is waiting.")).to_be_visible()
+    model = ScriptedModel(
+        replies=[calls(("refund", {"order": f"A2 {MARKUP}", "amount": 900})), "It is refunded.", "Yes."]
+    )
+    middleware = [GuardrailMiddleware(guard.policy_file, approver="inbox", agent="support")]
+    agent = create_agent(model, [refund], middleware=middleware, checkpointer=InMemorySaver())
+    assert "__interrupt__" in agent.invoke({"messages": ["Refund order A2."]}, thread)
+    paused = agent.get_state(thread).config
+
+    expect(page.locator(".waiting")).to_contain_text(MARKUP)
+    page.get_by_label("Answering as").fill("ops")
+    page.get_by_label("Note").fill("The parcel was lost.")
+    page.screenshot(path=tmp_path / "inbox.png")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator(".outcome")).to_have_text("Approved by ops.")
+    assert refunded == [] and page.evaluate("window.ran") is None
+
+    for config in (thread, paused):
+        agent.invoke(Command(resume=True), config)
+    assert refunded == [900]
+    verdict = logged(gate="risk")[0]["verdict"]
+    assert (verdict["answered_by"], verdict["note"], verdict["ran"]) == ("ops", "The parcel was lost.", True)

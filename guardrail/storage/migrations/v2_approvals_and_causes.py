@@ -27,6 +27,8 @@ def upgrade() -> None:
         sql.Column("answered", sql.Double),
         sql.Column("answered_by", sql.Text),
         sql.Column("note", sql.Text),
+        sql.Column("in_inbox", sql.Boolean, nullable=False),
+        sql.Column("webhook", sql.Text),
     )
     op.create_table(
         "totals",
