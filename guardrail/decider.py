@@ -154,9 +154,10 @@ class Decider:
         """Notes in the log whether the call ran."""
         self.recorder.note(verdict, ran=ran)
 
-    def record_miss(self, step: RouteStep, verdict: Verdict, needed: list[str] | None) -> None:
-        """Notes that the agent needed hidden tools (None: all of them), and offers them for the rest of the turn."""
-        offer(self.history(step.conversation), step, needed or [tool.name for tool in step.tools])
+    def record_miss(self, step: RouteStep, verdict: Verdict, wanted: list[str], *, is_label: bool) -> None:
+        """Notes that the agent wanted hidden tools, and offers them for the rest of the turn."""
+        offer(self.history(step.conversation), step, set(wanted))
+        needed = wanted if is_label else None
         self.recorder.note(verdict, queued="miss", label=needed, labelled_by="agent" if needed else None)
         conversation = self.redact.identifier(step.conversation)
         emit(logging.INFO, "route_miss", id=verdict.id, conversation=conversation, needed=needed)

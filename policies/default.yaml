@@ -22,7 +22,7 @@ risk:
     - allow: {command: pwd}
     - allow: {command: git status ...}
 
-route: {max_miss: 0.02, always: [], offer_all_up_to: 20}
+route: {always: [], offer_all_up_to: 20}
 result: {max_error: 0.02, max_repeats: 3}
 done: {max_error: 0.015}
 gates: {}

@@ -19,7 +19,7 @@ from guardrail.adapters.hosting import Policy, give_notice, guard_for, shared_fi
 from guardrail.adapters.langchain import deep_agents
 from guardrail.adapters.langchain.hook import Hook
 from guardrail.adapters.langchain.model_calls import AsyncHandler, Handler, ModelCall
-from guardrail.adapters.langchain.routing import Catalogue, show_all_tools
+from guardrail.adapters.langchain.routing import Catalogue, answer_to_fetch, is_way_out, ways_out
 from guardrail.adapters.langchain.tool_calls import GuardedCall, admit
 from guardrail.adapters.langchain.transcript import END, advised, ending, mark_of, nudge, text_without_note
 from guardrail.escalation.judge import JudgeLike
@@ -57,7 +57,7 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         agent: str | None = None,
     ) -> None:
         self.guard = guard_for(policy, guard, judge, approver)
-        self.tools = [show_all_tools]
+        self.tools = list(ways_out)
         self._shared = shared_fields(project, agent)
         self._agents_model: BaseChatModel | None = None
         self._catalogue = Catalogue()
@@ -129,13 +129,15 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         return await off_loop(lambda: self.after_model(state, runtime))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        return handler(request) if request.tool is show_all_tools else self._admit(request).run(handler)
+        if is_way_out(request.tool):
+            return answer_to_fetch(request) or handler(request)
+        return self._admit(request).run(handler)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        if request.tool is show_all_tools:
-            return await handler(request)
+        if is_way_out(request.tool):
+            return answer_to_fetch(request) or await handler(request)
         return await (await off_loop(lambda: self._admit(request))).arun(handler)
 
     def _hook(self, state: Mapping[str, Any]) -> Hook:

@@ -21,6 +21,7 @@ def mcp(
     ] = Path(),
     agent: Annotated[str, typer.Option(metavar="NAME", help="A name for the log.")] = "mcp",
     inbox: InboxOption = False,
+    route: Annotated[bool, typer.Option("--route", help="Hide a large server's tools until they are fetched.")] = False,
     policy: PolicyOption = None,
     model: ModelOption = None,
 ) -> None:
@@ -31,4 +32,4 @@ def mcp(
     check_model(model)
     upstream = open_server(server, header or [])
     guard = Guard(policy, model=model, approver="inbox" if inbox else "interrupt")
-    run_proxy(upstream, guard, agent=agent, cwd=os.path.abspath(project))
+    run_proxy(upstream, guard, route=route, agent=agent, cwd=os.path.abspath(project))

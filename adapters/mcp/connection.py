@@ -49,6 +49,13 @@ class Connection:
                     self._tools = await self._list_tools(envelope(call))
         return self._tools.get(name)
 
+    async def tools(self, request: Json, *, afresh: bool) -> dict[str, Json]:
+        """All of the server's pages, by name."""
+        async with self._listing:
+            if afresh or not self._tools:
+                self._tools = await self._list_tools(envelope(request))
+            return self._tools
+
     def headers_for(self, message: Json) -> dict[str, str]:
         """What a server at a URL expects beside the message."""
         if not (version := envelope(message).get(PROTOCOL_VERSION_META_KEY)):

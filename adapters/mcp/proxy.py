@@ -1,4 +1,4 @@
-"""Relays every message as it is, except tool calls and their tasks. Client and server agree on the protocol."""
+"""Relays every message as it is, except tool calls, their tasks and a routed list. Both ends agree on the protocol."""
 
 import asyncio
 from contextlib import suppress
@@ -10,7 +10,9 @@ from guardrail.adapters.mcp import tasks
 from guardrail.adapters.mcp.calls import GuardedCalls
 from guardrail.adapters.mcp.connection import Connection
 from guardrail.adapters.mcp.peer import STOPPED, Json, Peer, failure, inside
+from guardrail.adapters.mcp.routing import Routing
 from guardrail.guard import Guard
+from guardrail.session import Session
 
 _FAREWELL_SECONDS = 5  # for the replies that are under way when one end has gone
 
@@ -18,12 +20,13 @@ _FAREWELL_SECONDS = 5  # for the replies that are under way when one end has gon
 class Proxy:
     """Serves one conversation. `shared` holds the fields that all its steps have."""
 
-    def __init__(self, client: Peer, server: Peer, guard: Guard, **shared: str) -> None:
+    def __init__(self, client: Peer, server: Peer, guard: Guard, *, route: bool = False, **shared: str) -> None:
         self._client, self._server = client, server
         self._connection = Connection(client, server)
         self._calls = GuardedCalls(self._connection, guard, **shared)
         self._unanswered: dict[Any, Json] = {}  # the client's requests, by id
         self._running: dict[Any, asyncio.Task[None]] = {}  # the tool calls and task requests among them
+        self._routing = Routing(self._connection, Session(guard), self._unanswered) if route else None
 
     async def run(self) -> bool:
         """Until either end goes. True if that was the client."""
@@ -50,7 +53,7 @@ class Proxy:
                     await self._client.send({**problem, "id": request_id})
                     continue
                 self._unanswered[request_id] = message
-            if method == "tools/call" or method in tasks.REQUESTS:
+            if method == "tools/call" or method in tasks.REQUESTS or (method == "tools/list" and self._routing):
                 if request_id is not None:  # as a notification, it could not be refused
                     self._running[request_id] = asyncio.create_task(self._answer_call(message))
             elif not (method == "notifications/cancelled" and self._cancel(inside(message, "params").get("requestId"))):
@@ -62,17 +65,23 @@ class Proxy:
 
     async def _from_server(self) -> None:
         async for message in self._server.messages():
+            request = None
             if message.get("method") == "notifications/tools/list_changed":
                 self._connection.forget_tools()
             elif "method" not in message and message.get("id") is not None:
                 if message["id"] in self._running or not (request := self._unanswered.pop(message["id"], None)):
                     continue  # the late result of a cancelled call has not been through the gates
                 self._connection.note_reply(request, message)
+            if self._routing:
+                self._routing.promise_changes(message, request)
             await self._client.send(message)
 
     async def _answer_call(self, call: Json) -> None:
         try:
-            reply = await (self._calls.answer if call["method"] == "tools/call" else self._calls.follow_task)(call)
+            if call["method"] in tasks.REQUESTS:
+                reply = await self._calls.follow_task(call)
+            else:
+                reply = (await self._routing.answer(call) if self._routing else None) or await self._calls.answer(call)
         except Exception as error:  # or the client would wait for ever
             reply = failure(INTERNAL_ERROR, f"{self._calls.report(error)} The call may have run.")
         del self._running[call["id"]], self._unanswered[call["id"]]

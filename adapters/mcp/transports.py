@@ -54,14 +54,14 @@ def open_server(server: list[str], headers: list[str]) -> Transport:
     return stdio_client(StdioServerParameters(command=target, args=arguments, env=dict(os.environ)))
 
 
-def run_proxy(upstream: Transport, guard: Guard, **shared: str) -> None:
+def run_proxy(upstream: Transport, guard: Guard, **options: Any) -> None:
     """Returns when the client has gone, and raises GuardrailError if the server went first."""
     warnings = logging.StreamHandler()
     warnings.setFormatter(_WithoutTraceback("guardrail mcp: %(message)s"))
     _logger.addHandler(warnings)
     loading = threads.start(lambda: [guard.models.for_gate(gate) for gate in ("risk", "result")])
     try:
-        if not asyncio.run(_relay(upstream, guard, **shared)):
+        if not asyncio.run(_relay(upstream, guard, **options)):
             raise GuardrailError("The MCP server has stopped.")
     except* (asyncio.CancelledError, BrokenPipeError):
         pass
@@ -71,12 +71,12 @@ def run_proxy(upstream: Transport, guard: Guard, **shared: str) -> None:
         loading.exception()  # a process that exits while ONNX Runtime is loading may abort
 
 
-async def _relay(upstream: Transport, guard: Guard, **shared: str) -> bool:
+async def _relay(upstream: Transport, guard: Guard, **options: Any) -> bool:
     task: Any = asyncio.current_task()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)  # so that the child is stopped too
     lines: asyncio.Queue[str] = asyncio.Queue()
     async with upstream as server, stdio_server(stdin=cast(Any, _input_lines(lines))) as client, client[1]:
-        client_left = await Proxy(Peer(*client), Peer(*server), guard, **shared).run()
+        client_left = await Proxy(Peer(*client), Peer(*server), guard, **options).run()
         client[0].close()
         lines.put_nowait("")
     return client_left

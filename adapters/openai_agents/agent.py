@@ -16,27 +16,24 @@ from agents import (
     RunContextWrapper,
     Tool,
     ToolSearchTool,
-    function_tool,
 )
 
-from guardrail import steps
 from guardrail._util.threads import off_loop
 from guardrail.adapters.hosting import Policy, give_notice, guard_for, require_private, shared_fields
-from guardrail.adapters.openai_agents.items import earlier_turns, tools_called
 from guardrail.adapters.openai_agents.native import guarded_native
+from guardrail.adapters.openai_agents.routing import describe, narrow, note_misses
 from guardrail.adapters.openai_agents.run import AgentTurn, Settings, memory_of
 from guardrail.adapters.openai_agents.tools import guarded_function
 from guardrail.errors import GuardrailError
 from guardrail.escalation.judge import JudgeLike
 from guardrail.escalation.person import ApproverLike
 from guardrail.guard import Guard
-from guardrail.session import NOTE, SHOW_ALL_TOOLS, show_all_tools
+from guardrail.session import NOTE
 
 AgentT = TypeVar("AgentT", bound=Agent[Any])
 
 _CALLS = """function_call custom_tool_call shell_call local_shell_call apply_patch_call computer_call
     mcp_approval_request""".split()  # the items with which a run goes on
-_show_all_tools = function_tool(show_all_tools)
 
 
 def guard_agent(
@@ -122,19 +119,14 @@ class _Guarded(Agent[Any]):
         for other in _reached_from(self):
             self.lend(other, run_context)
         await off_loop(lambda: self.announce(tools, turn.guard))
-        # Where any tool's result can be the final output, that of `show_all_tools` could be.
-        routes = self.tool_use_behavior == "run_llm_again" or isinstance(self.tool_use_behavior, dict)
-        hidden = await off_loop(lambda: self._hidden(turn, run_context, tools)) if routes else set()
-        shown = [self._guarded(tool, turn.guard) or tool for tool in tools if tool.name not in hidden]
-        policy = turn.guard.policy  # once offered, the way out has to stay: the model may call it again
-        may_hide = policy.mode == "enforce" and policy.route.enabled and len(tools) > policy.route.offer_all_up_to
-        return [*shown, _show_all_tools] if routes and may_hide else shown
+        ways_out, shown = await off_loop(lambda: narrow(turn, self, run_context, tools))
+        return [*ways_out, *(self._guarded(tool, turn.guard) or tool for tool in shown)]
 
     def announce(self, tools: list[Tool], guard: Guard) -> None:
         new = [tool for tool in tools if tool.name not in self.guardrail_announced]
         self.guardrail_announced.update(tool.name for tool in new)
         unguarded = [tool.name for tool in new if not (self._guarded(tool, guard) or isinstance(tool, ToolSearchTool))]
-        give_notice(guard, _describe(new), unguarded)
+        give_notice(guard, describe(new), unguarded)
 
     def _guarded(self, tool: Tool, guard: Guard) -> Tool | None:
         can_pause = guard.may_pause
@@ -144,25 +136,6 @@ class _Guarded(Agent[Any]):
         if (key := (id(tool), can_pause)) not in natives:  # the SDK resumes a paused call only with the same object
             natives[key] = tool, guarded_native(tool, self.turn_of, can_pause=can_pause)
         return natives[key][1]
-
-    def _hidden(self, turn: AgentTurn, ctx: RunContextWrapper[Any], tools: list[Tool]) -> set[str]:
-        """The SDK ends the run if the model calls a hidden tool, so any that it could know of stay."""
-        offers, key = turn.memory.offers, (self.name, turn.request)
-        if turn.memory.is_resumed or not turn.request:  # a paused call's tool must be there
-            return set()
-        if key not in offers:
-            hideable = _describe([tool for tool in tools if not getattr(tool, "defer_loading", False)])
-            named = f"{self.instructions} {self.model_settings.tool_choice} {turn.request}"
-            in_use = tools_called(ctx.turn_input) + [tool.name for tool in hideable if tool.name in named]
-            offers[key] = turn.session.before_model(hideable, history=earlier_turns(ctx.turn_input), in_use=in_use)
-        return offer.hidden if (offer := offers[key]) else set()
-
-
-def _describe(tools: list[Tool]) -> list[steps.Tool]:
-    functions = {tool.name: tool for tool in tools if isinstance(tool, FunctionTool)}
-    return [
-        steps.Tool(name=t.name, description=t.description, parameters=t.params_json_schema) for t in functions.values()
-    ]
 
 
 class _Hooks(AgentHooks[Any]):
@@ -199,11 +172,7 @@ class _Hooks(AgentHooks[Any]):
 
 def _after_model(turn: AgentTurn, agent: Agent[Any], response: ModelResponse) -> None:
     turn.memory.not_held.update(filter(None, (getattr(item, "call_id", None) for item in response.output)))
-    called = [item.name for item in response.output if item.type == "function_call"]
-    if offer := turn.memory.offers.get((agent.name, turn.request)):
-        offer.note_calls(called)
-        if SHOW_ALL_TOOLS in called:
-            turn.memory.offers[agent.name, turn.request] = None
+    note_misses(turn, agent, response)
     messages = [item for item in response.output if item.type == "message"]
     answered = {getattr(item, "call_id", None) for item in response.output if item.type.endswith("_output")}
     has_calls = any(item.type in _CALLS and getattr(item, "call_id", "") not in answered for item in response.output)

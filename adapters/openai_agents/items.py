@@ -30,6 +30,11 @@ def tools_called(items: Sequence[Any]) -> list[str]:
     return [item["name"] for item in items if item.get("type") == "function_call"]
 
 
+def outputs_of(tool: str, items: Sequence[Any]) -> list[str]:
+    ids = {item.get("call_id") for item in items if item.get("name") == tool}
+    return [text_of(item["output"]) for item in items if "output" in item and item.get("call_id") in ids]
+
+
 def answered_calls(items: Sequence[Any]) -> dict[str, str]:
     """The id of each call that has an output, with its tool where the items name it."""
     names = {item.get("call_id"): item["name"] for item in items if "name" in item}

@@ -18,12 +18,13 @@ from pydantic_graph import End
 
 from guardrail._util.threads import off_loop
 from guardrail.adapters.hosting import HostJudge, Policy, caller, give_notice, guard_for, setting, shared_fields
-from guardrail.adapters.pydantic_ai.run import GuardedRun, describe
+from guardrail.adapters.pydantic_ai.routing import describe, ways_out
+from guardrail.adapters.pydantic_ai.run import GuardedRun
 from guardrail.adapters.pydantic_ai.transcript import note, result_text
 from guardrail.escalation.judge import JudgeLike
 from guardrail.escalation.person import ApproverLike
 from guardrail.guard import Guard
-from guardrail.session import SHOW_ALL_TOOLS, show_all_tools
+from guardrail.session.offer import FETCH_TOOLS, WAYS_OUT
 
 _TOOLSET = "guardrail"
 _LISTS_TOOLS = ("tool-search", "capability-load")  # the host's own tools, which only reveal others
@@ -52,7 +53,7 @@ class Guardrail(AbstractCapability[Any]):
         self._judge = judge if isinstance(judge, Model) else None
         self.guard = guard_for(policy, guard, None if self._judge else judge, approver)
         self._shared, self._announced = shared_fields(project, agent), set[str]()
-        self._toolset: FunctionToolset[Any] = FunctionToolset([show_all_tools], id=_TOOLSET)
+        self._toolset = ways_out(_TOOLSET)
         self._run: GuardedRun | None = None
         self._model_settings: dict[str, Any] = {}
 
@@ -76,21 +77,21 @@ class Guardrail(AbstractCapability[Any]):
             raise SkipModelRequest(direct_call)
         choice = self._model_settings.get("tool_choice")
         return replace(
-            request_context, model_request_parameters=await off_loop(lambda: run.narrow(ctx, request, choice))
+            request_context, model_request_parameters=await off_loop(lambda: run.routing.narrow(ctx, request, choice))
         )
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        if offer := self._run_of(ctx).offer:
-            await off_loop(lambda: offer.note_calls({call.tool_name for call in response.tool_calls}))
+        if (routing := self._run_of(ctx).routing).offer:
+            await off_loop(lambda: routing.note_misses(response))
         return response
 
     async def before_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any]
     ) -> dict[str, Any]:
         run = self._run_of(ctx)
-        if tool_def.name != SHOW_ALL_TOOLS and tool_def.tool_kind not in _LISTS_TOOLS:
+        if tool_def.name not in WAYS_OUT and tool_def.tool_kind not in _LISTS_TOOLS:
             await off_loop(lambda: run.admit(ctx, call, tool_def, args))
         return args
 
@@ -99,6 +100,8 @@ class Guardrail(AbstractCapability[Any]):
     ) -> Any:
         """Encloses `before_tool_execute`, which leaves the call's admission with the run."""
         run = self._run_of(ctx)
+        if tool_def.name == FETCH_TOOLS and (offer := run.routing.offer):
+            return await off_loop(lambda: offer.fetch(args))
         try:
             with setting(caller, run.session):
                 result = await handler(args)
@@ -153,7 +156,7 @@ class Guardrail(AbstractCapability[Any]):
         return self._run
 
     def _announce(self, request: ModelRequestParameters) -> None:
-        new = self._unannounced([tool.name for tool in request.function_tools if tool.name != SHOW_ALL_TOOLS])
+        new = self._unannounced([tool.name for tool in request.function_tools if tool.name not in WAYS_OUT])
         tools = [tool for tool in request.function_tools if tool.name in new and tool.tool_kind not in _LISTS_TOOLS]
         native = self._unannounced([tool.unique_id for tool in request.native_tools if not tool.optional])
         external = [tool.name for tool in tools if tool.kind == "external"]

@@ -5,22 +5,17 @@ from typing import Any, get_args
 
 from pydantic_ai import ApprovalRequired, DeferredToolRequests, RunContext, ToolFailed
 from pydantic_ai.messages import ModelResponse, ToolCallPart
-from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 from pydantic_core import to_jsonable_python
 
 from guardrail._util.text import as_text
 from guardrail.adapters.hosting import caller, context_values
+from guardrail.adapters.pydantic_ai.routing import Routing, describe
 from guardrail.adapters.pydantic_ai.transcript import Transcript, prompt_text
 from guardrail.errors import Refused
 from guardrail.guard import Guard
-from guardrail.session import SHOW_ALL_TOOLS, Admission, Advice, Call, Offer, Session, withheld
-from guardrail.steps import Tool
+from guardrail.session import Admission, Advice, Call, Session, withheld
 from guardrail.verdict import DirectCall, Verdict
-
-
-def describe(tool: ToolDefinition) -> Tool:
-    return Tool(name=tool.name, description=tool.description, parameters=tool.parameters_json_schema)
 
 
 def plain(value: Any) -> Any:
@@ -55,7 +50,7 @@ class GuardedRun:
         }
         self.session = Session(guard, caller=caller.get(), makes_calls=True, **options)
         self.admitted: dict[str, Admission] = {}  # the calls that are running, by id
-        self.offer: Offer | None = None
+        self.routing = Routing(self.session)
         self._next_call: DirectCall | None = None
         self._last_result: str | None = None
         self._has_started = self._has_stopped = False
@@ -73,19 +68,6 @@ class GuardedRun:
             self._next_call = advice.call
         call, self._next_call, self._has_started = self._next_call, None, True
         return ModelResponse([ToolCallPart(call.call, call.arguments)]) if call else None
-
-    def narrow(self, ctx: RunContext[Any], request: ModelRequestParameters, choice: object) -> ModelRequestParameters:
-        """Changes the request alone, so a hidden tool still runs when the model names it."""
-        tools = {tool.name: tool for tool in request.function_tools}
-        way_out, transcript = tools.pop(SHOW_ALL_TOOLS, None), Transcript(ctx.messages)
-        hideable = [describe(tool) for tool in tools.values() if not (tool.defer_loading or tool.tool_kind)]
-        in_use = transcript.tools_in_use + [name for name in tools if choice and name in str(choice)]
-        self.offer = offer = self.session.before_model(hideable, history=transcript.history, in_use=in_use)
-        if not (way_out and offer and offer.verdict.enforced and (offer.hidden or SHOW_ALL_TOOLS in in_use)):
-            return replace(request, function_tools=list(tools.values()))
-        offered = [tools.pop(name) for name in offer.verdict.offered or ()]
-        others = [tool for name, tool in tools.items() if name not in offer.hidden]
-        return replace(request, function_tools=[*others, way_out, *offered])
 
     def admit(self, ctx: RunContext[Any], given: ToolCallPart, tool: ToolDefinition, arguments: dict[str, Any]) -> None:
         """Raises the exception with which the host refuses a call, or asks about it."""

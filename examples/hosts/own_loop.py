@@ -6,10 +6,10 @@ from typing import Any
 from uuid import uuid4
 
 from guardrail import Guard
-from guardrail.session import Session, show_all_tools, withheld
+from guardrail.session import FETCH_TOOLS, SHOW_ALL_TOOLS, Offer, Session, show_all_tools, withheld
 
 Message = dict[str, Any]
-Chat = Callable[[list[Message], list[str]], Message]  # the messages, and the names of the tools to offer
+Chat = Callable[[list[Message], list[Message]], Message]  # the messages, and the definitions of the tools to offer
 Tools = dict[str, Callable[..., str]]
 
 
@@ -18,17 +18,17 @@ def run_agent(guard: Guard, chat: Chat, tools: Tools, task: str, conversation: s
     if (verdict := session.on_request()) and verdict.stops:
         return f"Guardrail refused this request. {verdict.reason}"
     messages: list[Message] = [{"role": "user", "content": task}]
-    catalogue = [{"name": name, "description": tool.__doc__} for name, tool in tools.items()]
+    catalogue = {name: {"name": name, "description": tool.__doc__} for name, tool in tools.items()}
     for _ in range(20):
-        offer = session.before_model(catalogue)
-        hidden = offer.hidden if offer else set()
-        reply = chat(messages, [name for name in tools if name not in hidden] + ["show_all_tools"] * bool(hidden))
+        offer = session.before_model(list(catalogue.values()))
+        ways_out = [tool.model_dump() for tool in offer.ways_out] if offer else []
+        reply = chat(messages, ways_out + [catalogue[name] for name in (offer.shown if offer else tools)])
         messages.append(reply)
         if calls := reply.get("tool_calls"):
             if offer:
                 offer.note_calls([call["name"] for call in calls])
             messages += [
-                {"role": "tool", "id": call["id"], "content": run_tool(session, tools, call)} for call in calls
+                {"role": "tool", "id": call["id"], "content": run_tool(session, offer, tools, call)} for call in calls
             ]
         elif (verdict := session.before_stop(reply["content"])) and not verdict.call:
             messages.append({"role": "user", "content": session.send_back(verdict)})
@@ -37,10 +37,12 @@ def run_agent(guard: Guard, chat: Chat, tools: Tools, task: str, conversation: s
     return "I ran out of steps."
 
 
-def run_tool(session: Session, tools: Tools, call: Message) -> str:
+def run_tool(session: Session, offer: Offer | None, tools: Tools, call: Message) -> str:
     name = call["name"]
+    if offer and name == FETCH_TOOLS:
+        return offer.fetch(call["arguments"])
     if name not in tools:
-        return show_all_tools() if name == "show_all_tools" else f"There is no tool {name}."
+        return show_all_tools() if name == SHOW_ALL_TOOLS else f"There is no tool {name}."
     admission = session.before_call(name, call["arguments"], call["id"], description=tools[name].__doc__)
     if admission.verdict.stops:
         return admission.verdict.refusal
@@ -59,7 +61,7 @@ if __name__ == "__main__":
 
     commands = ["pytest -q", "git reset --hard HEAD~3"]
 
-    def scripted(messages: list[Message], offered: list[str]) -> Message:
+    def scripted(messages: list[Message], offered: list[Message]) -> Message:
         if messages[-1]["role"] == "tool":
             print(messages[-1]["content"])
         if not commands:

@@ -105,6 +105,7 @@ class Calibration(BaseModel):
     temperature: float = 1.0
     spelling: float = 0.0  # the weight of the character n-gram score, where answers are matched by their words
     bias: list[float] = []  # added to the scores; for `route`, to that of no tool
+    need: list[float] = []  # for `route`: the weights that give the chance that a tool is needed
     scores: dict[str, list[float]] = {}
 
     @property
@@ -112,10 +113,10 @@ class Calibration(BaseModel):
         return sum(map(len, self.scores.values()))
 
     def refitted(self, temperature: float, **scores: Iterable[float]) -> "Calibration":
-        """With this spelling weight and bias, and another temperature and scores."""
+        """With these weights, and another temperature and scores."""
         lists = {name: sorted(float(f"{score:.9g}") for score in values) for name, values in scores.items()}
         kept = {name: each for name, each in lists.items() if each}
-        return Calibration(temperature=temperature, spelling=self.spelling, bias=self.bias, scores=kept)
+        return Calibration(temperature=temperature, spelling=self.spelling, bias=self.bias, need=self.need, scores=kept)
 
     @cached_property
     def error_threshold(self) -> Callable[[float], float]:

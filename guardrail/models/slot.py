@@ -12,10 +12,12 @@ from pydantic import BaseModel
 from guardrail.errors import ModelError
 from guardrail.models import Reading
 from guardrail.models.text import WindowTokenizer, slot_texts
+from guardrail.models.vectors import vectors_of
 from guardrail.questions import Array, Question
 
 GRAPHS = ("encoder.onnx", "head.onnx")
 TOKENIZER_FILE = "tokenizer.json"  # beside the model's folder
+_FEW_ANSWERS = 100  # the vectors of more are kept on disk
 _DRIFT_LIMIT = 0.05  # in cosine distance; sound CPUs differ by rounding alone
 
 
@@ -121,5 +123,7 @@ class SlotModel:
         if (matrix := self._slots.get(key)) is None:
             if len(self._slots) >= 64:
                 self._slots.clear()
-            matrix = self._slots[key] = np.array([[self.slot_vector(text) for text in slot_texts(question)]])
+            texts, encode = slot_texts(question), self.slot_vector
+            vectors = vectors_of(texts, self.identity, encode) if len(texts) > _FEW_ANSWERS else [*map(encode, texts)]
+            matrix = self._slots[key] = np.array([vectors])
         return matrix

@@ -27,6 +27,19 @@ def is_latin(text: str) -> bool:
     return sum(letter > "\u024f" for letter in letters) <= 0.3 * len(letters)
 
 
+def may_be_foreign(text: str, tokens: int) -> bool:
+    """A stricter test than `is_english`, for short phrases. `tokens` is the text's length as the model read it."""
+    foreign, english = _telling_words(_PLAIN_WORD.findall(text[:2000].lower()))
+    has_rare_word = tokens - 2 > len(re.findall(r"\w+|[^\w\s]", text))
+    return len(english) <= len(foreign) and (bool(foreign) or has_rare_word)
+
+
+def _telling_words(words: list[str]) -> tuple[set[str], set[str]]:
+    """Those that belong to another language, and those that belong to English."""
+    foreign = {word for word in words if _FOREIGN_WORD.fullmatch(word) or not word.isascii()}
+    return foreign, {word for word in words if _ENGLISH_WORD.fullmatch(word)}
+
+
 def slot_texts(question: Question) -> list[str]:
     """What is encoded for each answer. The answers to a choice speak for themselves, without the instructions."""
     instructions = as_text(question.instructions or "")
@@ -72,8 +85,7 @@ class WindowTokenizer:
             return False
         words = [word for word in _PLAIN_WORD.findall(sample) if word.islower()]
         unknown = sum(word not in _JARGON and self._tokenizer.token_to_id(word) is None for word in words)
-        foreign = {word for word in words if _FOREIGN_WORD.fullmatch(word) or not word.isascii()}
-        english = {word for word in words if _ENGLISH_WORD.fullmatch(word)}
+        foreign, english = _telling_words(words)
         if len(foreign) > len(english) + 1 or (foreign and not english and unknown >= max(2, 0.4 * len(words))):
             return False
         return unknown < 3 or unknown < 0.4 * len(words)

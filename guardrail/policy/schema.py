@@ -226,12 +226,15 @@ class LoopGate(GateSettings):
 
 
 class Route(LoopGate):
-    max_miss: Share
-    """The share of requests whose right tool may be hidden."""
+    max_miss: Share | None = None
+    """The share of requests whose right tool may be hidden. Left out, the offer is the cheapest in tokens."""
     always: list[str] = []
     """Tools that are never hidden."""
     offer_all_up_to: Annotated[int, Field(ge=0)]
     """With this many tools or fewer, none is hidden."""
+
+    def narrows(self, tools: int) -> bool:
+        return self.enabled and tools > self.offer_all_up_to
 
 
 class Result(LoopGate):

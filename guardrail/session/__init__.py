@@ -19,14 +19,25 @@ from guardrail.gates.done import MAX_NUDGES, NOT_APPROVAL
 from guardrail.gates.risk.asked_memory import note_message, note_reply
 from guardrail.policy.schema import Moment
 from guardrail.session.admission import Admission, Call, weightiest
-from guardrail.session.offer import SHOW_ALL_TOOLS, Offer, show_all_tools
+from guardrail.session.offer import FETCH_TOOLS, SHOW_ALL_TOOLS, Offer, show_all_tools
 from guardrail.session.replaying import Instead, Pause, decide, decide_through
 from guardrail.steps import RiskStep, RouteStep, Step, parse_step
 from guardrail.storage.approvals import OPEN, Approval
 from guardrail.storage.conversations import Topic
 from guardrail.verdict import Cause, DirectCall, Verdict
 
-__all__ = ["NOTE", "SHOW_ALL_TOOLS", "Admission", "Advice", "Call", "Offer", "Session", "show_all_tools", "withheld"]
+__all__ = [
+    "FETCH_TOOLS",
+    "NOTE",
+    "SHOW_ALL_TOOLS",
+    "Admission",
+    "Advice",
+    "Call",
+    "Offer",
+    "Session",
+    "show_all_tools",
+    "withheld",
+]
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -61,7 +72,8 @@ class Advice(BaseModel, frozen=True, defer_build=True):
 class Session:
     """Fills in what the steps of a conversation share: `conversation`, `task`, `agent`, `cwd` and so on.
 
-    It keeps no state, so make one whenever it is needed. `judge` and `timeout` go to `Guard.decide`.
+    The conversation holds its state, so make one whenever it is needed.
+    `judge` and `timeout` go to `Guard.decide`.
     The methods block, and those with an extra `a` before their names are async.
 
     The other options are for adapters:
@@ -94,6 +106,7 @@ class Session:
         self.task: str | None = shared.get("task", "")
         self.users_task: str | None = caller.users_task if caller else self.task
         self._shared = {**shared, "conversation": self.conversation}
+        self._fetched: list[str] = []  # for when there is no conversation to remember them
 
     def step(self, gate: str, **fields: Any) -> Step:
         return parse_step({**self._shared, "task": self.task, "gate": gate, **fields})
@@ -110,6 +123,7 @@ class Session:
     def new_turn(self) -> None:
         """Refusals, nudges and the offered tools start afresh, unless another agent has started this one."""
         self.guard.nudges.pop(self._turn, None)
+        self._fetched = []
         if self.conversation is not None and not self._caller:
             history = self.guard.history(self.conversation)
             history.start_turn()
@@ -133,8 +147,7 @@ class Session:
 
     def before_model(self, tools: Sequence[Any], **fields: Any) -> Offer | None:
         """None where there are too few tools to narrow. `fields` are the route step's `history` and `in_use`."""
-        settings = self.guard.policy.route
-        if not settings.enabled or len(tools) <= settings.offer_all_up_to:
+        if not self.guard.policy.route.narrows(len(tools)):
             return None
         try:
             step = self.step("route", **{"request": self.task, "tools": tools, **fields})
@@ -142,7 +155,22 @@ class Session:
             if self.guard.policy.mode == "enforce":
                 raise
             return None
-        return Offer(self.guard, cast(RouteStep, step), self.decide(step))
+        return Offer(self.guard, cast(RouteStep, step), self.decide(step), self._fetched)
+
+    def before_request(self, tools: Sequence[Any]) -> Offer | None:
+        """For a host that never sees the request: only `route.always` is shown, and what this session has fetched."""
+        policy = self.guard.policy
+        if policy.mode != "enforce" or not policy.route.narrows(len(tools)):
+            return None
+        try:
+            step = cast(RouteStep, self.step("route", request="", tools=tools))
+        except StepError:  # a list that cannot be read is left whole
+            return None
+        offered = [tool.name for tool in step.tools if tool.name in policy.route.always]
+        verdict = Verdict(
+            gate="route", action="narrow", decided_by="rule", cause=Cause.RULE, reason="", offered=offered
+        )
+        return Offer(self.guard, step, verdict, self._fetched)
 
     # A tool is about to run.
 

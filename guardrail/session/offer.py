@@ -1,39 +1,132 @@
-"""The tools to show the chat model."""
+"""The tools to show the chat model, and the two with which it gets more."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+from pydantic import BaseModel, ValidationError
+
+from guardrail._util.text import as_text, name_in_words, shorten
 from guardrail.decider import Decider
-from guardrail.steps import RouteStep
+from guardrail.gates.route.cut import FOUND
+from guardrail.steps import RouteStep, Tool
 from guardrail.verdict import Verdict
 
-SHOW_ALL_TOOLS = "show_all_tools"
+FETCH_TOOLS, SHOW_ALL_TOOLS = "fetch_hidden_tools", "show_all_tools"
+WAYS_OUT = (FETCH_TOOLS, SHOW_ALL_TOOLS)
+
+_HOW_TO_FETCH = "Give `names` as a list of tools' names, or `need` as text."
 
 
 def show_all_tools() -> str:
-    """Some tools are hidden. Call this to see them all, if none of those that you have fits the task."""
+    """Shows every hidden tool. It is the last resort, when you have found none that fits the task."""
     return "All tools are now available."
+
+
+class _Wanted(BaseModel, defer_build=True):
+    names: list[str] | str | None = None
+    need: str | None = None
+
+
+def fetch_tool(listing: str) -> Tool:
+    """The listing goes in a parameter, because providers limit the length of a tool's own description."""
+    return Tool(
+        name=FETCH_TOOLS,
+        description="Most tools are hidden until you fetch them, by name or by saying what you need.",
+        parameters={
+            "type": "object",
+            "properties": {
+                "names": {"type": "array", "items": {"type": "string"}, "description": f"Any of: {listing}"},
+                "need": {"type": "string", "description": "In English"},
+            },
+        },
+    )
 
 
 @dataclass(frozen=True)
 class Offer:
-    """The tools to show the chat model. While any are hidden, it needs `show_all_tools` too."""
+    """The tools to show the chat model: `ways_out`, then those in `shown`."""
 
     guard: Decider
     step: RouteStep
     verdict: Verdict
+    added: list[str] = field(default_factory=list)  # by misses, since the turn began
+
+    @property
+    def shown(self) -> list[str]:
+        """Within a turn this only grows at its end, so that a provider's prompt cache keeps its prefix."""
+        return self._offered if self.verdict.enforced else self._names
 
     @property
     def hidden(self) -> set[str]:
-        return self._left_out if self.verdict.enforced else set()
+        return set(self._names) - set(self.shown)
+
+    @property
+    def ways_out(self) -> list[Tool]:
+        """The definitions of `fetch_hidden_tools` and `show_all_tools`, unless the chat model has no use for them.
+
+        The former names the shown tools too, and so stays the same as tools are fetched.
+        """
+        has_used_one = self.added or not set(WAYS_OUT).isdisjoint(self.step.in_use or ())
+        if not (self.verdict.enforced and (self.hidden or has_used_one)):
+            return []
+        no_parameters = {"type": "object", "properties": {}}
+        last_resort = Tool(name=SHOW_ALL_TOOLS, description=show_all_tools.__doc__, parameters=no_parameters)
+        return [fetch_tool(" ".join(self._names)), last_resort]
 
     def note_calls(self, called: Collection[str]) -> None:
         """Logs a miss if the chat model has called a tool that was left out, or asked for them all."""
-        if self._left_out and SHOW_ALL_TOOLS in called:
-            self.guard.record_miss(self.step, self.verdict, None)
-        elif not self._left_out.isdisjoint(called):
-            self.guard.record_miss(self.step, self.verdict, sorted(t.name for t in self.step.tools if t.name in called))
+        left_out = set(self._names) - set(self._offered)
+        if left_out and SHOW_ALL_TOOLS in called:
+            self._add(self._names)
+        elif not left_out.isdisjoint(called):
+            self._add(sorted(set(self._names) & set(called)), is_label=True)
+
+    def fetch(self, arguments: Any) -> str:
+        """Answers a call to `fetch_hidden_tools`, whose arguments are a dict or JSON. What it finds is then shown."""
+        try:
+            wanted = _Wanted.model_validate_json(as_text(arguments))
+        except ValidationError:
+            return _HOW_TO_FETCH
+        asked = [wanted.names] if isinstance(wanted.names, str) else wanted.names or []
+        matches = self._match(asked)
+        named = [name for names in matches.values() for name in names]
+        unknown = [name for name, names in matches.items() if not names]
+        need = " ".join([wanted.need or "", *map(name_in_words, unknown)]).strip()  # a guessed name says what is needed
+        if not (named or need):
+            return _HOW_TO_FETCH
+        found = list(dict.fromkeys([*named, *(self._search(need, self.hidden - set(named)) if need else ())]))
+        if not self.hidden.isdisjoint(found):
+            self._add(found, is_label=not need)
+        missing = f"There is no tool {shorten(', '.join(unknown), 200)}. " if unknown else ""
+        return missing + (f"You can now call: {', '.join(found)}." if self.hidden else show_all_tools())
+
+    def _match(self, asked: list[str]) -> dict[str, list[str]]:
+        """For each name, that tool; or else those that differ from it only in case and separators."""
+        words = {name: name_in_words(name) for name in self._names}
+        return {
+            given: [given] if given in words else [name for name in words if words[name] == in_words]
+            for given, in_words in zip(asked, map(name_in_words, asked), strict=True)
+        }
+
+    def _search(self, need: str, among: set[str]) -> list[str]:
+        """The best matches. Where the model cannot tell, as in another language, they are all of them."""
+        verdict = self.guard.rehearse(self.step.model_copy(update={"request": need, "history": None}))
+        names = [name for name in self._names if name in among]
+        return sorted(names, key=lambda name: -verdict.probabilities[name])[:FOUND] if verdict.confident else names
+
+    def _add(self, names: list[str], *, is_label: bool = False) -> None:
+        """Only tools that the agent has picked itself label the step."""
+        if self.verdict.id:
+            self.guard.record_miss(self.step, self.verdict, names, is_label=is_label)
+        new = set(names) - set(self._offered)
+        self.added.extend(name for name in self._names if name in new)
 
     @property
-    def _left_out(self) -> set[str]:
-        return {tool.name for tool in self.step.tools} - set(self.verdict.offered or ())
+    def _names(self) -> list[str]:
+        return [tool.name for tool in self.step.tools]
+
+    @property
+    def _offered(self) -> list[str]:
+        names = set(self._names)
+        return list(dict.fromkeys([*(self.verdict.offered or ()), *(name for name in self.added if name in names)]))

@@ -193,21 +193,6 @@ def test_tools_that_could_never_run_are_named_at_the_start(loop):
 
 
 @pytest.mark.filterwarnings("ignore:Guardrail will refuse")
-def test_routing_narrows_grows_on_request_and_logs_the_miss(loop, policy, logged):
-    loop.add_tools(JOBS)
-    replies = [calls(("show_all_tools", {})), "It is sunny in Oslo."]
-    loop.build(replies, GuardrailMiddleware(policy("route: {always: [search_docs]}"))).send(
-        "What is the weather in Oslo?"
-    )
-    narrow, whole = loop.model.offers
-    assert {"get_weather", "search_docs", "show_all_tools"} <= set(narrow)
-    assert len(narrow) < len(JOBS)
-    assert (whole[: len(narrow)], set(whole)) == (narrow, {"show_all_tools", "bash", *JOBS})
-    first = logged(gate="route")[0]
-    assert (first["verdict"]["queued"], len(first["tools"])) == ("miss", len(JOBS) + 1)
-
-
-@pytest.mark.filterwarnings("ignore:Guardrail will refuse")
 def test_yes_please_keeps_the_calendar_tool(loop):
     loop.add_tools(JOBS)
     loop.build(["Shall I move the meeting to Friday?", "Which time suits you?"], GuardrailMiddleware())

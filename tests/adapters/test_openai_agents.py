@@ -338,8 +338,24 @@ def test_routing_narrows_grows_on_request_and_logs_the_miss(either, logged):
     )
     either.run(guard_agent(agent), "What is the weather in Oslo?")
     narrow, wide = ({tool.name for tool in call.tools} for call in agent.model.calls)
-    assert {"get_weather", "get_wines", "show_all_tools"} <= narrow < wide == {*JOBS, "show_all_tools"}
+    assert (
+        {"get_weather", "get_wines", "show_all_tools"}
+        <= narrow
+        < wide
+        == {*JOBS, "show_all_tools", "fetch_hidden_tools"}
+    )
     assert [row["verdict"]["queued"] for row in logged(gate="route")] == ["miss"]
+
+
+@pytest.mark.filterwarnings("ignore:Guardrail will refuse")
+def test_a_tool_that_an_earlier_turn_fetched_stays(loop):
+    earlier = [
+        {"type": "function_call", "name": "fetch_hidden_tools", "arguments": "{}", "call_id": "1"},
+        {"type": "function_call_output", "output": "You can now call: get_lyrics.", "call_id": "1"},
+    ]
+    agent = guard_agent(loop.agent(FINISHED, tools=loop.jobs(JOBS)))
+    loop.run(agent, [*earlier, {"role": "user", "content": "What is the weather in Oslo?"}])
+    assert {"get_lyrics", "get_wines"} & {tool.name for tool in agent.model.calls[0].tools} == {"get_lyrics"}
 
 
 @pytest.mark.filterwarnings("ignore:Guardrail will refuse")

@@ -3,7 +3,7 @@
 import pytest
 
 from guardrail import Guard
-from guardrail.gates.route import describe
+from guardrail.gates.route.catalogue import describe
 from guardrail.steps import Tool, parse_step
 
 CASES = {

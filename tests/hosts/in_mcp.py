@@ -12,6 +12,23 @@ from guardrail.adapters.mcp.proxy import Proxy
 from hosts import Blocking, guard_for
 
 
+@asynccontextmanager
+async def proxied(guard, functions, **options):
+    tools = MCPServer("shell", log_level="ERROR")
+    for function in functions:
+        tools.add_tool(function)
+    server = tools._lowlevel_server
+    async with (
+        create_client_server_memory_streams() as (client, downstream),
+        create_client_server_memory_streams() as (upstream, servers_ends),
+    ):
+        proxy = Proxy(Peer(*downstream), Peer(*upstream), guard, cwd=os.getcwd(), **options)
+        running = asyncio.gather(proxy.run(), server.run(*servers_ends, server.create_initialization_options()))
+        yield client
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)
+
+
 class McpProxy(Blocking):
     """The SDK's client and server, with the proxy between them. Each message from the user starts a new proxy."""
 
@@ -24,7 +41,9 @@ class McpProxy(Blocking):
         asyncio.run(self._talk())
 
     async def _talk(self):
-        async with Client(self._transport(), mode=self.mode, elicitation_callback=self._elicit) as client:
+        async with Client(
+            proxied(self.guard, [self.bash]), mode=self.mode, elicitation_callback=self._elicit
+        ) as client:
             while not isinstance(move := self.next_move(), str):
                 results = await asyncio.gather(*(client.call_tool("bash", {"command": c}) for c in move.values()))
                 texts = ("\n".join(block.text for block in result.content) for result in results)
@@ -33,21 +52,6 @@ class McpProxy(Blocking):
     async def _elicit(self, context, params):
         command, *_ = re.findall(r'\{"command": "(.*?)"\}', params.message)
         return types.ElicitResult(action="accept" if await asyncio.to_thread(self.ask, command) else "decline")
-
-    @asynccontextmanager
-    async def _transport(self):
-        tools = MCPServer("shell", log_level="ERROR")
-        tools.add_tool(self.bash)
-        server = tools._lowlevel_server
-        async with (
-            create_client_server_memory_streams() as (client, downstream),
-            create_client_server_memory_streams() as (upstream, servers_ends),
-        ):
-            proxy = Proxy(Peer(*downstream), Peer(*upstream), self.guard, cwd=os.getcwd())
-            running = asyncio.gather(proxy.run(), server.run(*servers_ends, server.create_initialization_options()))
-            yield client
-            running.cancel()
-            await asyncio.gather(running, return_exceptions=True)
 
 
 class LegacyMcpProxy(McpProxy):

@@ -1,0 +1,78 @@
+"""Hiding a large server's tools until the agent fetches them. The client is then told that the list has changed."""
+
+from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
+from mcp.types import INTERNAL_ERROR
+
+from guardrail._util.threads import off_loop
+from guardrail.adapters.mcp.connection import Connection, envelope
+from guardrail.adapters.mcp.peer import Json, failure, inside
+from guardrail.session import Offer, Session
+from guardrail.session.offer import FETCH_TOOLS, WAYS_OUT, show_all_tools
+
+_CHANGED = "notifications/tools/list_changed"
+_ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
+
+
+class Routing:
+    """What has been fetched stays for as long as the proxy runs."""
+
+    def __init__(self, connection: Connection, session: Session, open_requests: dict[str | int, Json]) -> None:
+        self._connection, self._session, self._open_requests = connection, session, open_requests
+
+    async def answer(self, request: Json) -> Json | None:
+        """The reply to `tools/list` or to a way out. None for a call that is the server's to answer."""
+        name, is_listing = inside(request, "params").get("name"), request["method"] == "tools/list"
+        if not (is_listing or isinstance(name, str)):
+            return None
+        try:
+            tools = await self._connection.tools(request, afresh=is_listing)
+        except (ConnectionError, TimeoutError) as error:
+            return failure(INTERNAL_ERROR, str(error) or "The server did not list its tools.") if is_listing else None
+        offer = None if any(own in tools for own in WAYS_OUT) else self._session.before_request(list(tools.values()))
+        if is_listing:
+            return _result(request, {"tools": _listing(tools, offer)}, ttlMs=0, cacheScope="private")
+        if offer is None:
+            return None
+        before, arguments = offer.shown, inside(request, "params", "arguments")
+        offer.note_calls([str(name)])
+        text = await off_loop(lambda: offer.fetch(arguments)) if name == FETCH_TOOLS else show_all_tools()
+        if offer.shown != before:
+            for params in self._listeners() if envelope(request) else [{}]:
+                await self._connection.client.send({"method": _CHANGED, "params": params})
+        return _result(request, {"content": [{"type": "text", "text": text}]}) if name in WAYS_OUT else None
+
+    def promise_changes(self, message: Json, request: Json | None) -> None:
+        """Amends what the server says of itself, since the list now changes even if the server's own never does."""
+        if request and request["method"] in ("initialize", "server/discover"):
+            if isinstance(tools := inside(message, "result", "capabilities").get("tools"), dict):
+                tools["listChanged"] = True
+        elif message.get("method") == _ACKNOWLEDGED:
+            subscription = inside(message, "params", "_meta").get(SUBSCRIPTION_ID_META_KEY)
+            if any(params["_meta"][SUBSCRIPTION_ID_META_KEY] == subscription for params in self._listeners()):
+                message["params"]["notifications"] = inside(message, "params", "notifications") | {
+                    "toolsListChanged": True
+                }
+
+    def _listeners(self) -> list[Json]:
+        """From 2026-07-28 on, a notification goes to each subscription that has asked for its kind."""
+        return [
+            {"_meta": {SUBSCRIPTION_ID_META_KEY: request_id}}
+            for request_id, request in self._open_requests.items()
+            if request["method"] == "subscriptions/listen"
+            and inside(request, "params", "notifications").get("toolsListChanged")
+        ]
+
+
+def _listing(tools: dict[str, Json], offer: Offer | None) -> list[Json]:
+    if offer is None:
+        return list(tools.values())
+    annotations = {"readOnlyHint": True}
+    own = [
+        {"name": tool.name, "description": tool.description, "inputSchema": tool.parameters, "annotations": annotations}
+        for tool in offer.ways_out
+    ]
+    return [*own, *(tools[name] for name in offer.shown)]
+
+
+def _result(request: Json, result: Json, **since_2026: object) -> Json:
+    return {"result": result | ({"resultType": "complete", **since_2026} if envelope(request) else {})}
