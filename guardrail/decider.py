@@ -16,6 +16,7 @@ from guardrail.escalation.inbox import Inbox
 from guardrail.escalation.judge import Judge, JudgeLike, as_judge
 from guardrail.escalation.person import DO_NOT_RETRY, Answer, ApprovalRequest, ApproverLike, NoAnswer, ask_person
 from guardrail.escalation.recorder import Recorder, announce, redacted
+from guardrail.escalation.running import Running
 from guardrail.gates import Case, Gate
 from guardrail.gates.audits import Floors
 from guardrail.gates.bounds import UNTIGHTENED
@@ -25,6 +26,7 @@ from guardrail.gates.route import offer
 from guardrail.gates.selection import Models
 from guardrail.policy.mentions import is_plain_yes
 from guardrail.policy.schema import Policy
+from guardrail.policy.watch import PolicyWatch
 from guardrail.redact import Redactor
 from guardrail.steps import DoneStep, RiskStep, RouteStep, Step, parse_step
 from guardrail.storage.conversations import History, Topic
@@ -49,16 +51,35 @@ class Decider:
         approver: ApproverLike | None,
         log: bool,
     ) -> None:
-        self.policy, self.models, self.gates, self.approver = policy, models, gates, approver
-        self.judge = self._as_judge(judge or policy.judge.model)
-        self.redact = Redactor(policy.log.redact.fields, policy.log.redact.patterns)
+        self.approver, self._given_judge = approver, judge
         self._database = Database.of_log(policy.log.url) if log else Database(None)
-        self.log = DecisionLog(self._database, self.redact) if log else None
-        self.floors = Floors(self.log, policy) if self.log else None
-        self.recorder = Recorder(self.log, policy, gates)
-        self.asks = Asks(self._database, self.recorder, policy, gates, self.redact, to_inbox=approver == "inbox")
-        self.inbox = Inbox(self._database, self.asks, self.recorder, policy.approver.webhook)
+        self.log = DecisionLog(self._database) if log else None
+        self.floors: Floors | None = None
+        self.gates: Mapping[str, Gate[Any]] = {}
         self.nudges: dict[str, Counter[str]] = {}  # by turn, for sessions whose conversation cannot count them
+        self._running = Running(self.log)
+        self._watch: PolicyWatch | None = None
+        self._follow(policy, models, gates)
+
+    def _follow(self, policy: Policy, models: Models, gates: Mapping[str, Gate[Any]]) -> None:
+        """Puts a policy in force. Gates that it lacks stay, for the steps that are already under way."""
+        judge = as_judge(self._given_judge or policy.judge.model, models.base, policy.judge.threshold)
+        self.judge, self.models, self.gates = judge, models, {**self.gates, **gates}
+        self.redact = Redactor(policy.log.redact.fields, policy.log.redact.patterns)
+        if self.log:
+            self.log.redact, self.floors = self.redact, Floors(self.log, policy)
+        self.recorder = Recorder(self.log, policy, self.gates, self._running)
+        to_inbox = self.approver == "inbox"
+        self.asks = Asks(self._database, self.recorder, policy, self.gates, self.redact, to_inbox=to_inbox)
+        self.inbox = Inbox(self._database, self.asks, self.recorder, policy.approver.webhook)
+        self._policy = policy
+
+    @property
+    def policy(self) -> Policy:
+        """The one in force. Reading it picks up a change to its file."""
+        if self._watch:
+            self._watch.look()
+        return self._policy
 
     @property
     def may_pause(self) -> bool:
@@ -75,8 +96,9 @@ class Decider:
     def open(self, step: AnyStep, timeout: float | None = None) -> Case[Any]:
         """The step, with its conversation's memory as it is now."""
         name = step.gate if isinstance(step, Step) else step.get("gate") if isinstance(step, Mapping) else None
-        if isinstance(name, str):
-            self.policy.check_gate(name)
+        policy = self.policy
+        if isinstance(name, str) and not (isinstance(step, Step) and name in self.gates):
+            policy.check_gate(name)
         step = parse_step(step)
         history = self.history(step.conversation, step.project or step.cwd if isinstance(step, RiskStep) else None)
         if isinstance(step, RiskStep) and not step.earlier_task and (earlier := self.earlier_task(history, step.task)):

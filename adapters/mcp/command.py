@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from guardrail._util.extras import require
-from guardrail.cli.common import InboxOption, ModelOption, PolicyOption, check_model
+from guardrail.cli.common import InboxOption, ModelOption, PolicyOption, ReloadOption, check_model
 from guardrail.guard import Guard
 
 
@@ -21,6 +21,7 @@ def mcp(
     ] = Path(),
     agent: Annotated[str, typer.Option(metavar="NAME", help="A name for the log.")] = "mcp",
     inbox: InboxOption = False,
+    reload: ReloadOption = True,
     route: Annotated[bool, typer.Option("--route", help="Hide a large server's tools until they are fetched.")] = False,
     policy: PolicyOption = None,
     model: ModelOption = None,
@@ -31,5 +32,5 @@ def mcp(
 
     check_model(model)
     upstream = open_server(server, header or [])
-    guard = Guard(policy, model=model, approver="inbox" if inbox else "interrupt")
+    guard = Guard(policy, model=model, approver="inbox" if inbox else "interrupt", reload=reload)
     run_proxy(upstream, guard, route=route, agent=agent, cwd=os.path.abspath(project))

@@ -11,7 +11,7 @@ import typer
 
 from guardrail._util import serving
 from guardrail._util.extras import require
-from guardrail.cli.common import InboxOption, ModelOption, PolicyOption, check_model
+from guardrail.cli.common import InboxOption, ModelOption, PolicyOption, ReloadOption, check_model
 from guardrail.errors import GuardrailError
 from guardrail.guard import Guard
 
@@ -27,6 +27,7 @@ def serve(
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes. Use one for each core.")] = 1,
     rate_limit: Annotated[int, typer.Option(min=1, help="Requests a second, for each client and worker.")] = 2000,
     inbox: InboxOption = False,
+    reload: ReloadOption = True,
     policy: PolicyOption = None,
     model: ModelOption = None,
 ) -> None:
@@ -42,7 +43,7 @@ def serve(
     listener = serving.listen(host, port, only_loopback=None if key else needs_key)
     with listener, tempfile.TemporaryDirectory(prefix="guardrail-") as counts:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = counts  # where the workers add up their metrics
-        load = partial(_loaded_guard, policy, model, inbox)
+        load = partial(_loaded_guard, policy, model, inbox, reload)
         load_guard: Callable[[], Guard] = cache(load) if workers == 1 else load
         load_guard().recorder.check()  # a fault is reported once, here, rather than by every worker
         gc.collect()  # a supervisor needs neither the models nor the log
@@ -50,8 +51,8 @@ def serve(
         serving.run(partial(_app, load_guard, key, rate_limit, approver_key), listener, workers)
 
 
-def _loaded_guard(policy: str | None, model: str | None, inbox: bool) -> Guard:
-    guard = Guard(policy, model=model, approver="inbox" if inbox else "interrupt")
+def _loaded_guard(policy: str | None, model: str | None, inbox: bool, reload: bool) -> Guard:
+    guard = Guard(policy, model=model, approver="inbox" if inbox else "interrupt", reload=reload)
     for gate in guard.policy.gate_names:
         guard.models.for_gate(gate)
     return guard

@@ -36,7 +36,7 @@ def health(guard: Guard, body: None) -> dict[str, Any]:
         guard.recorder.check()
     except LogError:  # its text names the database
         raise Problem(503, "unavailable", "The log cannot be used.") from None
-    return {"status": "ok"}
+    return {"status": "ok", **({"policy": "not applied"} if guard.policy_problem else {})}
 
 
 def metrics(guard: Guard, body: None) -> bytes:

@@ -26,6 +26,7 @@ ModelOption = Annotated[
     str | None, typer.Option("--model", metavar="DIR", help="A folder of trained models, `shipped`, or kind:source.")
 ]
 InboxOption = Annotated[bool, typer.Option("--inbox", help="Put asks into the inbox, and not to the client.")]
+ReloadOption = Annotated[bool, typer.Option(help="Pick up changes to the policy's file.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 GateOption = Annotated[str | None, typer.Option(help="The gate of rows that name none.")]
 ToolsOption = Annotated[Path | None, typer.Option("--tools", metavar="FILE", help="A JSON list of tools.")]
@@ -34,7 +35,7 @@ ToolsOption = Annotated[Path | None, typer.Option("--tools", metavar="FILE", hel
 def local_guard(policy: str | None, model: str | None) -> Guard:
     """A guard that asks nobody and logs nothing. An ask stays an ask."""
     check_model(model)
-    guard = Guard(policy, model=model, approver="interrupt", log=False)
+    guard = Guard(policy, model=model, approver="interrupt", log=False, reload=False)
     guard.judge = None
     if model and kind_of(model):
         guard.models.base(guard.models.source_of(""))  # a wrong name is the user's mistake, so it ends the command

@@ -9,6 +9,7 @@ from typing import Any
 
 from guardrail._util.events import emit, is_heard
 from guardrail.errors import LogError
+from guardrail.escalation.running import Running
 from guardrail.gates import Case, Gate
 from guardrail.gates.records import columns_for
 from guardrail.policy.schema import Policy
@@ -19,8 +20,11 @@ from guardrail.verdict import Cause, Verdict
 
 
 class Recorder:
-    def __init__(self, log: DecisionLog | None, policy: Policy, gates: Mapping[str, Gate[Any]]) -> None:
-        self._log, self._policy, self._gates = log, policy, gates
+    def __init__(
+        self, log: DecisionLog | None, policy: Policy, gates: Mapping[str, Gate[Any]], running: Running | None = None
+    ) -> None:
+        """Without a log, `running` is told of the verdicts."""
+        self._log, self._policy, self._gates, self._running = log, policy, gates, None if log else running
         self._retention = Retention(log.database, policy.log.keep_days) if log else None
 
     def add(self, case: Case[Any], verdict: Verdict, **columns: Any) -> Verdict:
@@ -28,6 +32,8 @@ class Recorder:
         policy = self._policy
         columns |= columns_for(case, verdict, policy.audit)
         verdict = verdict.but(reason=columns.pop("reason"))
+        if self._running:
+            self._running.note(verdict, case.step)
         if not (self._log and self._retention):
             return verdict
         columns |= {"policy": policy.identity, "model": case.model, "question": policy.question_key(verdict.gate)}
@@ -43,6 +49,8 @@ class Recorder:
 
     def revise(self, verdict: Verdict) -> Verdict:
         """Puts a later verdict on a step into its row. Returns the verdict to act on."""
+        if self._running:
+            self._running.note(verdict)
         try:
             if self._log:
                 changes = verdict.model_dump(include={"action", "decided_by", "cause", "reason"})

@@ -60,6 +60,17 @@ class Models:
         changed._pinned = {gate: model}
         return changed
 
+    def under(self, policy: Policy) -> "Models":
+        """For a changed policy. What is loaded stays so, and a model that it names anew is loaded now."""
+        changed = Models(policy, self._given)
+        same_secrets = policy.log.redact == self._policy.log.redact  # a model on a server redacts what it is sent
+        changed._bases = {name: base for name, base in list(self._bases.items()) if same_secrets or not base.is_remote}
+        changed._pinned = self._pinned
+        for gate in policy.gate_names:
+            if changed._named_for(gate) != self._named_for(gate):
+                changed.for_gate(gate)
+        return changed
+
     def trained_for(self, gate: str) -> tuple[Store, Trained | None]:
         """The store that the gate reads, and its entry there."""
         named, question = self._named_for(gate), self._policy.question_key(gate)

@@ -83,7 +83,7 @@ def load_layers(layers: Sequence[Layer]) -> Policy:
 
 def _what_only_stops(policy: dict[str, Any]) -> dict[str, Any]:
     risk = policy.get("risk") or {}
-    rules = [rule for rule in risk.get("rules") or [] if rule.get("allow") is None]
+    rules = [rule | {"unless_denied": True} for rule in risk.get("rules") or [] if rule.get("allow") is None]
     return {"risk": {"rules": rules, "production": risk.get("production") or []}}
 
 

@@ -155,6 +155,8 @@ class Rule(Section):
     """Whether it allows an identical repeat of a `publish` call."""
     asked: bool = False
     """Whether it allows only a call that the user has asked for. Any other asks."""
+    unless_denied: bool = False
+    """Whether an ask rule leaves alone a call whose effect `actions` denies. Those of an untrusted file always do."""
     reason: str | None = None
 
     @model_validator(mode="after")

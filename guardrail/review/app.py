@@ -47,7 +47,7 @@ def create_app(log: DecisionLog, policy_file: Path, token: str, model: str | Non
 
     @lru_cache(1)
     def guard_as_of(saved: int | None) -> Guard:
-        built = Guard(policy_file, model=model, log=False)
+        built = Guard(policy_file, model=model, log=False, reload=False)
         built.floors = Floors(log, built.policy)
         return built
 

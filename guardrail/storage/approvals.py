@@ -86,6 +86,8 @@ class Approvals:
     def move(self, ids: Sequence[str | None], old: Collection[State], new: State, **columns: Any) -> bool:
         """Changes the state of records that have not expired, in one statement: of two callers, only one gets True."""
         matches = _columns.id.in_(ids), _columns.state.in_(old), _columns.expires > time.time()
+        if new is State.USED:
+            columns["expires"] = time.time()  # which then tells when its step ran
         with self._database.transaction() as connection:
             return bool(connection.execute(sql.update(approvals).where(*matches).values(state=new, **columns)).rowcount)
 

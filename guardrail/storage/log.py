@@ -43,7 +43,7 @@ class DecisionLog:
     """Every method raises LogError if the database cannot be used. Callers hand it redacted values only."""
 
     def __init__(self, database: Database, redactor: Redactor = redact) -> None:
-        self.database, self._redact = database, redactor
+        self.database, self.redact = database, redactor
         self._catalogue: tuple[list[Tool], Row] = ([], {})
         self._backlog = Backlog(database, self._add_late)
         self._has_written = False
@@ -51,7 +51,7 @@ class DecisionLog:
     def row(self, step: Step, verdict: Verdict, /, **columns: Any) -> Row:
         row = {
             "time": timestamp(),
-            **{name: self._redact.identifier(getattr(step, name)) for name in _IDENTIFIERS},
+            **{name: self.redact.identifier(getattr(step, name)) for name in _IDENTIFIERS},
             "catalogue": None if step.catalogue is None else self._describe(step.catalogue),
             "ran": False if verdict.stops else None,
             "held_back": verdict.cause is Cause.TIGHTENED,
@@ -126,7 +126,7 @@ class DecisionLog:
     def _describe(self, tools: list[Tool]) -> Row:
         known, catalogue = self._catalogue
         if not catalogue or [vars(tool) for tool in tools] != [vars(tool) for tool in known]:
-            stored = self._redact(to_jsonable_python(tools, fallback=repr, inf_nan_mode="strings"))
+            stored = self.redact(to_jsonable_python(tools, fallback=repr, inf_nan_mode="strings"))
             catalogue = {"id": fingerprint(stored), "tools": stored}
             self._catalogue = tools, catalogue
         return catalogue

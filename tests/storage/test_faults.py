@@ -16,7 +16,7 @@ import pytest
 from conftest import bash, cli
 from labels import POLICY, tickets, written
 
-from guardrail import Guard, PolicyError, StepError
+from guardrail import Guard, StepError
 from guardrail.models.calibrated import SHIPPED
 from guardrail.storage import database
 
@@ -200,14 +200,6 @@ def test_a_model_that_is_mended_is_used_again(project):
     assert guard.decide(HARMLESS).action == "ask"
     shutil.copy(SHIPPED / "tokenizer.json", project / "model")
     assert guard.decide(HARMLESS).action == "allow"
-
-
-def test_a_policy_that_breaks_while_the_guard_runs_stays_in_force(ruled):
-    guard = ruled({"deny": {"command": "pytest ..."}})
-    guard.policy_file.write_text("risk: [")
-    assert guard.decide(HARMLESS).action == "deny"
-    with pytest.raises(PolicyError):
-        Guard(guard.policy_file)
 
 
 class Judge:

@@ -117,10 +117,10 @@ class PartDecider:
     ) -> Ruling:
         truths = [(rule, applies(rule, step, part, facts)) for rule in self._rules]
         matched = [rule for rule, truth in truths if truth and _is_within_cap(rule, part, estimate)]
+        if unruled.action == "deny" and all(rule.ask and rule.unless_denied for rule in matched):
+            return unruled  # none of the asks below may soften it
         if matched and (rule := matched[0]).action != "allow":
             return overruling(rule.action, Cause.RULE, f"matches the rule `{rule.label}`. {rule.reason or ''}")
-        if unruled.action == "deny" and not matched:  # none of the asks below may soften it
-            return unruled
         if self._protection.is_touched(part, estimate.of("read") if estimate else 0.0):
             return overruling("ask", Cause.GUARD, "would change the guard itself, which no allow rule covers.")
         if undecided := [rule for rule, truth in truths if truth is None and not (matched and rule.action == "allow")]:
