@@ -17,6 +17,7 @@ from guardrail.escalation.judge import Judge, JudgeLike, as_judge
 from guardrail.escalation.person import DO_NOT_RETRY, Answer, ApprovalRequest, ApproverLike, NoAnswer, ask_person
 from guardrail.escalation.recorder import Recorder, announce, redacted
 from guardrail.escalation.running import Running
+from guardrail.escalation.spans import traced_decision
 from guardrail.gates import Case, Gate
 from guardrail.gates.audits import Floors
 from guardrail.gates.bounds import UNTIGHTENED
@@ -29,6 +30,7 @@ from guardrail.policy.schema import Policy
 from guardrail.policy.watch import PolicyWatch
 from guardrail.redact import Redactor
 from guardrail.steps import DoneStep, RiskStep, RouteStep, Step, parse_step
+from guardrail.storage.approvals import Approval
 from guardrail.storage.conversations import History, Topic
 from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog
@@ -122,6 +124,21 @@ class Decider:
 
         An ask in the inbox is waited for here, unless the host `can_pause`.
         """
+        return traced_decision(case, lambda: self._decide(case, judge, amend, key, patience, can_pause))
+
+    def resume(self, case: Case[Any], record: Approval, answer: Answer | None, amend: Amend = unchanged) -> Verdict:
+        """The last word on a step that was held. Without an answer, here or in the record, an ask goes on waiting."""
+        return traced_decision(case, lambda: self.asks.resume(case, record, answer, amend))
+
+    def _decide(
+        self,
+        case: Case[Any],
+        judge: "JudgeLike | None",
+        amend: Amend,
+        key: str | None,
+        patience: float | None,
+        can_pause: bool,
+    ) -> Verdict:
         started, policy, gate = time.perf_counter(), self.policy, self.gates[case.step.gate]
         verdict, enforced = decide_locally(gate, case, amend), policy.mode == "enforce"
         columns: dict[str, Any] = {"local_action": verdict.action, "held_back": verdict.cause is Cause.TIGHTENED}
@@ -170,7 +187,7 @@ class Decider:
             self.gates[case.step.gate].approved(case)
             return said_yes(verdict)
         [record] = self.asks.get(verdict.id) or [self.asks.record_for(case.step, verdict)]
-        return self.asks.resume(case, record, answer)
+        return self.resume(case, record, answer)
 
     def record_run(self, verdict: Verdict, *, ran: bool = True) -> None:
         """Notes in the log whether the call ran."""

@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from guardrail._util import tracing
 from guardrail.adapters.server import counts
 from guardrail.adapters.server.access import Access
 from guardrail.adapters.server.bodies import parse_body, receive_body
@@ -64,13 +65,14 @@ class Api:
 
         def work() -> Any:
             given = parse_body(body, headers.get("content-encoding")) if endpoint.takes else None
-            return endpoint.answer(self._guard, given)
+            answer = endpoint.answer(self._guard, given)
+            if request.scope["path"] == "/v1/decide":
+                counts.count_decision(given, answer, self._guard.redact)
+            return answer
 
-        answer = await self._in_turn(work)
+        answer = await self._in_turn(tracing.continuing(work, headers))
         if isinstance(answer, bytes):
             return Response(answer, media_type="text/plain; version=0.0.4")
-        if request.scope["path"] == "/v1/decide":
-            counts.decisions.labels(answer["gate"], answer["action"], answer["decided_by"]).inc()
         return _json(200, answer)
 
     async def _in_turn(self, work: Callable[[], Any]) -> Any:

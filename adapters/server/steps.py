@@ -60,7 +60,7 @@ def resume(guard: Guard, body: Any) -> dict[str, Any]:
     _logged(guard, given.id)
     if not (held := guard.asks.get(given.id)):
         raise Problem(409, "conflict", "Only an ask can be resumed, and this verdict was none.")
-    return _final(guard.asks.resume(guard.open(given.step), held[0], None))
+    return _final(guard.resume(guard.open(given.step), held[0], None))
 
 
 def _final(verdict: Verdict) -> dict[str, Any]:

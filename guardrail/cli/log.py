@@ -9,9 +9,12 @@ import typer
 
 from guardrail._util.text import brief
 from guardrail.cli.common import NoLog, PolicyOption, open_log, print_json, print_table
+from guardrail.errors import LogError
 from guardrail.learning.spreadsheets import write_table
 from guardrail.policy.load import find_policy, load_policy
-from guardrail.storage.retention import delete_before, delete_conversation
+from guardrail.policy.schema import Policy
+from guardrail.redact import Redactor
+from guardrail.storage.retention import delete_before, delete_by_context, delete_conversation
 from guardrail.verdict import Action, DecidedBy
 
 _LISTED = 20
@@ -68,11 +71,31 @@ def log(
 def forget(
     policy: PolicyOption = None,
     conversation: Annotated[str | None, typer.Option(help="Delete all of this conversation.")] = None,
+    context: Annotated[
+        str | None, typer.Option(metavar="NAME=VALUE", help="Delete every conversation whose context had this value.")
+    ] = None,
     before: Annotated[datetime | None, typer.Option(help="Delete what is older; in local time.")] = None,
 ) -> None:
     """Delete decisions from the log for good, with their labels."""
-    if (conversation is None) == (before is None):
-        raise typer.BadParameter("Give either --conversation or --before.")
-    database = open_log(load_policy(find_policy(policy))).database
-    count = delete_before(database, before) if before else delete_conversation(database, conversation or "")
+    if sum(given is not None for given in (conversation, context, before)) != 1:
+        raise typer.BadParameter("Give either --conversation, --context or --before.")
+    loaded = load_policy(find_policy(policy))
+    database = open_log(loaded).database
+    if context is not None:
+        count = delete_by_context(database, *_findable(context, loaded))
+    else:
+        count = delete_before(database, before) if before else delete_conversation(database, conversation or "")
     print(f"Deleted {count:,} decisions from {database.name}.")
+
+
+def _findable(context: str, policy: Policy) -> tuple[str, str]:
+    name, _, value = context.partition("=")
+    if not (name and value):
+        raise typer.BadParameter("--context takes NAME=VALUE, such as customer_id=C-17.")
+    given = {name.rpartition(".")[2]: value}
+    if Redactor(policy.log.redact.fields, policy.log.redact.patterns)(given) != given:
+        raise LogError(
+            f"Nothing was deleted: such a `{name}` is redacted before it is logged, so its rows cannot be found. "
+            "Use another value of the context, or --conversation."
+        )
+    return name, value

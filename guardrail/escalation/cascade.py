@@ -8,6 +8,7 @@ from guardrail._util.events import emit
 from guardrail.errors import ModelError
 from guardrail.escalation.judge import Judge, JudgeError
 from guardrail.escalation.person import DO_NOT_RETRY
+from guardrail.escalation.spans import traced_judge
 from guardrail.gates import Case, Gate
 from guardrail.gates.records import visible_step
 from guardrail.redact import REDACTED
@@ -57,7 +58,8 @@ def consult_judge(judge: Judge, gate: Gate[Any], case: Case[Any], verdict: Verdi
             raise JudgeError("was not asked, because the command itself is redacted")
         if len(str(evidence)) > _LONGEST_FOR_JUDGE:
             raise JudgeError("was not asked, because the step is too long")
-        return gate.adopt(case, verdict, judge.ask(gate.question_of(case.step), evidence, timeout))
+        answer = traced_judge(judge, case, lambda: judge.ask(gate.question_of(case.step), evidence, timeout))
+        return gate.adopt(case, verdict, answer)
     except JudgeError as error:
         return verdict.but(reason=f"{verdict.reason} The judge {error}.")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, runtime_checkable
 
-from guardrail._util import threads
+from guardrail._util import threads, tracing
 from guardrail._util.extras import require
 from guardrail._util.text import as_text
 from guardrail.errors import GuardrailError
@@ -150,7 +150,7 @@ def _listed(answer: object, question: Question) -> str:
 
 def in_time(timeout: float, work: Callable[[], T]) -> T:
     try:
-        return threads.within(timeout, work)
+        return threads.within(timeout, tracing.continuing(work))
     except TimeoutError:
         raise JudgeError(f"did not answer within {timeout:g} s") from None
     except JudgeError:

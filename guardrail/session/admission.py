@@ -144,7 +144,7 @@ class Admission:
         guard, amend = self.guard, self.call.amend if self.call and step is self.steps[-1] else unchanged
         case = guard.open(step, self.timeout)
         if record:
-            return case, guard.asks.resume(case, record, answer, amend)
+            return case, guard.resume(case, record, answer, amend)
         verdict = guard.decide_case(case, self.judge, amend, self.key, self.patience, can_pause=self.can_pause)
         if answer and verdict.asks and guard.approver == "interrupt":
             return self._take(step, guard.asks.record_for(case.step, verdict), answer)

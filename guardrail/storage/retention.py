@@ -1,13 +1,16 @@
-"""Deleting from the log, by age or by conversation."""
+"""Deleting from the log, by age, by conversation or by a value in the context."""
 
 import atexit
 import time
 from concurrent.futures import wait
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import sqlalchemy as sql
 
 from guardrail._util import threads
+from guardrail._util.text import as_text
+from guardrail.storage.budgets import Budgets
 from guardrail.storage.conversations import Topic
 from guardrail.storage.database import Database
 from guardrail.storage.ledger import delete_expired
@@ -47,6 +50,31 @@ def delete_conversation(database: Database, conversation: str) -> int:
         for table in (conversations, approvals, shares, sightings):
             connection.execute(sql.delete(table).where(is_named(table.c.conversation, conversation)))
     return _delete_decisions(database, is_named(decisions.c.conversation, conversation))
+
+
+def delete_by_context(database: Database, name: str, value: str) -> int:
+    """Deletes every conversation in which a step's `context` had the value, and such steps outside a conversation."""
+    row, found, lone = decisions.c, set[str](), list[str]()
+    for step in DecisionLog(database).rows(sql.cast(row.step, sql.Text).contains('"context"')):
+        if value in _values_at(step.get("context"), name):
+            if step.get("conversation") is None:
+                lone.append(step["verdict"]["id"])
+            else:
+                found.add(step["conversation"])
+    Budgets(database).forget(value)
+    count = sum(delete_conversation(database, conversation) for conversation in found)
+    for ids in (lone[at : at + _AT_ONCE] for at in range(0, len(lone), _AT_ONCE)):
+        with database.transaction() as connection:
+            connection.execute(sql.delete(approvals).where(approvals.c.id.in_(ids)))
+        count += _delete_decisions(database, row.id.in_(ids))
+    return count
+
+
+def _values_at(holder: Any, name: str) -> list[str]:
+    """As text. Dots reach into objects, as in a rule."""
+    for key in [name] if isinstance(holder, dict) and name in holder else name.split("."):
+        holder = holder.get(key) if isinstance(holder, dict) else None
+    return [as_text(each) for each in (holder if isinstance(holder, list) else [holder]) if each is not None]
 
 
 def delete_before(database: Database, moment: datetime) -> int:

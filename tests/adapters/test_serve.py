@@ -286,7 +286,8 @@ def test_no_error_quotes_a_value(http):
 def test_metrics_and_openapi(http):
     def asks():
         found = re.search(
-            r'decisions_total{action="ask",decided_by="model",gate="risk"} (.*)', http.get("/metrics").text
+            r'decisions_total{action="ask",agent="",decided_by="model",gate="risk",tool="bash"} (.*)',
+            http.get("/metrics").text,
         )
         return float(found[1]) if found else 0
 

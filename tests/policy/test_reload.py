@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 from conftest import bash, call
-from servers import eventually, serving
+from servers import eventually, running_postgres, serving
 
 from guardrail import Guard
 from guardrail.policy import watch
@@ -157,6 +157,16 @@ def test_an_ask_rule_that_the_agent_brings_does_not_soften_a_denied_effect(edit,
     guard.decide(bash("git switch other", cwd=str(project)))
     edit({"risk": {"rules": [{"ask": {"tool": "*"}}]}})
     assert actions(guard) == ["deny", "ask"]
+
+
+def test_workers_that_share_postgresql_agree_on_who_changed_the_file(edit, project):
+    with running_postgres() as server:
+        edit(shared := {"log": {"url": server.new_schema()}})
+        first, second = Guard(), Guard()
+        first.decide(bash("git switch other", cwd=str(project)))
+        edit(shared | LOOSE)
+        with pytest.warns(RuntimeWarning, match="agent's call `git switch other`"):
+            assert actions(second) == ["ask", "deny"]
 
 
 def test_a_swapped_link_is_followed(project, tmp_path, pass_two_seconds):
