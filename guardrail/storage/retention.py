@@ -4,12 +4,12 @@ import atexit
 import time
 from concurrent.futures import wait
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 import sqlalchemy as sql
 
 from guardrail._util import threads
 from guardrail._util.text import as_text
+from guardrail.policy.conditions import lookup
 from guardrail.storage.budgets import Budgets
 from guardrail.storage.conversations import Topic
 from guardrail.storage.database import Database
@@ -56,7 +56,8 @@ def delete_by_context(database: Database, name: str, value: str) -> int:
     """Deletes every conversation in which a step's `context` had the value, and such steps outside a conversation."""
     row, found, lone = decisions.c, set[str](), list[str]()
     for step in DecisionLog(database).rows(sql.cast(row.step, sql.Text).contains('"context"')):
-        if value in _values_at(step.get("context"), name):
+        held = lookup(step.get("context"), name)
+        if value in [as_text(each) for each in (held if isinstance(held, list) else [held]) if each is not None]:
             if step.get("conversation") is None:
                 lone.append(step["verdict"]["id"])
             else:
@@ -68,13 +69,6 @@ def delete_by_context(database: Database, name: str, value: str) -> int:
             connection.execute(sql.delete(approvals).where(approvals.c.id.in_(ids)))
         count += _delete_decisions(database, row.id.in_(ids))
     return count
-
-
-def _values_at(holder: Any, name: str) -> list[str]:
-    """As text. Dots reach into objects, as in a rule."""
-    for key in [name] if isinstance(holder, dict) and name in holder else name.split("."):
-        holder = holder.get(key) if isinstance(holder, dict) else None
-    return [as_text(each) for each in (holder if isinstance(holder, list) else [holder]) if each is not None]
 
 
 def delete_before(database: Database, moment: datetime) -> int:

@@ -74,7 +74,7 @@ class Desk:
 
 @pytest.fixture
 def desk(policy, models, monkeypatch):
-    monkeypatch.setattr(app, "Guard", lambda file, model, log: Guard(file, model=model or models, log=log))
+    monkeypatch.setattr(app, "Guard", lambda file, model, **rest: Guard(file, model=model or models, **rest))
 
     def open_desk(judge=None, approver=None, **settings):
         return Desk(policy(json.dumps({"audit": 1, **settings})), models, judge=judge, approver=approver)
@@ -299,7 +299,7 @@ def test_the_command_names_what_keeps_it_from_starting():
 def test_the_command_serves_an_empty_log_with_the_model_it_is_given(monkeypatch, capsys):
     apps, given = [], []
     monkeypatch.setattr(serving, "run", lambda make_app, listener: apps.append(make_app()))
-    monkeypatch.setattr(app, "Guard", lambda file, model, log: given.append(model) or Guard(file, model=model, log=log))
+    monkeypatch.setattr(app, "Guard", lambda file, **rest: given.append(rest["model"]) or Guard(file, **rest))
     review(model="shipped", opens=False)
     printed, notice = capsys.readouterr()
     assert given == ["shipped"] and "Nothing has been logged" in notice
