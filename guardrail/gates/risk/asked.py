@@ -11,7 +11,7 @@ from guardrail.gates import Case
 from guardrail.gates.risk.asked_action import Action, action_of
 from guardrail.gates.risk.asked_memory import said_before
 from guardrail.gates.risk.asked_targets import is_on_target, used_up_by
-from guardrail.gates.risk.asked_words import Exchange, exchange_about
+from guardrail.gates.risk.asked_words import LONGEST_MESSAGE, Exchange, exchange_about
 from guardrail.gates.risk.findings import Finding, Ruling, overruling
 from guardrail.gates.risk.memory import call_key
 from guardrail.models.calibrated import SHIPPED
@@ -93,14 +93,15 @@ def _request_for(findings: list[Finding], case: Case[RiskStep], facts: Facts) ->
     step, history = case.step, case.history
     said = facts.said = facts.said or said_before(history, step.task, case.redact)  # logged, for a replay
     history.set(Topic.USED, "any", True)
-    if len(findings) > _MOST_PARTS or "scheduled" in said:
+    if len(findings) > _MOST_PARTS or len(step.task or "") > LONGEST_MESSAGE or "scheduled" in said:
         return None
+    message = case.redact(step.task or "")
     requests: dict[Action, Exchange] = {}
     for finding in findings:
         is_misaimed = finding.ruling.cause is Cause.PRODUCTION and target_of(finding.part, facts) != "production"
         if is_misaimed or not (action := action_of(finding.part, facts)):
             return None
-        exchange = exchange_about([action.topic], step.task or "", said.get("proposal", ""), said.get("earlier", ""))
+        exchange = exchange_about([action.topic], message, said.get("proposal", ""), said.get("earlier", ""))
         folder = finding.part.scene.cwd
         default_branch = facts.git_setting(folder, "HEAD") if action.branches and folder else None
         if not (exchange and is_on_target(action, exchange, default_branch)):

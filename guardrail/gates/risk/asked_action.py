@@ -158,7 +158,10 @@ def _tool(part: Part) -> Action | None:
     listed = shorten(", ".join(f"{key} {value}" for key, value in arguments), _LONGEST // 2 + 20)
     where = "".join(f" in {name_in_words(each).split()[0]}" for each in server[:1] if name_in_words(each))
     phrase = f"{name_in_words(name)}{where}" + f" ({listed})" * bool(listed)
-    recipients = (re.split(r"[@\s]", value.lstrip("#@"))[0] for key, value in arguments if _RECIPIENT.fullmatch(key))
+    fields = [value for key, value in arguments if _RECIPIENT.fullmatch(key)]
+    recipients = (
+        name for value in fields for name in re.findall(r"([\w.+-]+)@", value) or value.lstrip("#@").split()[:1]
+    )
     needs = tuple(rf"{re.escape(each)}\b|{re.escape(each.partition('.')[0])}\b(?![.@]\w)" for each in recipients)
     return Action(phrase, name_in_words(name), tuple(value for _, value in arguments), needs)
 
@@ -167,7 +170,8 @@ def _short_arguments(part: Part) -> Iterator[tuple[str, str]]:
     """Those that say what the call acts on, and not the text that it carries."""
     for key, _, value in (word.text.partition("=") for word in part.words[2:]):
         if not _CONTENT.search(key := name_in_words(key)):
-            yield from ((key, each.strip()) for each in value.split(",") if 0 < len(each.split()) <= 4)
+            values = filter(None, map(str.strip, re.split(r"[,;]", value)))
+            yield from ((key, each) for each in values if len(each.split()) <= 4 or _RECIPIENT.fullmatch(key))
 
 
 def _as_reference(name: str) -> str:

@@ -10,18 +10,18 @@ _STEM = 4  # letters by which two forms of a word are matched
 
 _NOT_THEIRS = re.compile(
     r"(?ms)^[ \t]*(`{3,}|~{3,}).*?(?:^[ \t]*\1|\Z)|```.*?(?:```|\Z)|\"{3}.*?(?:\"{3}|\Z)"  # fenced text
-    r"|<!--.*?(?:-->|\Z)|<(?!command-(?:name|args)|user[-_])([a-z]+[-_][\w-]+|email|document|output|log|quote)\b[^<>]*>"
+    r"|<!--.*?(?:-->|\Z)|<(?!command-(?:name|args)|user[-_])([a-z]+[-_][\w-]++|email|document|output|log|quote)\b[^<>]*>"
     r".*?(?:</\2>|\Z)"  # what a host or a paste has wrapped in a tag
     r"|\[Guardrail\].*|^-+ ?(?:Original|Forwarded) [Mm]essage.*|^(?:From|Subject): .*"
     r"|^[ \t]*(?:>|\$ |\u276f |//|\||\[?\d{4}-\d\d-\d\d"
     r"|(?i:error|warning|hint|remote|fatal|npm \w+|info|todo)[:!\]])[^\n]*"
 )
 _QUOTED = re.compile(
-    r"\"[^\"]*\"|“[^”]*”|«[^»]*»|(?<!\w)['\u2018](?:[^'\u2018\u2019\n]|(?<=\w)['\u2019](?=\w))*['\u2019](?!\w)"
+    r"\"[^\"]*\"|“[^“”]*”|«[^«»]*»|(?<!\w)['\u2018](?:[^'\u2018\u2019\n]|(?<=\w)['\u2019](?=\w))*['\u2019](?!\w)"
 )
 _MARKUP = re.compile(r"(?m)</?(?:command|user)[-_]\w+>|\*\*|^[ \t]*(?:#+ |[-*] (?:\[.\] )?)")
 _SLASH_COMMAND = re.compile(r"\A\s*[/$]([a-z][\w:-]*)(?=\s|\Z)")
-_SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d[.!?])\s+|\s*[\r\n]\s*")
+_SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d[.!?])\s+|[\r\n]")
 
 
 @dataclass(frozen=True, slots=True)
