@@ -7,7 +7,7 @@ import httpx2
 import pytest
 from agents import RunState
 from conftest import bash
-from hosts import guard_for, in_langchain, in_openai_agents, in_pydantic_ai
+from hosts import guard_for, in_langchain, in_mcp, in_openai_agents, in_pydantic_ai
 from langgraph.types import Command
 from pydantic_ai import Agent
 from servers import eventually, serving
@@ -23,7 +23,7 @@ PAUSING = [in_langchain.LangChain, in_langchain.AsyncToolNode, in_openai_agents.
 
 @pytest.fixture
 def inbox(monkeypatch):
-    for module in (in_langchain, in_openai_agents, in_pydantic_ai):
+    for module in (in_langchain, in_mcp, in_openai_agents, in_pydantic_ai):
         monkeypatch.setattr(module, "guard_for", partial(guard_for, approver="inbox"))
     return guard_for("default").inbox
 
@@ -94,7 +94,14 @@ def approved_in_the_sdk_alone():
     return host, lambda: host.answer({PUSH: True})
 
 
-@pytest.mark.parametrize("build", [without_checkpointer, without_deferred_output, approved_in_the_sdk_alone])
+def behind_the_proxy():
+    host = started(in_mcp.McpProxy, PUSH)
+    return host, host.send
+
+
+@pytest.mark.parametrize(
+    "build", [without_checkpointer, without_deferred_output, approved_in_the_sdk_alone, behind_the_proxy]
+)
 def test_a_run_that_cannot_pause_waits(inbox, build):
     host, go = build()
     running = start(go)

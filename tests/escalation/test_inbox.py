@@ -63,6 +63,13 @@ def test_a_paused_call_runs_once_in_another_process_and_only_on_the_inboxs_yes(w
     assert [verdict.action for verdict in verdicts] == ["allow", "deny"] and verdicts[1].cause == "used"
 
 
+def test_a_yes_yields_to_a_deny_that_was_added_meanwhile(with_inbox, ruled):
+    _, ask = pause(guard := with_inbox())
+    guard.inbox.answer(ask.id, approved=True, by="ops")
+    stricter = Session(ruled({"deny": {"tool": "refund"}}, approver="inbox"), conversation="chat-1", can_pause=True)
+    assert stricter.resume_call(REFUND, approved=False).verdict.action == "deny"
+
+
 def test_a_no_tells_the_agent_the_note_and_holds_for_a_repeat(with_inbox):
     session, ask = pause(guard := with_inbox())
     guard.inbox.answer(ask.id, approved=False, by="ops", note="Offer a voucher.")
