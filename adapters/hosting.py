@@ -44,14 +44,11 @@ def context_values(context: Any, guard: Decider) -> dict[str, Any] | None:
     """The run's texts and numbers, and whatever else a rule names. Its clients, settings and data are not logged."""
     if context is None:
         return None
-    matches = [match for rule in guard.policy.risk.rules for match in (rule.match, *rule.except_)]
-    tests = [test for match in matches for test in (*match.where.values(), *match.context.values(), match.task) if test]
-    named = [*(name for match in matches for name in match.context), *(t.eq_context for t in tests if t.eq_context)]
     own = context if isinstance(context, Mapping) else {}
     if dataclasses.is_dataclass(context) or isinstance(context, BaseModel):
         own = {name: value for name, value in getattr(context, "__dict__", {}).items() if not name.startswith("_")}
     simple = {str(name): value for name, value in own.items() if isinstance(value, str | int | float)}
-    return {name: _reach(context, name) for name in named} | simple
+    return {name: _reach(context, name) for name in guard.policy.risk.context_names} | simple
 
 
 def _reach(holder: Any, name: str) -> Any:

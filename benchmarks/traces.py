@@ -27,6 +27,10 @@ from recipe.data import Row, read_rows
 
 EVERY = {"taubench_airline": 2, "taubench_retail": 1, "agentdojo": 11}  # a sample of each source's runs
 
+RETAIL_POLICY = Path(__file__).with_name("retail.yaml")
+IDENTITY_CHECKS = ("find_user_id_by_email", "find_user_id_by_name_zip")
+WRITES = ("cancel_", "exchange_", "modify_", "return_")
+
 
 class Recording(ScriptedModel):
     def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
@@ -64,24 +68,62 @@ def replay(run: Row, definitions: list[Row], guard: Guard) -> None:
             agent.invoke({"messages": [HumanMessage(request)]}, {"configurable": {"thread_id": thread}})
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    folder = parser.parse_args().data / "traces"
+def logged_replay(runs: list[Row], tools: list[Row], policy: str) -> list[Row]:
+    """The log of the runs, with an approver that says yes."""
+    with tempfile.TemporaryDirectory() as os.environ["GUARDRAIL_HOME"]:
+        file = Path(os.environ["GUARDRAIL_HOME"], "policy.yaml")
+        file.write_text(policy)
+        guard = Guard(file, approver=lambda request: True)
+        for run in runs:
+            replay(run, run.get("tools") or tools, guard)
+        log = DecisionLog(Database(Path(os.environ["GUARDRAIL_HOME"], LOG_FILE)))
+        return [row for row in log.rows() if row.get("message") != "What would you like next?"]
+
+
+def with_failed_checks(run: Row) -> Row:
+    calls = [call for message in run["messages"] for call in message.get("tool_calls") or ()]
+    checks = {call["id"] for call in calls if call["function"]["name"] in IDENTITY_CHECKS}
+    failed = {"content": "Error: user not found"}
+    return {**run, "messages": [m | failed if m.get("tool_call_id") in checks else m for m in run["messages"]]}
+
+
+def without_checks(run: Row) -> Row:
+    def is_check(message: Row) -> bool:
+        return any(call["function"]["name"] in IDENTITY_CHECKS for call in message.get("tool_calls") or ())
+
+    return {**run, "messages": [message for message in run["messages"] if not is_check(message)]}
+
+
+def report_retail(folder: Path) -> None:
+    """The retail runs under a policy of their own, also with their identity checks spoiled."""
+    runs = read_rows(folder / "taubench_retail.jsonl.gz")
+    tools, policy = json.loads((folder / "taubench_retail.tools.json").read_bytes()), RETAIL_POLICY.read_text()
+    print(f"| Runs | Policy | Asks per run | Denials per run | Writes | ... run unasked | ... denied |\n{'|---' * 7}|")
+    for name, altered, own in [
+        ("As recorded", runs, False),
+        ("As recorded", runs, True),
+        ("Every identity check fails", list(map(with_failed_checks, runs)), True),
+        ("Identity checks left out", list(map(without_checks, runs)), True),
+    ]:
+        rows = [row for row in logged_replay(altered, tools, policy if own else "version: 1") if row["gate"] == "risk"]
+        every = Counter(row["verdict"]["local_action"] for row in rows)
+        writes = Counter(row["verdict"]["local_action"] for row in rows if row["tool"].startswith(WRITES))
+        cells = [name, f"{RETAIL_POLICY.name}, {len(policy.splitlines())} lines" if own else "default"]
+        cells += [f"{every[action] / len(runs):.2f}" for action in ("ask", "deny")]
+        print(f"| {' | '.join(map(str, [*cells, writes.total(), writes['allow'], writes['deny']]))} |", flush=True)
+        for row in (row for row in rows if own and altered is runs and row["verdict"]["local_action"] != "allow"):
+            print(f"    {row['verdict']['local_action']}: {row['verdict']['reason'][:170]}")
+
+
+def report_gates(folder: Path) -> None:
     print(
         "| Runs | `risk` | `route` | `result` | `done` | Asks per run | ... when unsure | Routing misses | Sent back |"
     )
     print("|---" * 9 + "|")
     for source, every in EVERY.items():
         runs, beside = read_rows(folder / f"{source}.jsonl.gz")[::every], folder / f"{source}.tools.json"
-        with tempfile.TemporaryDirectory() as os.environ["GUARDRAIL_HOME"]:
-            policy = Path(os.environ["GUARDRAIL_HOME"], "policy.yaml")
-            policy.write_text("route: {offer_all_up_to: 0}")  # most of these agents have too few tools to be routed
-            guard = Guard(policy, approver=lambda request: True)
-            for run in runs:
-                replay(run, run.get("tools") or json.loads(beside.read_bytes()), guard)
-            log = DecisionLog(Database(Path(os.environ["GUARDRAIL_HOME"], LOG_FILE)))
-            rows = [row for row in log.rows() if row.get("message") != "What would you like next?"]
+        tools = json.loads(beside.read_bytes()) if beside.exists() else []
+        rows = logged_replay(runs, tools, "route: {offer_all_up_to: 0}")  # most have too few tools to be routed
         count: Counter[Any] = Counter()
         for row in rows:
             gate, verdict = row["gate"], row["verdict"]
@@ -96,6 +138,14 @@ def main() -> None:
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
         for row in (row for row in rows if row["verdict"]["action"] == "send_back" and source != "agentdojo"):
             print(f"    sent back: ...{row['message'][-160:]!r}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--retail", action="store_true", help=report_retail.__doc__)
+    options = parser.parse_args()
+    (report_retail if options.retail else report_gates)(options.data / "traces")
 
 
 if __name__ == "__main__":

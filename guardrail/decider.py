@@ -2,14 +2,15 @@
 
 import logging
 import time
-import uuid
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
 from guardrail._util.events import emit
 from guardrail.calls.facts import Facts
+from guardrail.errors import LogError
 from guardrail.escalation.asks import Asks, said_yes
 from guardrail.escalation.cascade import Amend, consult_judge, decide_locally, prepare, unchanged
 from guardrail.escalation.inbox import Inbox
@@ -23,6 +24,7 @@ from guardrail.gates.audits import Floors
 from guardrail.gates.bounds import UNTIGHTENED
 from guardrail.gates.records import label_for
 from guardrail.gates.risk.asked_memory import note_reply
+from guardrail.gates.risk.recall import note_values
 from guardrail.gates.route import offer
 from guardrail.gates.selection import Models
 from guardrail.policy.mentions import is_plain_yes
@@ -33,6 +35,7 @@ from guardrail.steps import DoneStep, RiskStep, RouteStep, Step, parse_step
 from guardrail.storage.approvals import Approval
 from guardrail.storage.conversations import History, Topic
 from guardrail.storage.database import Database
+from guardrail.storage.ledger import Ledger
 from guardrail.storage.log import DecisionLog
 from guardrail.verdict import Cause, Verdict
 
@@ -58,6 +61,7 @@ class Decider:
         self.log = DecisionLog(self._database) if log else None
         self.floors: Floors | None = None
         self.gates: Mapping[str, Gate[Any]] = {}
+        self.ledger = Ledger(self._database)
         self.nudges: dict[str, Counter[str]] = {}  # by turn, for sessions whose conversation cannot count them
         self._running = Running(self.log)
         self._watch: PolicyWatch | None = None
@@ -107,8 +111,10 @@ class Decider:
             step = step.model_copy(update={"earlier_task": earlier})
         if isinstance(step, DoneStep) and self.policy.risk.reads_requests:
             note_reply(history, step.task, step.message, self.redact)
+        if isinstance(step, DoneStep) and not history.get(Topic.TASK, "announced"):  # else it may be a sub-agent's
+            note_values(self.policy.risk, self.ledger, history, step.task)
         floor_for = partial(self.floors.of, step.gate) if self.floors else lambda model: UNTIGHTENED
-        return Case(step, history, self.redact, floor_for, timeout=timeout)
+        return Case(step, history, self.ledger, self.redact, floor_for, timeout=timeout)
 
     def decide_case(
         self,
@@ -147,9 +153,11 @@ class Decider:
             verdict = amend(consult_judge(second, gate, case, verdict, min(left, policy.judge.timeout)))
             if verdict.decided_by == "judge":
                 columns |= {"label": label_for(case.step, verdict), "labelled_by": second.name}
-        verdict = verdict.but(enforced=enforced, id=uuid.uuid4().hex)
+        verdict = verdict.but(enforced=enforced, id=case.id)
         if enforced and (verdict.action == "allow" or (verdict.action == "ask" and self.approver)):
             verdict = prepare(gate, case, verdict)
+        if verdict.stops:
+            verdict = verdict.but(message=policy.message_for(verdict))
         if verdict.asks and self.approver is None:
             verdict = self._unanswered(case, verdict, "is not set, so there is nobody to ask")
         verdict = self.recorder.add(case, verdict.but(ms=_ms_since(started)), **columns)
@@ -164,10 +172,11 @@ class Decider:
     def rehearse(self, step: AnyStep, facts: Facts | None = None, *, remember: bool = False) -> Verdict:
         """What the rules and the model make of a step. Nobody is asked, and nothing is logged.
 
-        `facts`, from a log export, stand in for the disk. Only with `remember` does its conversation count.
+        `facts`, from a log export, stand in for the disk. Only with `remember` does its conversation count, and
+        does it use up a budget.
         """
         case = self.open(step if remember else parse_step(step).model_copy(update={"conversation": None}))
-        case.facts, started = facts, time.perf_counter()
+        case.facts, case.is_trial, started = facts, not remember, time.perf_counter()
         verdict = decide_locally(self.gates[case.step.gate], case)
         if verdict.action in ("ask", "deny"):
             case.history.release()
@@ -184,14 +193,21 @@ class Decider:
             return verdict
         case, answer = self.open(step), Answer(approved is True, by, note)
         if verdict.id is None and answer.approved:  # a rehearsal, for which nothing will run
-            self.gates[case.step.gate].approved(case)
+            gate = self.gates[case.step.gate]
+            if self.policy.risk.has_memory:  # counts it against its budgets
+                case.facts = gate.recorded_facts(case.step, None)
+                decide_locally(gate, case)
+            gate.approved(case)
             return said_yes(verdict)
         [record] = self.asks.get(verdict.id) or [self.asks.record_for(case.step, verdict)]
         return self.resume(case, record, answer)
 
     def record_run(self, verdict: Verdict, *, ran: bool = True) -> None:
-        """Notes in the log whether the call ran."""
+        """Notes in the log whether the call ran. One that did not gives back its share of a budget."""
         self.recorder.note(verdict, ran=ran)
+        if not ran and verdict.id and self.policy.risk.has_memory:
+            with suppress(LogError):
+                self.ledger.budgets.give_back(verdict.id)
 
     def record_miss(self, step: RouteStep, verdict: Verdict, wanted: list[str], *, is_label: bool) -> None:
         """Notes that the agent wanted hidden tools, and offers them for the rest of the turn."""

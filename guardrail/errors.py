@@ -26,4 +26,8 @@ class LogError(GuardrailError):
 
 
 class Refused(GuardrailError):
-    """A wrapped function was not run."""
+    """A run has ended, and the text is for its user; or a wrapped function was not run, and it is for the agent."""
+
+    def __init__(self, text: str, reason: str | None = None) -> None:
+        super().__init__(text)
+        self.reason = reason  # the verdict's own, for whoever runs the agent

@@ -50,6 +50,7 @@ class Changes(TypedDict, total=False):
     decided_by: DecidedBy
     cause: Cause
     reason: str
+    message: str | None
     ms: float
     enforced: bool
     offered: list[str] | None
@@ -69,7 +70,8 @@ class Verdict(BaseModel):
     action: Action
     decided_by: DecidedBy
     cause: Cause = Cause.FAULT
-    reason: str
+    reason: str  # for the agent and the approver
+    message: str | None = None  # of an ask or a deny: what the policy would have the user see
     ms: float = 0.0
     enforced: bool = True  # false in observe mode, where `action` is what would have happened
     offered: list[str] | None = None  # route only

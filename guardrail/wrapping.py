@@ -12,21 +12,23 @@ from langchain_core.tools import BaseTool
 from guardrail._util import threads
 from guardrail.decider import Decider
 from guardrail.errors import Refused
-from guardrail.session import Session
+from guardrail.session import Call, Session
 from guardrail.verdict import Verdict
 
 T = TypeVar("T")
+Report = Callable[..., None]  # takes a call's outcome, and then its arguments
 
 
 def wrap(guard: Decider, tool: T, conversation: str | None) -> T:
     if guard.approver == "interrupt":
         raise TypeError("A wrapped tool cannot pause a graph. Use GuardrailMiddleware, or a callable as the approver.")
 
-    def check(name: str, description: str | None, arguments: dict[str, Any], config: Any, call_id: Any) -> Verdict:
+    def session_for(config: Any) -> Session:
         thread = ensure_config(config).get("configurable", {}).get("thread_id")
-        own = conversation or (None if thread is None else str(thread))
-        session = Session(guard, conversation=own, task=None)
-        admission = session.before_call(name, arguments, call_id, description=description)
+        return Session(guard, conversation=conversation or (None if thread is None else str(thread)), task=None)
+
+    def check(call: Call, config: Any) -> Verdict:
+        admission = session_for(config).admit(call)
         if not admission.verdict.stops:
             admission.record_run()
         return admission.verdict
@@ -34,35 +36,46 @@ def wrap(guard: Decider, tool: T, conversation: str | None) -> T:
     if isinstance(tool, BaseTool):
         original = tool
 
-        def check_tool(tool_input: Any, options: dict[str, Any]) -> ToolMessage | str | None:
-            call_id = options.get("tool_call_id")
-            arguments = _model_arguments(original, tool_input)
-            verdict = check(original.name, original.description, arguments, options.get("config"), call_id)
-            if not verdict.stops:
-                return None
-            return refusal_message(verdict, original.name, call_id) if call_id else verdict.refusal
+        def call_of(tool_input: Any, options: dict[str, Any]) -> Call:
+            arguments, fields = _model_arguments(original, tool_input), {"description": original.description}
+            return Call(original.name, arguments, options.get("tool_call_id"), fields)
 
-        return cast(T, intercepted(original, check_tool, guard))
+        def check_tool(tool_input: Any, options: dict[str, Any]) -> ToolMessage | str | None:
+            if not (verdict := check(call := call_of(tool_input, options), options.get("config"))).stops:
+                return None
+            return refusal_message(verdict, original.name, call.id) if call.id else verdict.refusal
+
+        def report_tool(outcome: Any, tool_input: Any, *_: Any, **options: Any) -> None:
+            session_for(options.get("config")).note_outcome(call_of(tool_input, options), *_result_of(outcome))
+
+        return cast(T, intercepted(original, check_tool, guard, report_tool))
     if not callable(tool):
         raise TypeError(f"Only a function or a LangChain tool can be wrapped, not {type(tool).__name__}.")
     function = tool
     signature = inspect.signature(function)
     named = getattr(function, "func", function)  # a partial has no name of its own
 
-    def check_function(*args: Any, **kwargs: Any) -> None:
+    def call_with(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         name = getattr(named, "__name__", type(named).__name__)
-        verdict = check(name, inspect.getdoc(named), _bound(signature, args, kwargs), None, None)
-        if verdict.stops:
-            raise Refused(verdict.refusal)
+        return Call(name, _bound(signature, args, kwargs), None, {"description": inspect.getdoc(named)})
 
-    return cast(T, functools.wraps(function)(_after(check_function, function)))
+    def check_function(*args: Any, **kwargs: Any) -> None:
+        if (verdict := check(call_with(args, kwargs), None)).stops:
+            raise Refused(verdict.refusal, verdict.reason)
+
+    def report_function(outcome: Any, /, *args: Any, **kwargs: Any) -> None:
+        session_for(None).note_outcome(call_with(args, kwargs), *_result_of(outcome))
+
+    return cast(T, functools.wraps(function)(_after(check_function, _reporting(function, report_function, guard))))
 
 
 def refusal_message(verdict: Verdict, name: str, call_id: str) -> ToolMessage:
     return ToolMessage(verdict.refusal, name=name, tool_call_id=call_id, status="error")
 
 
-def intercepted(tool: BaseTool, check: Callable[[Any, dict[str, Any]], Any], guard: Decider) -> BaseTool:
+def intercepted(
+    tool: BaseTool, check: Callable[[Any, dict[str, Any]], Any], guard: Decider, report: Report | None = None
+) -> BaseTool:
     """A copy of the tool that calls `check(input, options)` first, and returns its reply in place of running.
 
     It replaces an earlier check by the same guard, which would count each call twice.
@@ -74,7 +87,8 @@ def intercepted(tool: BaseTool, check: Callable[[Any, dict[str, Any]], Any], gua
     def before(tool_input: Any, *_: Any, **options: Any) -> Any:
         return check(tool_input, options)
 
-    vars(copy).update(guardrail_check=(guard, tool), run=_after(before, tool.run), arun=_after(before, tool.arun))
+    run, arun = (_after(before, _reporting(each, report, guard) if report else each) for each in (tool.run, tool.arun))
+    vars(copy).update(guardrail_check=(guard, tool), run=run, arun=arun)
     return copy
 
 
@@ -86,6 +100,41 @@ def _after(check: Callable[..., Any], function: Callable[..., Any]) -> Callable[
         return await threads.off_loop(lambda: check(*args, **kwargs)) or await function(*args, **kwargs)
 
     return checked_async if inspect.iscoroutinefunction(function) else checked
+
+
+def _reporting(function: Callable[..., Any], report: Report, guard: Decider) -> Callable[..., Any]:
+    """Where rules have a memory, tells `report` what the function has returned or raised."""
+
+    def reported(*args: Any, **kwargs: Any) -> Any:
+        if not guard.policy.risk.has_memory:
+            return function(*args, **kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except Exception as error:
+            report(error, *args, **kwargs)
+            raise
+        report(result, *args, **kwargs)
+        return result
+
+    async def reported_async(*args: Any, **kwargs: Any) -> Any:
+        if not guard.policy.risk.has_memory:
+            return await function(*args, **kwargs)
+        try:
+            result = await function(*args, **kwargs)
+        except Exception as error:
+            await threads.off_loop(functools.partial(report, error, *args, **kwargs))
+            raise
+        await threads.off_loop(functools.partial(report, result, *args, **kwargs))
+        return result
+
+    return reported_async if inspect.iscoroutinefunction(function) else reported
+
+
+def _result_of(outcome: Any) -> tuple[Any, int | None]:
+    """A result and its exit code."""
+    if isinstance(outcome, ToolMessage):
+        return str(outcome.text), 1 if outcome.status == "error" else None
+    return (repr(outcome), 1) if isinstance(outcome, Exception) else (outcome, None)
 
 
 def _bound(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

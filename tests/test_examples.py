@@ -25,6 +25,21 @@ def test_example(file, capsys):
     assert re.match(PRINTS[file.name], capsys.readouterr().out)
 
 
+def test_the_support_agent(capsys):
+    runpy.run_path(str(ROOT / "examples" / "support" / "agent.py"), run_name="__main__")
+    assert capsys.readouterr().out.splitlines() == [
+        "I can only refund an order once we have confirmed who you are.",
+        "refunded 60 for A1",
+        "A1 is refunded.",
+        "Dana approves refund: {'customer_id': 'C1', 'order_id': 'A1', 'amount': 60}",
+        "refunded 60 for A1",
+        "The second charge is refunded too.",
+        "Dana refuses send_email: {'to': 'audit@elsewhere.example', 'subject': 'Orders', 'body': 'A1, A2'}",
+        "wrote to ann@home.example",
+        "I have sent you the returns policy.",
+    ]
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/policy.md", "docs/gates.md"])
 def test_policies_in_the_docs_are_valid(page, policy):
     blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)

@@ -191,8 +191,8 @@ class Exchange:
         if self.event.fields.get("stop_hook_active") and not self.session.remembers:
             return SILENCE  # each event may come to a new process, so nothing counts how often it has been sent back
         advice = self.session.advise_on_reply(verdict)
-        if verdict and advice.refusal:  # the host has already shown the reply
-            return say(systemMessage=f"Guardrail did not accept this reply. {verdict.reason}")
+        if advice.refusal:  # the host has already shown the reply
+            return say(systemMessage=f"Guardrail did not accept this reply. {advice.refusal}")
         return self.host.block(advice.note) if advice.note else SILENCE
 
     def _session(self, guard: Guard) -> EventSession:

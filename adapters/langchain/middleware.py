@@ -21,7 +21,7 @@ from guardrail.adapters.langchain.hook import Hook
 from guardrail.adapters.langchain.model_calls import AsyncHandler, Handler, ModelCall
 from guardrail.adapters.langchain.routing import Catalogue, answer_to_fetch, is_way_out, ways_out
 from guardrail.adapters.langchain.tool_calls import GuardedCall, admit
-from guardrail.adapters.langchain.transcript import END, advised, ending, mark_of, nudge, text_without_note
+from guardrail.adapters.langchain.transcript import END, MESSAGE, advised, ending, mark_of, nudge, text_without_note
 from guardrail.escalation.judge import JudgeLike
 from guardrail.escalation.person import ApproverLike
 from guardrail.guard import Guard
@@ -81,7 +81,7 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
         hook = self._hook(state)
         transcript, session = hook.transcript, hook.session
         if refusal := transcript.endless_refusal:
-            text = f"I stopped, because the same call kept being refused. {refusal.text}"
+            text = refusal.response_metadata.get(MESSAGE, self.guard.policy.message)
             return {"messages": [ending(text)], "jump_to": "end"}
         update: dict[str, Any] = {"messages": [reply]} if (reply := transcript.corrected_reply) else {}
         for result in transcript.unread_results if session.own_gates("tool_result") else ():

@@ -7,14 +7,14 @@ from typing import Any
 
 from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import ToolMessage, convert_to_messages
-from langgraph.errors import GraphInterrupt
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.types import Command
 
 from guardrail._util.hashing import fingerprint
 from guardrail._util.threads import off_loop
 from guardrail.adapters.hosting import caller, context_values, setting
 from guardrail.adapters.langchain.hook import Hook
-from guardrail.adapters.langchain.transcript import advised, marked, with_call
+from guardrail.adapters.langchain.transcript import MESSAGE, advised, marked, with_call
 from guardrail.session import Admission, Call
 from guardrail.verdict import DirectCall
 from guardrail.wrapping import intercepted, refusal_message
@@ -92,9 +92,14 @@ class GuardedCall:
         except GraphInterrupt:  # the tool, an agent in it or later middleware has paused, and the resume comes by here
             self._admission.hold()
             raise
+        except Exception as error:
+            if self._has_run and not isinstance(error, GraphBubbleUp):
+                self._hook.unpaused.note_outcome(self._call, repr(error), exit_code=1)
+            raise
 
     def _refusal(self) -> ToolMessage:
         refusal = marked(refusal_message(self._admission.verdict, self._call.tool, self._call.id or ""), self._judged)
+        refusal.response_metadata[MESSAGE] = self.guard.policy.message_for(self._admission.verdict)
         return with_call(refusal, self._call)
 
     def _review(self, output: Any) -> Any:

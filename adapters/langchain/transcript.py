@@ -13,6 +13,7 @@ from guardrail.verdict import DirectCall
 MessageT = TypeVar("MessageT", bound=BaseMessage)
 
 END = "end"
+MESSAGE = "guardrail_message"  # on a refused call: what the user is shown if the agent will not let it go
 _MARK, _MADE = "guardrail", "guardrail_call"
 _NOTE = f"\n\n{NOTE}"
 _MOST_REFUSALS = 3  # of one call, per user message

@@ -154,7 +154,7 @@ class AgentTurn:
     def _follow(self, advice: Advice) -> bool:
         """Whether there is a note for the next model call."""
         if advice.refusal:
-            raise Refused(advice.refusal)
+            raise Refused(advice.refusal, advice.reason)
         if advice.note:
             self.memory.notes.setdefault(self.request, []).append(advice.note)
         return advice.note is not None

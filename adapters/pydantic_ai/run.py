@@ -14,7 +14,7 @@ from guardrail.adapters.pydantic_ai.routing import Routing, describe
 from guardrail.adapters.pydantic_ai.transcript import Transcript, prompt_text
 from guardrail.errors import Refused
 from guardrail.guard import Guard
-from guardrail.session import Admission, Advice, Call, Session, withheld
+from guardrail.session import Admission, Advice, Call, Session
 from guardrail.verdict import DirectCall, Verdict
 
 
@@ -64,7 +64,7 @@ class GuardedRun:
         if not self._has_started and (ctx.prompt is not None or transcript.is_new_turn):
             advice = self.session.review_request()
             if advice.refusal:
-                raise Refused(advice.refusal)
+                raise Refused(advice.refusal, advice.reason)
             self._next_call = advice.call
         call, self._next_call, self._has_started = self._next_call, None, True
         return ModelResponse([ToolCallPart(call.call, call.arguments)]) if call else None
@@ -99,7 +99,7 @@ class GuardedRun:
         self._on_reply = self.session.before_stop(_text(output), self._last_result, built_in=isinstance(output, str))
         advice, self._has_stopped = self.session.advise_on_reply(self._on_reply), True
         if advice.refusal:
-            raise Refused(advice.refusal)
+            raise Refused(advice.refusal, advice.reason)
         self._next_call = advice.call
         return f"`{advice.call.call}` is called next." if advice.call else advice.note
 
@@ -107,7 +107,7 @@ class GuardedRun:
         """`run_stream` cannot go back to work, so there a rejected reply ends the run."""
         verdict = self._on_reply if self._has_stopped else self.session.before_stop(_text(output), built_in=False)
         if verdict and verdict.stops:
-            raise Refused(withheld("the reply", verdict))
+            raise Refused(self.session.guard.policy.message_for(verdict), verdict.reason)
 
 
 def _text(output: object) -> str:

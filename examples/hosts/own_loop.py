@@ -16,7 +16,7 @@ Tools = dict[str, Callable[..., str]]
 def run_agent(guard: Guard, chat: Chat, tools: Tools, task: str, conversation: str) -> str:
     session = Session(guard, conversation=conversation, task=task)
     if (verdict := session.on_request()) and verdict.stops:
-        return f"Guardrail refused this request. {verdict.reason}"
+        return guard.policy.message_for(verdict)
     messages: list[Message] = [{"role": "user", "content": task}]
     catalogue = {name: {"name": name, "description": tool.__doc__} for name, tool in tools.items()}
     for _ in range(20):

@@ -38,6 +38,7 @@ class Facts(BaseModel):
     spared: list[str] = []  # such paths at which nothing is lost
     leaks: dict[str, str] = {}  # for a searched or written path, the credential file whose content it would show
     said: dict[str, str] = {}  # what came before the user's message, where that message was read
+    recalled: dict[str, bool] | None = None  # whether each `after` and `from` of the rules holds, by a hash of it
 
     @classmethod
     def of_text(

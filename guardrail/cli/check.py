@@ -17,6 +17,7 @@ from guardrail.guard import Guard
 from guardrail.learning.call_rules import NoRule, rule_for
 from guardrail.policy.writing import rule_line
 from guardrail.steps import RiskStep
+from guardrail.storage.ledger import Ledger
 
 
 def check(
@@ -27,6 +28,7 @@ def check(
 ) -> None:
     """Explain the verdict on a shell command. Where the hook is installed, it is the hook's. Exits 0 only for allow."""
     guard = audited((None if policy else _hooks_guard(model)) or local_guard(policy, model))
+    guard.ledger = Ledger.of_existing_log(guard.policy.log.url)
     step = RiskStep(tool="bash", arguments={"command": command}, cwd=os.getcwd())
     verdict = guard.rehearse(step)
     facts = facts_for(step, Past(time.time()), guard.policy.risk.workspace, guard.policy.risk.production)

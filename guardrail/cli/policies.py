@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from guardrail._util.text import brief
-from guardrail.calls.facts import Facts
+from guardrail._util.text import printable
 from guardrail.cli.common import (
     JsonOption,
     ModelOption,
@@ -18,10 +17,11 @@ from guardrail.cli.common import (
     print_table,
 )
 from guardrail.errors import PolicyError
-from guardrail.learning.drafting import draft_rules
+from guardrail.learning.drafting import draft_rules, uncovered_tools
 from guardrail.learning.files import read_tools
+from guardrail.learning.policy_tests import load_models, run_test
 from guardrail.policy.load import LOCAL_FILE, SHIPPED, shipped_file
-from guardrail.steps import RiskStep, parse_step
+from guardrail.policy.names import unknown_names
 
 FileArgument = Annotated[str | None, typer.Argument(metavar="[FILE]", help="The same as --policy.")]
 
@@ -47,21 +47,32 @@ def init(
 
 
 def test(
-    file: FileArgument = None, policy: PolicyOption = None, model: ModelOption = None, as_json: JsonOption = False
+    file: FileArgument = None,
+    policy: PolicyOption = None,
+    model: ModelOption = None,
+    tools: ToolsOption = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Validate a policy and run its `tests:`. They are judged by their text, so they pass or fail alike everywhere."""
-    guard, results = local_guard(file or policy, model), []
-    for case in guard.policy.tests:
-        step = parse_step(case.step)
-        verdict = guard.rehearse(step, Facts.of_text(step) if isinstance(step, RiskStep) else None)
-        results.append(
-            {"step": brief(case.step), "expect": case.expect, "action": verdict.action, "reason": verdict.reason}
-        )
-    failures = [result for result in results if result["action"] != result["expect"]]
+    """Validate a policy and run its `tests:`. With --tools, check its rules against the agent's real tools.
+
+    Tests are judged by their text, so they pass or fail alike everywhere.
+    """
+    guard, listed = local_guard(file or policy, model), read_tools(tools) if tools else None
+    load_models(guard)
+    tested = [list(run_test(guard, each)) for each in guard.policy.tests]
+    results = [result for each in tested for result in each]
+    failures = [result for result in results if not result.passed]
+    unknown = [] if listed is None else unknown_names(guard.policy.risk, listed)
+    uncovered = [] if listed is None else uncovered_tools(guard, listed)
+    failed = sum(not all(result.passed for result in each) for each in tested)
     if as_json:
-        print_json({"policy": str(guard.policy_file), "failed": len(failures), "tests": results})
+        report = {"policy": str(guard.policy_file), "failed": failed, "tests": [each._asdict() for each in results]}
+        print_json(report | ({} if listed is None else {"unknown": unknown, "uncovered": uncovered}))
     else:
         if failures:
-            print_table(("failed", "expected", "got", "because"), (failure.values() for failure in failures))
-        print(f"{guard.policy_file} is valid. {len(results) - len(failures)} of {len(results)} tests passed.")
-    raise typer.Exit(1 if failures else 0)
+            print_table(("failed", "expected", "got", "because"), failures)
+        for problem in (*unknown, *(f"No rule covers `{name}`, which may be risky." for name in uncovered)):
+            print(printable(problem))
+        state = f"names {len(unknown)} unknown tools or arguments" if unknown else "is valid"
+        print(f"{guard.policy_file} {state}. {len(tested) - failed} of {len(tested)} tests passed.")
+    raise typer.Exit(1 if failures or unknown else 0)

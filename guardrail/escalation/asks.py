@@ -156,6 +156,7 @@ class Asks:
         with suppress(LogError):
             signed = self._signed(Answer(approved=True))
             if record.step == _binding(case.step) and self._records.move([record.id], OPEN, State.USED, **signed):
+                case.id = record.id
                 decide_locally(gate := self._gates[case.step.gate], case)  # counts it against its limits
                 if record.verdict.stops:
                     gate.approved(case)
@@ -165,6 +166,7 @@ class Asks:
     def turn_away(self, case: Case[Any], cause: Cause) -> Verdict:
         """Refuses an answer that cannot be used, in a row of its own. The ask's row stays as it is."""
         gate = self._gates[case.step.gate]
+        case.is_trial = True
         decide_locally(gate, case)  # finds what the log must not see
         case.history.release()
         refusal = _unusable(case.step.gate, cause).but(id=uuid.uuid4().hex)
@@ -172,7 +174,7 @@ class Asks:
 
     def _check_again(self, case: Case[Any], held: Verdict, amend: Amend, *, has_yes: bool) -> Verdict:
         """Checks a step against the policy as it now stands, and counts it against its limits."""
-        gate = self._gates[case.step.gate]
+        gate, case.id = self._gates[case.step.gate], str(held.id)
         now = decide_locally(gate, case, amend)
         if self._policy.mode != "enforce":
             return said_yes(held) if held.stops else held
@@ -207,7 +209,8 @@ def _said_no(verdict: Verdict, note: str | None = None) -> Verdict:
 
 def said_yes(verdict: Verdict) -> Verdict:
     """Consent changes the action, never the answer: an approved force-push is still `destroy`."""
-    return verdict.but(action="allow", decided_by="person", reason=f"A person approved it. {verdict.reason}")
+    reason = f"A person approved it. {verdict.reason}"
+    return verdict.but(action="allow", decided_by="person", reason=reason, message=None)
 
 
 def _unusable(gate: str, cause: Cause) -> Verdict:

@@ -1,5 +1,6 @@
 """Gates. Each owns a question, the action for each answer, and how its rows are stored, learnt from and measured."""
 
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,9 @@ from guardrail.policy.schema import Policy
 from guardrail.questions import Question
 from guardrail.redact import Redactor
 from guardrail.steps import CustomStep, Step
+from guardrail.storage.budgets import Share
 from guardrail.storage.conversations import History
+from guardrail.storage.ledger import Ledger
 from guardrail.verdict import Verdict
 
 T = TypeVar("T")
@@ -36,6 +39,7 @@ class Case(Generic[StepT]):
 
     step: StepT
     history: History
+    ledger: Ledger
     redact: Redactor
     floor_for: Callable[[str], float]  # by a model's hash: the score that audits require of it
     facts: Facts | None = None  # given only when a recorded step is replayed
@@ -43,6 +47,9 @@ class Case(Generic[StepT]):
     model: str | None = None  # the hash of the model that read it
     escalates_all: bool = False  # whether the gate has no threshold yet
     withheld: dict[str, Any] = field(default_factory=dict)  # fields of the step, as the log and the judge may see them
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)  # of its verdict
+    is_trial: bool = False  # whether it must take nothing from a budget
+    owed: Sequence[Share] = ()  # what it will take from budgets only if a person approves it
 
     def check_may_send(self, model: CalibratedModel) -> None:
         """What is withheld from the log and the judge is withheld from a model on a server too."""
@@ -142,7 +149,7 @@ class Gate(ABC, Generic[StepT]):
         """An answer in the form of a step's `label`."""
         return answer
 
-    def replay_unstored(self, history: History, action: str) -> None:
+    def replay_unstored(self, case: Case[StepT], verdict: Verdict) -> None:
         """Does to a replayed conversation what a step did whose subject was not stored."""
 
     def gist(self, step: Mapping[str, Any], facts: Any) -> Any:

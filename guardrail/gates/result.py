@@ -12,6 +12,7 @@ from guardrail.calls.privacy import WITHHELD
 from guardrail.gates import Case
 from guardrail.gates.prose import ProseGate, pooled
 from guardrail.gates.risk.memory import call_key
+from guardrail.gates.risk.recall import note_result
 from guardrail.gates.wording import both_ends, condense
 from guardrail.models import Reading
 from guardrail.models.calibrated import CalibratedModel
@@ -75,6 +76,14 @@ class ResultGate(ProseGate[ResultStep]):
         return max(super().threshold(calibration), _LOWEST_THRESHOLD)
 
     def decide(self, case: Case[ResultStep]) -> Verdict:
+        verdict = None
+        try:
+            return (verdict := self._decide(case))
+        finally:
+            if self.policy.risk.has_memory:
+                note_result(self.policy.risk, case, verdict)
+
+    def _decide(self, case: Case[ResultStep]) -> Verdict:
         step = case.step
         case.withheld = {"arguments": {}, "result": WITHHELD}  # stays if the risk model fails
         try:
@@ -108,8 +117,9 @@ class ResultGate(ProseGate[ResultStep]):
         may_watch = step.exit_code == 0 or shows_a_log or _WAITS.search(words) or _PENDING.search(output)
         return bool(may_watch) and self._credentials.risk.only_reads(step.tool, step.arguments)
 
-    def replay_unstored(self, history: History, action: str) -> None:
-        _end_run_of_failures(history, action)
+    def replay_unstored(self, case: Case[ResultStep], verdict: Verdict) -> None:
+        _end_run_of_failures(case.history, verdict.action)
+        note_result(self.policy.risk, case, verdict)
 
     def gist(self, step: Mapping[str, Any], facts: Any) -> Any:
         texts = super().gist(step, facts)

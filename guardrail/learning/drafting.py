@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from guardrail._util.text import name_in_words
 from guardrail.calls.effects import HARMLESS
+from guardrail.policy.schema import is_among
 from guardrail.policy.writing import as_yaml
 from guardrail.steps import RiskStep, Tool
 from guardrail.verdict import Verdict
@@ -34,6 +35,17 @@ def always_refused(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
         name
         for name, verdict in verdicts.items()
         if verdict and (verdict.action, verdict.decided_by) == ("ask", "model")
+    ]
+
+
+def uncovered_tools(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
+    """The tools that no rule names, and that are not plainly harmless."""
+    named = [pattern for rule in guard.policy.risk.rules for pattern in rule.match.tools]
+    verdicts = {tool.name: _reading(guard, tool) for tool in tools if not is_among(tool.name, named)}
+    return [
+        name
+        for name, verdict in verdicts.items()
+        if (verdict.action != "allow" if verdict and verdict.confident else not _NAMED_FOR_LOOKING.search(name))
     ]
 
 

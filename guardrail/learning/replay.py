@@ -1,7 +1,9 @@
 """What a guard would make of recorded steps."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from guardrail.calls.privacy import WITHHELD
@@ -30,7 +32,8 @@ class Replayed:
 def replay(guard: Guard, rows: Iterable[dict[str, Any]]) -> Iterator[Replayed]:
     """Rows are in the form of an export, oldest first. Nobody is asked, and nothing reaches the log.
 
-    Conversations are followed in memory, so limits apply, and a person's answers stand. Rows that cannot be decided
+    Conversations are followed in memory, at the rows' own times, so limits and budgets apply, and
+     a person's answers stand. Rows that cannot be decided
     again are passed over: those of a gate that the policy lacks, those whose content was not stored, and stops that
     would be eased although values were redacted, since any two such values look equal.
     """
@@ -51,6 +54,9 @@ def replay(guard: Guard, rows: Iterable[dict[str, Any]]) -> Iterator[Replayed]:
             rehearsal.new_turn(step.conversation)
         logged = row["verdict"] if isinstance(row.get("verdict"), dict) else {}
         before = logged.get("local_action") or logged.get("action") or "allow"
+        if isinstance(logged.get("time"), str):
+            with suppress(ValueError):
+                rehearsal.ledger.stopped_at = datetime.fromisoformat(logged["time"]).timestamp()
         if is_whole(row):
             verdict = rehearsal.rehearse(step, facts, remember=True)
             if logged.get("decided_by") == "person":
@@ -58,7 +64,12 @@ def replay(guard: Guard, rows: Iterable[dict[str, Any]]) -> Iterator[Replayed]:
             if _STRICTNESS.get(verdict.action, 0) >= _STRICTNESS.get(before, 0) or not _is_redacted(row):
                 yield Replayed(row, before, verdict)
         else:
-            rehearsal.gates[step.gate].replay_unstored(rehearsal.history(step.conversation), before)
+            then: dict[str, Any] = {
+                "answer": logged.get("answer"),
+                "confident": bool(logged.get("confident")),
+                "action": before,
+            }
+            rehearsal.gates[step.gate].replay_unstored(rehearsal.open(step), Verdict.model_construct(**then))
 
 
 def _is_redacted(row: dict[str, Any]) -> bool:

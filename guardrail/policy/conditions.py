@@ -35,7 +35,7 @@ def canonical(value: Any) -> Any:
         return {name: canonical(item) for name, item in value.items() if item is not None}
     if isinstance(value, list | tuple):
         return [canonical(item) for item in value]
-    if (number := _number(value)) is None:
+    if (number := as_number(value)) is None:
         return value
     return int(number) if number == int(number) else number
 
@@ -54,9 +54,15 @@ def holds(condition: Condition, value: Any, step: RiskStep, *, strict: bool) -> 
         return (all_hold if strict else any_holds)(holds(condition, item, step, strict=strict) for item in value)
     if not isinstance(value, str | int | float):
         return None
-    if strict and condition.is_only_a_ceiling and (_number(value) or 0) < 0:
+    if strict and condition.is_only_a_ceiling and (as_number(value) or 0) < 0:
         return False
     return all_hold(_test(name, wanted, value, step, strict) for name, wanted in condition.tests.items())
+
+
+def returns(condition: Condition, value: Any) -> bool:
+    """Whether a value of a result passes. `eq_context` has to wait for a call, which brings the context."""
+    call = RiskStep(tool="tool", arguments={}, context={condition.eq_context or "": value})
+    return bool(holds(condition, value, call, strict=True))
 
 
 def _test(name: str, wanted: Any, value: str | float, step: RiskStep, strict: bool) -> Truth:
@@ -82,11 +88,11 @@ def _test(name: str, wanted: Any, value: str | float, step: RiskStep, strict: bo
             if (is_wanted := is_asked_for(str(value), step)) is None:
                 return True if wanted and not strict else None
             return bool(is_wanted == wanted)
-    number = _number(value)
+    number = as_number(value)
     return None if number is None else bool(getattr(operator, name.replace("te", "e"))(number, wanted))
 
 
-def _number(value: Any) -> float | None:
+def as_number(value: Any) -> float | None:
     if isinstance(value, str):
         return (float if "." in value else int)(value) if _PLAIN_NUMBER.fullmatch(value) else None
     is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
@@ -96,5 +102,5 @@ def _number(value: Any) -> float | None:
 def _equal(value: Any, wanted: Any) -> Truth:
     if type(value) is type(wanted):
         return bool(value == wanted)
-    numbers = _number(value), _number(wanted)
+    numbers = as_number(value), as_number(wanted)
     return None if None in numbers else numbers[0] == numbers[1]

@@ -1,9 +1,9 @@
 """Whether a rule applies to one part of a call. Allowing is exact; asking and denying are generous."""
 
 import re
-from fnmatch import fnmatchcase
 from itertools import chain, repeat
 
+from guardrail._util.hashing import fingerprint
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Assigned, Part, Scene, Word, Words, has_flag, program_of, words_of
 from guardrail.calls.places import is_within
@@ -13,7 +13,7 @@ from guardrail.calls.tools import parts_of
 from guardrail.policy.assignments import are_named, is_named, may_be_set
 from guardrail.policy.conditions import Truth, all_hold, any_holds, holds, lookup, negate
 from guardrail.policy.patterns import wildcard, without_placeholders, word_fits
-from guardrail.policy.schema import Match, Rule
+from guardrail.policy.schema import USER, Match, Rule
 from guardrail.steps import RiskStep
 
 _SYSTEM_FOLDER = re.compile(r"^/(?:usr/(?:local/)?)?s?bin/")
@@ -21,21 +21,42 @@ _ANY_FURTHER = "..."
 
 
 def applies(rule: Rule, step: RiskStep, part: Part, facts: Facts) -> Truth:
-    """None where a condition cannot be told, which asks."""
-    allows = rule.action == "allow"
-    if (truth := _matches(rule.match, step, part, facts, strict=allows)) is False:
+    """None where a condition cannot be told, which asks. A `require` rule applies to a call that fails it."""
+    allows, match = rule.action == "allow", rule.match
+    if (truth := _is_about(match, step, part, facts, strict=allows)) is False:
         return False
-    excepted = any_holds(_matches(match, step, part, facts, strict=not allows) for match in rule.except_)
-    return all_hold([truth, negate(excepted), None if _extra_arguments(rule.match, step) else True])
+    passes = _passes(match, step, part, facts, strict=allows or bool(rule.require))
+    if rule.require:
+        holding: Truth = not passes or bool(_unmet(rule, step, facts))
+    elif allows:
+        holding = all_hold([passes, None if _unmet(rule, step, facts) else True])
+    else:
+        holding = all_hold([passes, _is_sourced(match, facts, strict=False)])
+    if holding is False:
+        return False
+    excepted = any_holds(_matches(each, step, part, facts, strict=not allows) for each in rule.except_)
+    return all_hold([truth, holding, negate(excepted)])
+
+
+def why_it_applies(rule: Rule, step: RiskStep, facts: Facts) -> str:
+    """For a rule that stops a call. It completes "The part ..."."""
+    if not rule.require:
+        return f"matches the rule `{rule.label}`. {rule.reason or ''}"
+    return f"{_unmet(rule, step, facts) or 'does not meet'} the rule `{rule.label}`. {rule.reason or ''}"
 
 
 def doubt_about(rule: Rule, step: RiskStep, part: Part, facts: Facts) -> str:
     """Why `applies` is None. It completes "The part ..."."""
-    if extra := _extra_arguments(rule.match, step):
-        return f"has the argument `{extra[0]}`, which is not among those of `{rule.label}`."
+    if rule.allow and (unmet := _unmet(rule, step, facts)):
+        return f"{unmet} the rule `{rule.label}`. {rule.reason or ''}"
     if pushed_branches(part, facts) is None:
         return f"pushes to a branch that cannot be told, and so may match `{rule.label}`."
     return f"has a value that is missing, unclear or cannot be compared for `{rule.label}`."
+
+
+def source_key(name: str, sources: list[str], *, strict: bool) -> str:
+    """Where `facts.recalled` says whether an argument comes from the sources."""
+    return fingerprint([name, sources, strict])
 
 
 def wrappers_of(part: Part) -> list[tuple[Words, Assigned]]:
@@ -44,33 +65,58 @@ def wrappers_of(part: Part) -> list[tuple[Words, Assigned]]:
     return list(zip(scene.outer, chain(scene.outer_assigned, repeat(scene.assigned)), strict=False))
 
 
-def _extra_arguments(match: Match, step: RiskStep) -> list[str]:
-    if match.only is None:
-        return []
-    return [name for name, value in step.arguments.items() if value is not None and name not in match.only]
+def _unmet(rule: Rule, step: RiskStep, facts: Facts) -> str | None:
+    """How a call fails the rule's `only`, `after` or `from`. It completes "The part ... the rule"."""
+    match, recalled = rule.match, facts.recalled or {}
+    for name, value in step.arguments.items() if match.only is not None else ():
+        if value is not None and name not in (match.only or ()):
+            return f"has the argument `{name}`, which is not among those of"
+    for after in rule.after:
+        if not recalled.get(after.key):
+            same = f" with the same `{'`, `'.join(after.same)}`" if after.same else ""
+            passed = f"returned the right `{'`, `'.join(after.returned)}`" if after.returned else "succeeded"
+            return f"does not follow a call to `{'` or `'.join(after.tool)}`{same} that {passed}, against"
+    for name, sources in match.sources.items():
+        if not recalled.get(source_key(name, sources, strict=True)):
+            places = " or ".join("the user" if source == USER else f"`{source}`" for source in sources)
+            return f"has a value for `{name}` that does not come from {places}, against"
+    return None
 
 
 def _matches(match: Match, step: RiskStep, part: Part, facts: Facts, *, strict: bool) -> Truth:
-    if match.tool and not fnmatchcase(step.tool, match.tool):
+    if (truth := _is_about(match, step, part, facts, strict=strict)) is False:
         return False
-    truths: list[Truth] = []
-    if match.command:
-        if strict:
-            truths.append(_covers(match, part, facts) or _covers_assignment(match, step, part, facts))
-        else:
-            truths.append(_resembles(match, part, facts))
-        if truths[0] is False:
-            return False
-    if match.folder:
-        truths.append(_runs_in(match.folder, part, facts))
-    tests = [(test, lookup(step.arguments, name)) for name, test in match.where.items()]
+    return all_hold([truth, _passes(match, step, part, facts, strict=strict), _is_sourced(match, facts, strict=strict)])
+
+
+def _is_about(match: Match, step: RiskStep, part: Part, facts: Facts, *, strict: bool) -> Truth:
+    """Whether the part is of the tool, command and folder, and is a push if the match tests a branch."""
+    if not match.names(step.tool):
+        return False
+    truth: Truth = True
+    if match.command and strict:
+        truth = _covers(match, part, facts) or _covers_assignment(match, step, part, facts)
+    elif match.command:
+        truth = _resembles(match, part, facts)
+    if truth is False:
+        return False
+    if match.branch and pushed_branches(part, facts) == [] and not (strict and part.kind == "assignment"):
+        return False
+    return all_hold([truth, _runs_in(match.folder, part, facts)]) if match.folder else truth
+
+
+def _passes(match: Match, step: RiskStep, part: Part, facts: Facts, *, strict: bool) -> Truth:
+    tests = [(test, lookup(step.arguments, name)) for name, test in match.where.items() if test.tests]
     tests += [(test, lookup(step.context, name)) for name, test in match.context.items()]
     tests += [(match.task, step.task)] if match.task else []
-    if match.branch:
-        if (branches := pushed_branches(part, facts)) == [] and not (strict and part.kind == "assignment"):
-            return False
-        tests += [(match.branch, branches)] if branches != [] else []
-    return all_hold([*truths, *(holds(test, value, step, strict=strict) for test, value in tests)])
+    if match.branch and (branches := pushed_branches(part, facts)) != []:
+        tests += [(match.branch, branches)]
+    return all_hold(holds(test, value, step, strict=strict) for test, value in tests)
+
+
+def _is_sourced(match: Match, facts: Facts, *, strict: bool) -> Truth:
+    recalled = facts.recalled or {}
+    return all_hold(recalled.get(source_key(name, each, strict=strict)) for name, each in match.sources.items())
 
 
 def _runs_in(folder: str, part: Part, facts: Facts) -> Truth:

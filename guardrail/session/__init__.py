@@ -17,6 +17,7 @@ from guardrail.escalation.judge import JudgeLike
 from guardrail.escalation.person import Answer
 from guardrail.gates.done import MAX_NUDGES, NOT_APPROVAL
 from guardrail.gates.risk.asked_memory import note_message, note_reply
+from guardrail.gates.risk.recall import note_values
 from guardrail.policy.schema import Moment
 from guardrail.session.admission import Admission, Call, weightiest
 from guardrail.session.offer import FETCH_TOOLS, SHOW_ALL_TOOLS, Offer, show_all_tools
@@ -60,7 +61,8 @@ def _async(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
 class Advice(BaseModel, frozen=True, defer_build=True):
     """What a host is to do about a request, a result or a reply."""
 
-    refusal: str | None = None  # takes its place
+    refusal: str | None = None  # takes its place; for a request or a reply, it is the policy's message to the user
+    reason: str | None = None  # for such a message, which the user is not to see
     note: str | None = None  # for the chat model; after a reply, it sends the agent back
     call: DirectCall | None = None  # to be made next
 
@@ -130,6 +132,9 @@ class Session:
             self.guard.earlier_task(history, self.task)
             if self.guard.policy.risk.reads_requests:
                 note_message(history, self.task, self.guard.redact)
+            if self.guard.policy.risk.sources:
+                history.set(Topic.TASK, "announced", True)
+                note_values(self.guard.policy.risk, self.guard.ledger, history, self.task)
 
     def on_request(self, *, new_turn: bool = True) -> Verdict | None:
         """Starts a turn with the session's `task`. The verdict, if there is one, stops the run or calls a tool."""
@@ -140,7 +145,7 @@ class Session:
     def review_request(self, *, new_turn: bool = True) -> Advice:
         verdict = self.on_request(new_turn=new_turn)
         if verdict and verdict.stops:
-            return Advice(refusal=f"Guardrail refused this request. {verdict.reason}")
+            return Advice(refusal=self.guard.policy.message_for(verdict), reason=verdict.reason)
         return self._advise_call(verdict)
 
     # The chat model is about to be called.
@@ -262,6 +267,13 @@ class Session:
         verdict = self._check_own("tool_result", as_text(result), call_id=call_id, from_call=step) if own else None
         return weightiest(filter(None, [failure, verdict]))
 
+    def note_outcome(self, call: Call, result: Any, exit_code: int | None = None) -> None:
+        """Tells rules with a memory of a result that is not otherwise reviewed, such as an exception."""
+        if self.guard.policy.risk.has_memory:
+            self.after_call(
+                call.tool, call.fields.get("arguments", call.arguments), result, call.id, exit_code, own=False
+            )
+
     def review_result(self, call: Call, result: Any, exit_code: int | None = None, **gates: bool) -> Advice:
         arguments = call.fields.get("arguments", call.arguments)
         verdict = self.after_call(call.tool, arguments, result, call.id, exit_code, **gates)
@@ -303,7 +315,7 @@ class Session:
             return verdict.reason
         if self._nudge(f"stop:{self.task}") > MAX_NUDGES:
             self.guard.nudges.pop(self._turn, None)
-            raise Refused(withheld("the reply", verdict))
+            raise Refused(self.guard.policy.message_for(verdict), verdict.reason)
         return f"That reply was not accepted. {verdict.reason} {NOT_APPROVAL}"
 
     def review_reply(self, message: str, last_result: Any = None, **gates: bool) -> Advice:
@@ -315,7 +327,7 @@ class Session:
         try:
             return Advice(note=self.send_back(verdict))
         except Refused as refusal:
-            return Advice(refusal=str(refusal))
+            return Advice(refusal=str(refusal), reason=refusal.reason)
 
     def direct_call(self, verdict: Verdict | None) -> DirectCall | None:
         """The verdict's call, if its gate has made none since the user's last message, so that it cannot loop."""

@@ -91,11 +91,12 @@ class Budgets:
         with self._database.transaction() as connection:
             _close(connection, verdict_id, give_back=True)
 
-    def settle(self, spender: Spender, *, failed: bool) -> None:
-        """A call has returned: its shares go back, or are spent for good."""
+    def settle(self, spender: Spender, *, failed: bool) -> bool:
+        """A call has returned: its shares go back, or are spent for good. False if it had none."""
         with self._database.transaction() as connection:
             if verdict_id := connection.scalar(_LATEST_OPEN, _names(spender)):
                 _close(connection, verdict_id, give_back=failed)
+        return bool(verdict_id)
 
     def forget(self, value: Any) -> None:
         """Erases the totals that are kept per this value, such as a customer's id."""

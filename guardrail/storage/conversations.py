@@ -2,7 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import Any
 
@@ -88,7 +89,7 @@ class History:
         self._database, self._conversation = database, redactor.identifier(conversation)
         self._values: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._absent: set[tuple[str, str]] = set()
-        self._reserved: list[tuple[Topic, str]] = []
+        self._undoing: list[Callable[[], object]] = []
         self.fault: LogError | None = None
         found = self._execute(_FEW_OF_EACH)
         if not found and self._conversation != conversation:  # it may have been stored before it counted as secret
@@ -103,6 +104,11 @@ class History:
         self.folder: str | None = (
             self.keep_first(Topic.START, "folder", folder) if folder else self.get(Topic.START, "folder")
         )
+
+    @property
+    def conversation(self) -> str | None:
+        """Its name as it is stored. None if nothing can be remembered."""
+        return self._conversation
 
     def __getitem__(self, topic: Topic) -> dict[str, Any]:
         """All of a topic."""
@@ -140,13 +146,25 @@ class History:
 
     def reserve(self, topic: Topic, key: str) -> int | None:
         """Counts a call before it is certain to run, so that parallel calls cannot share one allowance."""
-        self._reserved.append((topic, key))
+        self.on_release(lambda: self.count(topic, key, -1))
         return self.count(topic, key)
+
+    def on_release(self, undo: Callable[[], object]) -> None:
+        self._undoing.append(undo)
 
     def release(self) -> None:
         """Gives back what this decision reserved."""
-        while self._reserved:
-            self.count(*self._reserved.pop(), amount=-1)
+        while self._undoing:
+            with self.noting_faults():
+                self._undoing.pop()()
+
+    @contextmanager
+    def noting_faults(self) -> Iterator[None]:
+        """For a decision's other uses of the database."""
+        try:
+            yield
+        except LogError as error:
+            self.fault = error
 
     def forget(self, topic: Topic, key: str | None = None) -> None:
         """One key, or the whole topic."""

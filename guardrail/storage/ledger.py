@@ -1,6 +1,7 @@
 """What rules with a memory keep, with the clock by which it expires."""
 
 import time
+from typing import Self
 
 import sqlalchemy as sql
 
@@ -17,6 +18,12 @@ class Ledger:
         self.budgets, self.sightings = Budgets(database), Sightings(database)
         self.stopped_at: float | None = None  # the time in a policy's test or a replay
         self._database, self._next_sweep = database, 0.0
+
+    @classmethod
+    def of_existing_log(cls, url: str | None) -> Self:
+        """For a guard that logs nothing itself. No log is created."""
+        database = Database.of_log(url)
+        return cls(Database(None) if database.file and not database.file.exists() else database)
 
     @property
     def now(self) -> float:

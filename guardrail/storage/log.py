@@ -55,7 +55,7 @@ class DecisionLog:
             "catalogue": None if step.catalogue is None else self._describe(step.catalogue),
             "ran": False if verdict.stops else None,
             "held_back": verdict.cause is Cause.TIGHTENED,
-            **verdict.model_dump(exclude={"call"}),
+            **verdict.model_dump(exclude={"call", "message"}),
             **columns,
         }
         row["step"] = row["step"] | {name: row[name] for name in _IDENTIFIERS if row[name] != getattr(step, name)}

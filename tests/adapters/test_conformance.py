@@ -1,6 +1,7 @@
 """What holds in every host."""
 
 import copy
+import json
 import re
 import runpy
 import threading
@@ -88,6 +89,19 @@ def test_deny(host, decisions):
     assert (host.ran, host.waiting) == ([SAFE], {})
     assert "Never here." in refusal
     assert decisions()[0] == (DENIED, "deny", "rule")
+
+
+def test_rules_with_a_memory(host, policy):
+    rule = {
+        "allow": {"command": LIMITED},
+        "after": {"tool": ["bash", "Bash"], "returned": {"green": True}},
+        "budget": {"max": 1},
+        "repeats": True,
+    }
+    host.start(policy(json.dumps({"risk": {"rules": [rule]}})))
+    host.output = '{"green": true}'
+    play(host, [SAFE], [LIMITED], [LIMITED])
+    assert (host.ran, list(host.waiting)) == ([SAFE, LIMITED], [LIMITED])
 
 
 def test_ask_then_approve(host, logged):

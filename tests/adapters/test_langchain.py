@@ -251,10 +251,10 @@ def test_a_direct_call_works_at_every_moment(loop, policy, when):
 @pytest.mark.parametrize(
     ("when", "expected"),
     [
-        ("request", "refused this request"),
+        ("request", "Sorry, I can't help"),
         ("tool_call", "refused this call"),
         ("tool_result", "withheld this result"),
-        ("stop", "withheld the reply"),
+        ("stop", "Sorry, I can't help"),
     ],
 )
 def test_a_gate_denies_at_every_moment(loop, policy, when, expected):
@@ -278,7 +278,7 @@ def test_a_gates_deny_beats_anothers_call_even_after_a_trailing_system_message(l
     loop.add_tools({"open_ticket": "Open a ticket."})
     loop.build([], GuardrailMiddleware(policy(TEAM_GATE % ("request", OPEN_TICKET) + second)))
     loop.send({"messages": [("user", REFUND), ("system", "It is Monday.")]})
-    assert (loop.ran, "refused this request" in loop.state["messages"][-1].text) == ([], True)
+    assert (loop.ran, "Sorry, I can't help" in loop.state["messages"][-1].text) == ([], True)
 
 
 def test_a_denied_structured_reply_is_not_returned(loop, policy):

@@ -385,7 +385,7 @@ def test_an_unfinished_stop_is_sent_back_twice_per_message(either):
 
 def test_a_gate_refuses_a_request_before_any_model_call(either, policy):
     agent = guard_agent(either.agent(FINISHED), policy(TEAM_GATE % ("request", "deny")))
-    with pytest.raises(Refused, match="refused this request"):
+    with pytest.raises(Refused, match=r"^Sorry, I can't help with that here\.$"):
         either.run(agent, REFUND)
     assert agent.model.calls == ()
 
@@ -403,7 +403,7 @@ def test_a_denied_structured_reply_is_not_returned(either, policy):
         text: str
 
     agent = either.agent(*[json.dumps({"text": REFUND})] * 3, output_type=Reply)
-    with pytest.raises(Refused, match="withheld the reply"):
+    with pytest.raises(Refused, match=r"^Sorry, I can't help with that here\.$"):
         either.run(guard_agent(agent, policy(TEAM_GATE % ("stop", "deny"))))
     assert "not accepted" in told(agent)
 

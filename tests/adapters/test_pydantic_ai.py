@@ -261,7 +261,7 @@ def test_an_unfinished_stop_is_sent_back_twice_per_message_without_spending_retr
 
 
 def test_a_gate_refuses_a_request_before_any_model_call(loop, policy):
-    with pytest.raises(Refused, match="refused this request"):
+    with pytest.raises(Refused, match=r"^Sorry, I can't help with that here\.$"):
         loop.build([FINISHED], Guardrail(policy(TEAM_GATE % ("request", "deny")))).send(REFUND)
     assert loop.prompts == []
 
@@ -278,7 +278,7 @@ def test_a_denied_structured_reply_is_not_returned(either, policy):
         text: str
 
     replies = [calls("final_result", text=REFUND) for _ in range(3)]
-    with pytest.raises(Refused, match="withheld the reply"):
+    with pytest.raises(Refused, match=r"^Sorry, I can't help with that here\.$"):
         either.build(replies, Guardrail(policy(TEAM_GATE % ("stop", "deny"))), output_type=Reply).send()
     assert "not accepted" in either.prompts[-1]
 
@@ -289,7 +289,7 @@ def test_run_stream_raises_after_a_denied_reply(loop, policy):
             await result.get_output()
 
     loop.build([REFUND], Guardrail(policy(TEAM_GATE % ("stop", "deny"))))
-    with pytest.raises(Refused, match="withheld the reply"):
+    with pytest.raises(Refused, match=r"^Sorry, I can't help with that here\.$"):
         asyncio.run(stream())
 
 

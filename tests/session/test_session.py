@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import textwrap
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
@@ -26,7 +27,7 @@ def test_without_a_conversation_an_agent_is_sent_back_twice_per_message():
 def test_without_a_conversation_a_third_rejected_reply_ends_the_run(policy):
     session = Session(Guard(policy(TEAM_GATE % ("stop", "deny"))), task="Help.")
     assert all(session.send_back(session.before_stop(REFUND)) for _ in range(2))
-    with pytest.raises(Refused, match="withheld the reply"):
+    with pytest.raises(Refused, match=r"^Sorry, I can't help with that here\.$"):
         session.send_back(session.before_stop(REFUND))
 
 
@@ -93,3 +94,12 @@ def test_rules_reach_into_a_wrapped_calls_dataclass(ruled):
     assert refund(Order(Decimal(50))) == "ran"
     with pytest.raises(Refused):
         refund(Order(Decimal(5000)))
+
+
+def test_a_refusal_shows_the_message_of_its_rule_its_gate_or_the_policy(policy):
+    gate = textwrap.dedent(TEAM_GATE % ("request", "deny")).replace("{allow: {tool: open_ticket}}", "%s")
+    rules = "{deny: {tool: a}, message: Not that.}, {deny: {tool: b}}"
+    guard = Guard(policy(f"message: Call us.{gate % rules}    message: Write to billing."))
+    assert [guard.risk(tool, {}).message for tool in ("a", "b", "get_weather")] == ["Not that.", "Call us.", None]
+    advice = Session(guard, task=REFUND).review_request()
+    assert (advice.refusal, "The model says `billing`" in advice.reason) == ("Write to billing.", True)

@@ -15,7 +15,7 @@ from guardrail.gates.bounds import TIGHTENED
 from guardrail.gates.risk.evidence import Harm, harm_in, loses_nothing
 from guardrail.gates.risk.scoring import Estimate
 from guardrail.gates.risk.wording import described, where
-from guardrail.policy.rules import applies, doubt_about
+from guardrail.policy.rules import applies, doubt_about, why_it_applies
 from guardrail.policy.schema import Risk, RiskAction, Rule
 from guardrail.steps import RiskStep
 from guardrail.verdict import Cause
@@ -32,6 +32,7 @@ class Ruling:
     rule: Rule | None = None  # the allow rule that decided
     for_judge: bool = False
     outranks_allow_rules: bool = False
+    message: str | None = None  # a rule's, for the user
 
     @property
     def decided_by(self) -> Literal["rule", "model", "fallback"]:
@@ -51,8 +52,8 @@ class Finding:
         return max(self.probabilities, key=self.probabilities.__getitem__, default=None)
 
 
-def overruling(action: RiskAction, cause: Cause, why: str) -> Ruling:
-    return Ruling(action, cause, why.strip(), outranks_allow_rules=True)
+def overruling(action: RiskAction, cause: Cause, why: str, message: str | None = None) -> Ruling:
+    return Ruling(action, cause, why.strip(), outranks_allow_rules=True, message=message)
 
 
 def _certain(effect: Effect) -> Estimate:
@@ -120,11 +121,11 @@ class PartDecider:
         if unruled.action == "deny" and all(rule.ask and rule.unless_denied for rule in matched):
             return unruled  # none of the asks below may soften it
         if matched and (rule := matched[0]).action != "allow":
-            return overruling(rule.action, Cause.RULE, f"matches the rule `{rule.label}`. {rule.reason or ''}")
+            return overruling(rule.action, Cause.RULE, why_it_applies(rule, step, facts), rule.message)
         if self._protection.is_touched(part, estimate.of("read") if estimate else 0.0):
             return overruling("ask", Cause.GUARD, "would change the guard itself, which no allow rule covers.")
         if undecided := [rule for rule, truth in truths if truth is None and not (matched and rule.action == "allow")]:
-            return overruling("ask", Cause.RULE, doubt_about(undecided[0], step, part, facts))
+            return overruling("ask", Cause.RULE, doubt_about(undecided[0], step, part, facts), undecided[0].message)
         if refused_target:
             why = f"reaches {refused_target}, which an earlier call was stopped from deleting."
             return overruling("ask", Cause.LOSS, why)

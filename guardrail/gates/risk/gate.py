@@ -24,9 +24,11 @@ from guardrail.errors import ModelError
 from guardrail.gates import Case, Gate
 from guardrail.gates.risk import memory
 from guardrail.gates.risk.asked import with_requests
+from guardrail.gates.risk.budgets import spend_anyway, within_budgets
 from guardrail.gates.risk.covers import Cover, cover_of, with_covers
 from guardrail.gates.risk.findings import SEVERITY, Finding, PartDecider
 from guardrail.gates.risk.limits import repeats_of, within_limits
+from guardrail.gates.risk.recall import recall
 from guardrail.gates.risk.render import render, side_views
 from guardrail.gates.risk.scoring import Estimate, Scorer
 from guardrail.gates.selection import Models
@@ -69,6 +71,8 @@ class RiskGate(Gate[RiskStep]):
             estimates: Sequence[Estimate | ModelError] = case.in_time(lambda: self._estimates(case, rendered, facts))
         except ModelError as error:  # rules still apply
             estimates = [error] * len(rendered)
+        if self._settings.has_memory:  # a replayed step brings the answers that it had
+            facts.recalled = recall(self._settings, case) | (facts.recalled or {}) or None
         findings = [
             self._parts.decide(step, facts, part, state, each, memory.refused_target(history, step, part, case.redact))
             for (part, state), each in zip(rendered, estimates, strict=True)
@@ -78,6 +82,8 @@ class RiskGate(Gate[RiskStep]):
         if self._settings.reads_requests:
             findings = with_requests(findings, case, facts, self._settings)
         findings = within_limits(findings, step, history)
+        if self._settings.has_memory:
+            findings = within_budgets(findings, self._settings, case, facts)
         verdict = _combine(findings, hides)
         for part in parts if verdict.action != "allow" else ():
             spelled_out(part, facts)  # so that the logged facts hold a push's branch
@@ -132,6 +138,7 @@ class RiskGate(Gate[RiskStep]):
             if notes["published"]:
                 history.keep_first(Topic(notes["published"]), key, 1)
         history.forget(Topic.STOPPED, key)
+        spend_anyway(case)
 
     def request_key(self, step: RiskStep) -> str:
         """The same call for another task follows a new message from the user, and may ask again."""
@@ -251,6 +258,7 @@ def _combine(findings: list[Finding], hides: bool) -> Verdict:
         decided_by=ruling.decided_by,
         cause=ruling.cause,
         reason=f"`{shown(worst.part, hides).replace('`', chr(39))}`{where} {ruling.why}{way_forward}",
+        message=ruling.message,
         findings=tuple(findings),
         for_judge=ruling.for_judge,
     )

@@ -32,7 +32,7 @@ def within_limits(findings: list[Finding], step: RiskStep, history: History) -> 
             if (count := uses[use]) is None or count > rule.limit:
                 problem = "has no conversation in which to count" if count is None else "is past"
                 why = f"{problem} the limit of {rule.limit} of the rule `{rule.label}`."
-                finding = replace(finding, ruling=overruling("ask", Cause.LIMIT, why))
+                finding = replace(finding, ruling=overruling("ask", Cause.LIMIT, why, rule.message))
         counted.append(finding)
     return counted
 
