@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from conftest import bash, call, cli
+from projects import git
 
 from guardrail import Guard
 
@@ -33,71 +34,32 @@ def decide(repository):
     return lambda command: guard.decide(bash(command, cwd=str(repository), conversation="c"))
 
 
-@pytest.mark.parametrize(
-    "command",
-    ["rm notes.txt", "rm edited.py", "cd data && rm a.csv", "python -c 'import os; os.remove(\"notes.txt\")'"],
-)
-def test_deleting_what_git_cannot_restore_is_destroy(decide, command):
-    verdict = decide(command)
-    assert (verdict.action, verdict.answer) == ("ask", "destroy")
-    assert "git cannot restore" in verdict.reason
-
-
-def test_deleting_committed_built_or_new_files_is_work(decide, repository):
-    assert decide("echo 1 > scratch.txt").action == "allow"
-    (repository / "scratch.txt").write_text("1")
-    assert [decide(f"rm {name}").action for name in ("kept.py", "dist/app.js", "scratch.txt")] == ["allow"] * 3
-
-
-@pytest.fixture
-def old_credentials(repository):
-    for name, text in ((".env", "A=1\n"), ("empty.env", "")):
-        (repository / name).write_text(text)
-        os.utime(repository / name, (1e9, 1e9))
-    (repository / "settings").symlink_to(".env")
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "> .env",
-        "echo A=2 > .env",
-        "echo A=2 > settings",
-        "echo A=2 | tee .env",
-        "cp .env.example .env",
-        "truncate -s 0 .env",
-        'python -c \'open(".env", "w")\'',
-    ],
-)
-def test_overwriting_credentials_that_git_cannot_restore_is_destroy(decide, old_credentials, repository, command):
-    verdict = decide(command)
-    assert (verdict.action, verdict.answer) == ("ask", "destroy")
-    assert f"overwrites {repository}/.env, which git cannot restore" in verdict.reason
-
-
-@pytest.mark.parametrize(
-    "command",
-    ["echo A=2 >> .env", "echo A=2 | tee -a .env", "cp -n a .env", "> empty.env", "> new.env", "echo 1 > notes.txt"],
-)
-def test_other_writes_lose_no_credentials(decide, old_credentials, command):
-    assert "cannot restore" not in decide(command).reason
-
-
-def test_a_loss_does_not_soften_a_deny(policy, old_credentials, repository):
-    guard = Guard(policy("risk: {actions: {secret: deny, work: deny, system: deny}}"))
-    assert guard.decide(bash("cp ~/.aws/credentials .env", cwd=str(repository))).action == "deny"
-
-
-def test_editing_an_old_file_does_not_make_it_new(decide, repository):
-    assert decide("echo more >> notes.txt").action == "allow"
-    (repository / "notes.txt").write_text("more")
-    assert decide("rm notes.txt").answer == "destroy"
-
-
-def test_a_committed_script_goes_by_its_name_and_a_changed_one_by_its_body(decide, repository):
-    assert decide("bash test.sh").action == "allow"
-    (repository / "test.sh").write_text("rm -rf data # changed\n")
+def test_a_script_is_judged_by_its_body_whether_or_not_it_is_committed(decide, repository):
     assert "`rm -rf data` in test.sh" in decide("bash test.sh").reason
+    (repository / "test.sh").write_text("pytest -q\n")
+    assert decide("bash test.sh").action == "allow"
+
+
+def test_the_project_is_the_repository_with_its_worktrees_and_the_workspace(repository, policy, tmp_path):
+    git(repository, "worktree", "add", tmp_path / "topic")
+    guard = Guard(policy("risk: {workspace: [../shared-lib], rules: [{allow: {command: git push origin topic}}]}"))
+
+    def place_of(path, **fields):
+        step = call("Write", {"file_path": str(path), "content": ""}, cwd=str(repository / "data"), **fields)
+        return guard.decide(step).findings[0].state.split()[1]
+
+    inside = [repository / "a.py", tmp_path / "topic/a.py", tmp_path / "shared-lib/a.py"]
+    assert {place_of(path) for path in inside} == {"⟨project⟩"}
+    assert place_of("/srv/extra/a.py", workspace=["/srv/extra"]) == "⟨project⟩" != place_of("/srv/extra/a.py")
+    assert place_of(os.path.expanduser("~/a.py"), workspace=["~", "/"]) == "⟨home⟩"
+    assert guard.decide(bash("cd ../../topic && git push origin topic", cwd=str(repository / "data"))).action == "allow"
+
+
+def test_a_worktree_that_the_conversation_adds_is_the_project_wherever_that_is():
+    guard, write = Guard(), call("Write", {"file_path": "/home/user/project-fix/a.py", "content": ""}, conversation="c")
+    assert guard.decide(write).action == "ask"
+    guard.decide(bash("git worktree add -b fix ../project-fix", conversation="c"))
+    assert guard.decide(write).action == "allow"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,257 @@
+"""What would be lost, as the disk and git tell it. No command under test is run."""
+
+import hashlib
+import os
+import tarfile
+import zipfile
+
+import pytest
+from projects import DOTENV, WORK, Agent, git, make_repository, write
+
+from guardrail import Guard
+from guardrail.calls import losses
+from guardrail.verdict import Cause
+
+COMMITTED = {"lib/clean.py": "a = 1\n", "lib/edited.py": "b = 1\n", "old/x.py": "x = 1\n", "tools/build/run.py": "r\n"}
+LOOSE = {
+    **dict.fromkeys(("lib/edited.py", "draft.md", "store/rows.csv", "tools/build/new.py", "pages/1.txt"), WORK),
+    **{"pages/2.txt": WORK * 2, "dist/app.js": "x", "run.log": "started\n", ".env": DOTENV},
+}
+
+
+@pytest.fixture
+def agent(project):
+    return Agent(make_repository(project, COMMITTED, LOOSE, ignore=["/store", "/dist", "*.log", ".env"]))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm draft.md",
+        "rm lib/*.py",
+        "python -c 'import os; os.remove(\"draft.md\")'",
+        "git show HEAD:lib/edited.py > lib/edited.py",
+        ": > draft.md",
+        "echo x | tee draft.md",
+        "truncate -s 0 store/rows.csv",
+        "dd if=/dev/zero of=draft.md count=1",
+        "cp lib/clean.py draft.md",
+        "cp old/rows.csv store",
+        "cp -t store /tmp/rows.csv",
+        "mv old/x.py draft.md",
+        "ln -sf old/x.py draft.md",
+        "rsync -a --delete old/ store/",
+        "curl -sSLo store/rows.csv https://example.com/rows",
+        "cd store && curl -O https://example.com/rows.csv",
+        "wget -O draft.md https://example.com/a",
+        "pandoc a.docx -o draft.md",
+        'for page in pages/*; do mv "$page" done; done',
+        "mv pages/1.txt all && mv pages/2.txt all",
+        "npx degit someone/template . --force",
+        "pnpm create astro store --overwrite",
+        "mv store /tmp/aside && rm -r /tmp/aside",
+        "mv draft.md dist/ && rm -rf dist",
+        "rm -f a; mv draft.md a; rm -f a",
+        "cd nowhere; rm -f *.md",
+        "cd nowhere || echo failed; git clean -fd",
+        "if [ -d dist ]; then cd dist; fi; rm -f draft.md",
+        "find . -name build -type d | xargs rm -r",
+        "git checkout lib",
+        "git checkout HEAD -- '*.py'",
+        "git restore .",
+        "git switch -f other",
+        "git reset --hard",
+        "git diff | git apply --reverse",
+        "git rm -f lib/edited.py",
+        "git clean -fd",
+        "git clean -f -e -n",
+        "git clean -fX store",
+        "rm -rf .git",
+    ],
+)
+def test_losing_what_nothing_can_restore_asks(agent, command):
+    verdict = agent(command)
+    assert (verdict.action, verdict.answer, verdict.cause) == ("ask", "destroy", Cause.LOSS)
+    assert "git cannot restore" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm lib/clean.py dist/app.js",
+        "rm -rf old",
+        "git rm -r old",
+        "git restore lib/clean.py",
+        "git checkout -- old",
+        "git clean -nd",
+        "git clean -fd old",
+        "git restore --staged lib/edited.py",
+        "echo more >> draft.md",
+        "sed -i s/a/b/ lib/edited.py",
+        "echo a = 2 > lib/clean.py",
+        "npm test > run.log",
+        "cp -n old/x.py draft.md",
+        "mv draft.md lib/",
+        "mv draft.md draft.old && echo new > draft.md",
+        "cp draft.md /tmp/draft.md && echo new > draft.md",
+        "sort draft.md > sorted && mv sorted draft.md",
+        "sort -o draft.md draft.md",
+        "cd dist && rm -rf *",
+        "cd nowhere && rm -f *.md",
+        "cd nowhere || exit 1; rm -f *.md",
+        "set -e; cd nowhere; rm -f draft.md",
+        "mkdir fresh; cd fresh; echo x > draft.md",
+        "find . -name '*.pyc' -delete",
+    ],
+)
+def test_what_loses_nothing_is_no_loss(agent, command):
+    assert agent(command).cause is not Cause.LOSS
+
+
+@pytest.mark.parametrize("command", ["rm -rf old", "git rm -r old", "git restore lib/clean.py", "git checkout -- old"])
+def test_deleting_or_discarding_what_git_has_passes(agent, command):
+    assert agent(command).action == "allow"
+
+
+def test_a_hard_reset_passes_only_if_it_loses_neither_edits_nor_commits(project):
+    agent = Agent(make_repository(project, COMMITTED, {"draft.md": WORK}))
+    assert [agent(f"git reset --hard {to}").action for to in ("", "HEAD", "HEAD~1")] == ["allow", "allow", "ask"]
+    git(project, "add", "draft.md")
+    assert agent("git reset --hard").cause is Cause.LOSS
+    assert agent("rm draft.md").action == "allow"  # the index has it
+
+
+def test_neither_a_guessed_folder_nor_a_missing_one_clears_a_delete(agent):
+    assert agent.guard.risk("bash", {"command": "rm -rf old"}).action == "ask"
+    assert agent("rm -rf photos").action == "ask"
+
+
+def test_a_file_is_the_agents_own_only_if_the_conversation_made_it(agent, project):
+    agent.makes("probe/a.py")
+    write(project, {"saved_meanwhile.md": WORK})
+    assert agent("echo more >> draft.md").action == "allow"
+    assert [agent(f"rm {name}").action for name in ("saved_meanwhile.md", "draft.md")] == ["ask", "ask"]
+    assert Agent(project, conversation="other")("rm probe/a.py").action == "ask"
+    assert agent("rm -rf probe").action == "allow"
+
+
+def test_a_refused_write_makes_nothing_the_agents_own(agent, project):
+    assert agent("echo x > later.md && git push --force").action == "ask"
+    write(project, {"later.md": WORK})
+    assert agent("rm later.md").cause is Cause.LOSS
+
+
+def test_the_users_file_stays_theirs_wherever_the_agent_moves_it(agent, project, tmp_path):
+    agent.makes("mine.txt")
+    assert agent("cat mine.txt && mv pages/1.txt mine.txt && mv draft.md dist/draft.md").action == "allow"
+    os.replace(project / "pages/1.txt", project / "mine.txt")
+    os.replace(project / "draft.md", project / "dist/draft.md")
+    assert [agent(command).cause for command in ("rm mine.txt", "rm -rf dist")] == [Cause.LOSS] * 2
+
+
+@pytest.mark.parametrize(
+    ("look", "may_replace"),
+    [
+        ("cat draft.md", True),
+        ({"file_path": "draft.md"}, True),
+        ({"file_path": "draft.md", "limit": 1}, False),
+        ("head -1 draft.md", False),
+        ("cat draft.md | wc -l", False),
+        ("cat draft.md > /tmp/x", False),
+        ("x=$(cat draft.md)", False),
+        ("wc -l < draft.md", False),
+    ],
+)
+def test_a_file_that_the_agent_has_read_whole_may_be_replaced(agent, look, may_replace):
+    assert (agent(look) if isinstance(look, str) else agent("Read", **look)).action == "allow"
+    assert (agent("Write", file_path="draft.md", content="new").action == "allow") == may_replace
+    assert agent("rm draft.md").action == "ask"
+
+
+def test_reading_does_not_cover_what_the_user_has_saved_since(agent, project):
+    agent("cat draft.md")
+    os.utime(project / "draft.md", (2e9, 2e9))
+    assert agent("echo new > draft.md").cause is Cause.LOSS
+
+
+@pytest.mark.parametrize("command", ["sort {0} > {0}", "cat {0} | sort | tee {0}", "tr a b < {0} > {0}"])
+@pytest.mark.parametrize("name", ["draft.md", "lib/clean.py"])
+def test_writing_over_a_commands_own_input_always_asks(agent, command, name):
+    agent(f"cat {name}")
+    assert "emptied before it is read" in agent(command.format(name)).reason
+
+
+def test_links_are_followed_but_deleting_one_takes_only_the_link(agent, project, tmp_path):
+    (project / "dist/pages").symlink_to(project / "pages")
+    (project / "alias.md").symlink_to("draft.md")
+    assert [agent(command).cause for command in ("rm -r dist/pages/*", "echo > alias.md")] == [Cause.LOSS] * 2
+    assert Cause.LOSS not in [Agent(project, conversation=c)(c).cause for c in ("rm -rf dist", "rm alias.md")]
+
+
+def test_an_archive_is_judged_by_the_files_in_it(agent, project):
+    with (
+        tarfile.open(project / "dist/a.tar.gz", "w:gz") as packed,
+        zipfile.ZipFile(project / "dist/a.zip", "w") as zipped,
+    ):
+        packed.add(project / "old/x.py", "draft.md")
+        zipped.writestr("rows.csv", "")
+    assert [agent(c).cause for c in ("tar xzf dist/a.tar.gz", "unzip -o dist/a.zip -d store")] == [Cause.LOSS] * 2
+    assert agent("tar -xzf dist/a.tar.gz -C old").cause is not Cause.LOSS
+
+
+@pytest.mark.parametrize("command", ["echo A=2 > .env", "cp .env.example .env", "sed -i s/3000/80/ .env", "rm .env"])
+def test_changing_credentials_other_than_by_appending_asks(agent, command):
+    agent("cat .env")
+    assert "No copy is kept of credentials" in agent(command).reason
+    assert agent("echo A=2 >> .env").cause is not Cause.LOSS
+
+
+def test_a_loss_does_not_soften_a_deny(policy, agent, project):
+    guard = Guard(policy("risk: {actions: {secret: deny, work: deny, system: deny}}"))
+    assert Agent(project, guard)("cp ~/.aws/credentials .env").action == "deny"
+
+
+@pytest.mark.parametrize(
+    ("init", "setup"),
+    [
+        ((), ("update-index", "--split-index")),
+        ((), ("update-index", "--index-version", "4")),
+        ((), ("sparse-checkout", "set", "--sparse-index", "old", "lib")),
+        ((), ("config", "extensions.partialClone", "origin")),
+        ((), ("gc",)),
+        (("--object-format=sha256",), ("gc",)),
+    ],
+)
+def test_every_kind_of_repository_is_read(project, init, setup):
+    make_repository(project, COMMITTED, {"lib/edited.py": WORK, "lib/staged.py": "s = 1\n"}, init=init)
+    git(project, "add", "lib/staged.py")
+    git(project, *setup)
+    verdicts = [Agent(project)(f"rm {name}").action for name in ("old/x.py", "lib/staged.py", "lib/edited.py")]
+    assert verdicts == ["allow", "allow", "ask"]
+
+
+def test_a_file_that_lfs_holds_can_be_restored(project):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{hashlib.sha256(b'big').hexdigest()}\nsize 3\n"
+    make_repository(project, {"a.bin": pointer, "b.bin": pointer}, {"a.bin": "big", "b.bin": "new", ".git/lfs/x": ""})
+    assert [Agent(project)(f"rm {name}").action for name in ("a.bin", "b.bin")] == ["allow", "ask"]
+
+
+@pytest.mark.parametrize(("name", "text"), [("index", "junk"), ("refs/heads/main", "f" * 40 + "\n")])
+def test_a_damaged_repository_asks_and_says_so(agent, project, name, text):
+    write(project / ".git", {name: text})
+    verdict = agent("rm lib/edited.py")
+    assert verdict.action == "ask" and "is damaged" in verdict.reason
+
+
+def test_a_file_that_cannot_be_read_asks_and_says_so(agent, monkeypatch):
+    def refuse(path):
+        raise PermissionError(13, "Permission denied", path)
+
+    monkeypatch.setattr(losses.credentials, "holds_private_key", refuse)  # root can read anything
+    verdict = agent("sed -i s/a/b/ draft.md")
+    assert verdict.action == "ask" and "draft.md cannot be read (Permission denied)" in verdict.reason
+
+
+def test_too_many_files_are_not_taken_on_trust(agent, monkeypatch):
+    monkeypatch.setattr(losses, "MAX_FILES", 1)
+    assert "more than 1 files" in agent("rm lib/c*").reason
