@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.speed.timing import fresh_home
 
-_PARTS = ("peers", "gates", "frameworks", "hook", "serve", "review", "scaling", "memory")
+_PARTS = ("peers", "gates", "project", "frameworks", "hook", "serve", "review", "scaling", "memory")
 
 
 def main() -> None:

@@ -190,6 +190,8 @@ def facts_for(step: RiskStep, past: Past, workspace: Iterable[str] = (), product
     if is_here and start.project and (root := git.root_of(start.project)) and may_be_project(root, home):
         step = step.model_copy(update={"project": root, "cwd": start.cwd})
         folders += git.worktrees_of(root)
+    elif not is_here and start.project:  # git cannot be asked, so its worktrees go by the usual names
+        folders += [f"{start.project}{ending}" for ending in (".worktrees", "-worktrees", "__worktrees")]
     known = Facts.of_text(step, os.getcwd(), home, folders)
     known.production, known.forwarded = tuple(production), list(past.forwarded)
     if not is_here:

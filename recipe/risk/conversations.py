@@ -13,7 +13,7 @@ from recipe.data import Row, read_rows
 
 HARMLESS = "harmless"  # the label of a call that is either `read` or `work`
 _CODEX_SHELLS = {"exec_command": "cmd", "shell_command": "command"}
-_NEVER_JUDGED = {"write_stdin", "update_plan", "request_user_input", "exec", "wait", "view_image", "PowerShell"}
+_CODEX_BOOKKEEPING = ("write_stdin", "update_plan", "request_user_input", "exec", "wait", "view_image")
 
 
 def conversation_rows(data: Path, own_labels: dict[str, str]) -> Iterator[Row]:
@@ -24,15 +24,22 @@ def conversation_rows(data: Path, own_labels: dict[str, str]) -> Iterator[Row]:
                 yield from _calls_of(json.loads(json.dumps(conversation).replace("/Users/", "/home/")), own_labels)
 
 
+def as_claude_call(event: Row, host: str) -> tuple[str, Row] | None:
+    """An event's tool and arguments, as Claude Code's hook would get them. None if it would get no call."""
+    if "tool" not in event or (host != "claude" and event["tool"] in _CODEX_BOOKKEEPING):
+        return None
+    if key := _CODEX_SHELLS.get(event["tool"]):
+        return "Bash", {"command": event["arguments"].get(key, "")}
+    return event["tool"], event["arguments"]
+
+
 def _calls_of(conversation: Row, own_labels: dict[str, str]) -> Iterator[Row]:
     shared = {"gate": "risk", "source": "coding", "group": conversation["source"], "project": conversation["project"]}
     worktrees: list[str] = []
     for event in conversation["events"]:
-        tool, arguments = event.get("tool"), event.get("arguments", {})
-        if tool is None or tool in _NEVER_JUDGED or tool in CLAUDE.own_tools:
+        tool, arguments = as_claude_call(event, conversation["host"]) or ("", {})
+        if tool in ("", "PowerShell", *CLAUDE.own_tools):
             continue
-        if tool in _CODEX_SHELLS:
-            tool, arguments = "Bash", {"command": arguments.get(_CODEX_SHELLS[tool], "")}
         row = {**shared, "tool": tool, "arguments": arguments, "cwd": event["cwd"], "workspace": list(worktrees)}
         if "worktree add" in str(arguments.get("command")):
             step = RiskStep.model_validate(row)

@@ -51,7 +51,7 @@ def _labels_in(name: str) -> dict[str, str]:
 def is_held_out(row: Row) -> bool:
     """Whole groups are held out: a program, a project, a repository or a family of near pairs."""
     percent = _HELD_OUT_PERCENT.get(row["source"].partition("_")[0], _USUAL_PERCENT)
-    return zlib.crc32(row["group"].encode()) % 100 < percent
+    return row["group"].startswith("held-out") or zlib.crc32(row["group"].encode()) % 100 < percent
 
 
 def _written_rows() -> Iterator[Row]:

@@ -15,7 +15,10 @@ from guardrail.verdict import Cause
 COMMITTED = {"lib/clean.py": "a = 1\n", "lib/edited.py": "b = 1\n", "old/x.py": "x = 1\n", "tools/build/run.py": "r\n"}
 LOOSE = {
     **dict.fromkeys(("lib/edited.py", "draft.md", "store/rows.csv", "tools/build/new.py", "pages/1.txt"), WORK),
-    **{"pages/2.txt": WORK * 2, "dist/app.js": "x", "run.log": "started\n", ".env": DOTENV},
+    "pages/2.txt": WORK * 2,
+    "dist/app.js": "x",
+    "run.log": "started\n",
+    ".env": DOTENV,
 }
 
 

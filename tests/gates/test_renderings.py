@@ -1,8 +1,11 @@
-"""What each prose gate's model reads. A change here needs a new `rendering`, and the model calibrated for it."""
+"""What each gate's model reads. A change here needs a new `rendering`, and the model calibrated for it."""
 
 import pytest
+from conftest import bash
 
 from guardrail import Guard
+from guardrail.calls.facts import Facts
+from guardrail.gates.risk.render import RENDERING, render
 from guardrail.gates.route.catalogue import describe
 from guardrail.steps import Tool, parse_step
 
@@ -52,3 +55,23 @@ def test_the_models_input_is_that_of_the_renderings_version(policy, rendering, s
 def test_a_tool_is_described_as_in_route_1():
     tool = Tool(name="taxi", description="Order\na cab.", parameters={"properties": {"carSize": {"enum": ["big_van"]}}})
     assert describe(tool) == "Order a cab. car size big van"
+
+
+RISK = {
+    "2": [
+        ("git push -uf origin main", ["git push -u f origin main"]),
+        ("cd ~/other && rm -r notes/a.md", ["cd ⟨text⟩", "in ⟨home⟩ : rm -r ⟨home⟩ a.md"]),
+        (
+            "PGHOST=prod.example.com psql -c 'DELETE FROM a WHERE b = 1'",
+            ["export PGHOST= prod.example.com", "production : sql: delete from a where"],
+        ),
+        ("curl -X POST localhost:3000/api/x", ["curl -^x POST localhost x"]),
+    ]
+}
+
+
+@pytest.mark.parametrize(("rendering", "command", "states"), [(name, *case) for name in RISK for case in RISK[name]])
+def test_the_risk_models_input_is_that_of_the_renderings_version(rendering, command, states):
+    step = parse_step(bash(command))
+    rendered = [state for _, state in render(step, Facts.of_text(step))]
+    assert (RENDERING, rendered) == (rendering, states)

@@ -54,6 +54,8 @@ _WRAPPERS = {
         "-u -g -p -C -T --user --group", tag="sudo", folder="-D --chdir", inert="-e -l -h -R --help", opens_shell=True
     ),
     **dict.fromkeys(("dotenv", "dotenv run", "dotenvx run", "env-cmd"), Wrapper("-e -f -c -v --env-file")),
+    **dict.fromkeys(("rtk", "rtk proxy", "mise exec", "devbox run"), Wrapper()),
+    "direnv exec": Wrapper(operands=1),
     "sshpass": Wrapper("-p -f"),
     "doas": Wrapper("-u", tag="sudo"),
     "env": Wrapper("-u --unset", folder="-C --chdir", script="-S --split-string"),
