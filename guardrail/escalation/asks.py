@@ -55,7 +55,7 @@ class Asks:
             step=_binding(step),
             key=key,
             conversation=self._redact.identifier(step.conversation),
-            request_key=self._gates[step.gate].request_key(step),
+            request_key=self._gates[step.gate].request_keys(step)[0],
             verdict=verdict.but(call=None),
             state=State.WAITING if verdict.stops else State.HELD,
             asked=time.time(),

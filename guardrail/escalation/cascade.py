@@ -33,7 +33,7 @@ def decide_locally(gate: Gate[Any], case: Case[Any], amend: Amend = unchanged) -
         verdict = gate.fallback(case, _reported(case, error))
     verdict, history = amend(verdict), case.history
     may_be_refused = verdict.action != "deny" and history.has_any(Topic.REFUSED)
-    if may_be_refused and history.get(Topic.REFUSED, gate.request_key(case.step)):
+    if may_be_refused and any(history.get(Topic.REFUSED, key) for key in gate.request_keys(case.step)):
         reason = f"A person has already refused this. {DO_NOT_RETRY}"
         return verdict.but(action="deny", decided_by="person", cause=Cause.REFUSED, reason=reason, for_judge=False)
     return verdict

@@ -125,9 +125,9 @@ class Gate(ABC, Generic[StepT]):
     def approved(self, case: Case[StepT]) -> None:
         """A person has said yes to the step, perhaps much later and in another process."""
 
-    def request_key(self, step: StepT) -> str:
-        """What a person's "no" is remembered by."""
-        return fingerprint([step.gate, getattr(step, "state", None)])
+    def request_keys(self, step: StepT) -> list[str]:
+        """What a person's "no" is found by. A new one is stored under the first."""
+        return [fingerprint([step.gate, getattr(step, "state", None)])]
 
     def doubts(self, case: Case[StepT], verdict: Verdict) -> list[str]:
         """The parts of the step that the judge should look at."""

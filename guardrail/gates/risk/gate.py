@@ -140,13 +140,12 @@ class RiskGate(Gate[RiskStep]):
         history.forget(Topic.STOPPED, key)
         spend_anyway(case)
 
-    def request_key(self, step: RiskStep) -> str:
-        """The same call for another task follows a new message from the user, and may ask again."""
-        if not memory.is_shell_call(step):
-            return fingerprint([memory.call_key(step), step.task])
-        parts = parts_of(step, Facts.of_text(step), self._settings.shells)
-        is_whole = not any(part.unread or part.kind == "tool" for part in parts)
-        return fingerprint([memory.essence_of(parts) if is_whole else memory.call_key(step), step.task])
+    def request_keys(self, step: RiskStep) -> list[str]:
+        """What a command does, and the call as it is spelt. For another task, the same call may ask again."""
+        parts = parts_of(step, Facts.of_text(step), self._settings.shells) if memory.is_shell_call(step) else []
+        is_read = parts and not any(part.unread or part.kind == "tool" for part in parts)
+        forms = [memory.essence_of(parts), memory.call_key(step)] if is_read else [memory.call_key(step)]
+        return [fingerprint([form, step.task]) for form in forms]
 
     def doubts(self, case: Case[RiskStep], verdict: Verdict) -> list[str]:
         return [shown(finding.part, bool(case.withheld)) for finding in verdict.findings if finding.ruling.for_judge]
