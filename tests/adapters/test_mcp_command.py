@@ -107,3 +107,16 @@ def proxy_of(server):
 def test_a_bad_server_is_named(server, headers, cause):
     with pytest.raises(GuardrailError, match=re.escape(cause)):
         open_server(server, headers)
+
+
+def test_route_hides_the_tools_of_a_large_server(policy):
+    command = proxy_of(SHOP)
+    at = command.index("--")
+    command[at:at] = ["--route", "--policy", str(policy("route: {offer_all_up_to: 1, always: [get_order]}"))]
+    done = subprocess.run(command, input=lines({"id": 1, "method": "tools/list"}), capture_output=True, text=True)
+    [listing] = [reply for reply in map(json.loads, done.stdout.splitlines()) if reply.get("id") == 1]
+    assert [tool["name"] for tool in listing["result"]["tools"]] == [
+        "fetch_hidden_tools",
+        "show_all_tools",
+        "get_order",
+    ]
