@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from guardrail.errors import ModelError
 from guardrail.models import Reading
+from guardrail.models.language import is_english
 from guardrail.models.text import WindowTokenizer, slot_texts
 from guardrail.models.vectors import vectors_of
 from guardrail.questions import Array, Question
@@ -102,7 +103,7 @@ class SlotModel:
             scores = [self._head.run(None, {"tokens": tokens, "slots": slots})[0][0] for tokens in windows]
             length = sum(tokens.shape[1] for tokens in windows)
             meaning = np.concatenate(windows, 1)[0].mean(0)
-            readings.append(Reading(np.array(scores), whole, self._tokenizer.is_english(state), length, meaning))
+            readings.append(Reading(np.array(scores), whole, is_english(state), length, meaning))
         return readings
 
     def _encode(self, ids: list[int], output: str) -> Array:

@@ -17,8 +17,7 @@ from guardrail.gates.risk.memory import call_key
 from guardrail.models.calibrated import SHIPPED
 from guardrail.models.calibration import Calibrations, softmax
 from guardrail.models.joint import shipped_joint
-from guardrail.models.slot import TOKENIZER_FILE
-from guardrail.models.text import WindowTokenizer
+from guardrail.models.language import is_english
 from guardrail.policy.schema import Risk
 from guardrail.questions import Question
 from guardrail.steps import RiskStep
@@ -64,7 +63,7 @@ def with_requests(findings: list[Finding], case: Case[RiskStep], facts: Facts, s
 
 def chance_of_request(action: Action, exchange: Exchange) -> float:
     """0 for words that the model cannot read."""
-    if not all(map(_tokenizer().is_english, astuple(exchange))):
+    if not all(map(is_english, astuple(exchange))):
         return 0.0
     [reading] = shipped_joint().score([str(exchange)], Question(type="noul", instructions=action.question))
     return float(softmax(reading.scores)[0, 1]) if reading.whole and len(reading.scores) == 1 else 0.0
@@ -124,9 +123,3 @@ def _quoted(exchange: Exchange) -> str:
     message, proposal, earlier = (text.replace("`", "'") for text in astuple(exchange))
     answered = f', in answer to "{proposal}"' * bool(proposal) + f', after "{earlier}"' * bool(earlier)
     return f'"{message}"{answered}.'
-
-
-@cache
-def _tokenizer() -> WindowTokenizer:
-    """The slot model's, which tells whether a text is in English."""
-    return WindowTokenizer(SHIPPED / TOKENIZER_FILE, window=256, max_windows=1)

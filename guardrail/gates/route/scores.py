@@ -11,7 +11,7 @@ from guardrail.gates.route.catalogue import Catalogue, catalogue_of
 from guardrail.gates.wording import both_ends
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import Calibration, softmax
-from guardrail.models.text import may_be_foreign
+from guardrail.models.language import may_be_foreign
 from guardrail.questions import Array
 from guardrail.steps import RouteStep
 
@@ -84,7 +84,7 @@ def score_tools(step: RouteStep, prose: CalibratedModel, calibration: Calibratio
         turns=scores[first_turn:],
         spelling=np.max(spellings, 0),
         readable=whole and english and any(map(str.isalnum, request)),
-        may_be_foreign=may_be_foreign(request, readings[0].tokens),
+        may_be_foreign=may_be_foreign(request),
     )
 
 
