@@ -10,7 +10,16 @@ from itertools import dropwhile, takewhile
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    field_validator,
+    model_validator,
+)
 
 from guardrail._util.hashing import fingerprint
 from guardrail.calls.effects import Effect
@@ -52,7 +61,9 @@ def is_among(tool: str, patterns: list[str]) -> bool:
     return any(fnmatchcase(tool, pattern) for pattern in patterns)
 
 
-Duration = Annotated[float, BeforeValidator(_as_seconds, json_schema_input_type=str)]
+Duration = Annotated[
+    float, BeforeValidator(_as_seconds, json_schema_input_type=str), PlainSerializer(lambda seconds: f"{seconds}s")
+]
 Text = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[Text], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
 SomeNames = Annotated[list[Text], Field(min_length=1)]
