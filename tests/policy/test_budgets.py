@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -201,6 +202,41 @@ def test_a_check_reads_about_a_hundred_rows_however_many_calls_there_were(budget
         guard.ledger.budgets.take(str(number), Spender(None, "call", None), [share], now)
     assert rows(guard, sql.select(sql.func.count()).select_from(totals)) <= 102
     assert 300 <= rows(guard, sql.select(sql.func.sum(totals.c.amount))) <= 303
+
+
+def work_of_a_decision(guard, past_calls):
+    """In SQLite's own instructions, after so many calls whose results were never reported."""
+    guard.decide(step(0))
+    with guard.log.database.transaction() as connection:
+        connection.exec_driver_sql(
+            "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?) "
+            "INSERT INTO shares SELECT ? + i, budget, slice, 0, NULL, ? + i, NULL, expires "
+            "FROM n, (SELECT * FROM shares LIMIT 1)",
+            (past_calls,) * 3,
+        )
+        driver, steps = connection.connection.driver_connection, []
+    guard.ledger.stopped_at = guard.ledger.now + 2  # so that it also sweeps
+    driver.set_progress_handler(lambda: steps.append(1), 1)
+    guard.decide(step(1))
+    guard.decide({**step(1), "gate": "result", "result": "no", "exit_code": 1})
+    driver.set_progress_handler(None, 1)
+    return len(steps)
+
+
+def test_open_shares_do_not_slow_a_check(ruled):
+    guard = ruled({"allow": {"tool": "refund"}, "budget": DAILY})
+    assert work_of_a_decision(guard, 10) > 0.8 * work_of_a_decision(guard, 20_000)
+
+
+def test_a_policy_without_such_rules_never_touches_their_tables(ruled):
+    guard, statements = ruled({"allow": {"tool": "refund"}}), []
+    with guard.log.database.transaction() as connection:
+        connection.connection.driver_connection.set_trace_callback(statements.append)
+    (session := Session(guard, conversation="c", task="Refund me.")).new_turn()
+    session.before_call("refund", {}).record_run(ran=False)
+    session.after_call("refund", {}, "done")
+    assert statements
+    assert not re.search(r"\b(totals|shares|sightings)\b", " ".join(statements))
 
 
 def test_commands_are_counted_one_by_one_and_check_sees_the_total(policy, run):
