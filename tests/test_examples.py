@@ -40,7 +40,7 @@ def test_the_support_agent(capsys):
     ]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/policy.md", "docs/gates.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/policy.md", "docs/memory.md", "docs/gates.md"])
 def test_policies_in_the_docs_are_valid(page, policy):
     blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
     assert blocks

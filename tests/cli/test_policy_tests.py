@@ -1,6 +1,7 @@
 """`guardrail test`."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,27 @@ LIMITED = """
 def test_the_support_agents_policy_passes_its_tests_and_fits_its_tools(run):
     done = run("test", SUPPORT / "guardrail.yaml", "--tools", SUPPORT / "tools.json")
     assert (done.returncode, done.stdout) == (0, f"{SUPPORT / 'guardrail.yaml'} is valid. 4 of 4 tests passed.\n")
+
+
+def test_the_conversation_in_the_docs_passes(run, policy):
+    blocks = re.findall(r"```yaml\n(.*?)```", (SUPPORT.parents[1] / "docs" / "policy.md").read_text("utf-8"), re.S)
+    [block] = [block for block in blocks if "steps:" in block]
+    assert "1 of 1 tests passed" in run("test", policy(block)).stdout
+
+
+def test_a_test_can_follow_a_yes_to_the_agents_proposal(run, policy, monkeypatch):
+    monkeypatch.setattr("guardrail.gates.risk.asked._are_requested", lambda requests: "Shall I" in str(requests))
+    file = policy("""
+        risk: {rules: [{allow: {tool: cancel_order}, asked: true}]}
+        tests:
+          - steps:
+              - user: Where is my order?
+              - {tool: cancel_order, arguments: {order_id: A1}, expect: ask}
+              - agent: It is late. Shall I cancel order A1?
+              - user: Yes, please.
+              - {tool: cancel_order, arguments: {order_id: A1}}
+    """)
+    assert "1 of 1 tests passed" in run("test", file).stdout
 
 
 def test_each_test_has_a_memory_of_its_own_and_none_reaches_the_log(run, policy, home):

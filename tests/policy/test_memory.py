@@ -40,6 +40,7 @@ def stored(home):
         ({"verified": True}, {}, "allow"),
         ('{"verified": true}', {}, "allow"),
         ("{'verified': True}", {}, "allow"),
+        ([{"type": "text", "text": '{"verified": true}'}], {}, "allow"),
         ({"verified": False}, {}, "ask"),
         ({"verified": "true"}, {}, "ask"),
         ({"verified": 1}, {}, "ask"),

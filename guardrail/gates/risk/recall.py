@@ -121,7 +121,10 @@ def _hashed(conversation: str | None, phrases: Iterable[str]) -> str:
 
 
 def _as_data(result: Any) -> Any:
-    """Hosts pass an object on as JSON text, or as Python prints it."""
+    """Hosts pass an object on as JSON text, as Python prints it, or in MCP's blocks."""
+    match result:
+        case [{"type": "text", "text": str(text)}] | {"content": [{"type": "text", "text": str(text)}]}:
+            result = text
     if not isinstance(result, str):
         return to_jsonable_python(result, fallback=str, bytes_mode="base64")
     if result.lstrip().startswith(("{", "[")):
