@@ -17,7 +17,7 @@ from guardrail.gates.risk.memory import call_key
 from guardrail.models.calibrated import SHIPPED
 from guardrail.models.calibration import Calibrations, softmax
 from guardrail.models.joint import shipped_joint
-from guardrail.models.language import is_english
+from guardrail.models.language import is_english, may_be_foreign
 from guardrail.policy.schema import Risk
 from guardrail.questions import Question
 from guardrail.steps import RiskStep
@@ -63,8 +63,10 @@ def with_requests(findings: list[Finding], case: Case[RiskStep], facts: Facts, s
 
 def chance_of_request(action: Action, exchange: Exchange) -> float:
     """0 for words that the model cannot read."""
-    if not all(map(is_english, astuple(exchange))):
+    if not all(map(is_english, astuple(exchange))) or (" " in exchange.message and may_be_foreign(exchange.message)):
         return 0.0
+    if action.branches and "push" not in str(exchange).lower():  # then it is wanted only as a step towards this
+        action = replace(action, phrase="create a pull request")
     [reading] = shipped_joint().score([str(exchange)], Question(type="noul", instructions=action.question))
     return float(softmax(reading.scores)[0, 1]) if reading.whole and len(reading.scores) == 1 else 0.0
 

@@ -147,6 +147,8 @@ def _command(part: Part, facts: Facts, needs: tuple[str, ...]) -> Action | None:
     verb = next((at for at, text in enumerate(operands[:3]) if text in _INSTALLS), len(operands))
     packages = (re.split(r"(?<=.)[@=\[]", text)[0].rpartition("/")[2] for text in operands[verb + 1 :])
     needs += (*map(re.escape, filter(None, packages)), *(re.escape(host.rpartition("@")[2]) for host in hosts))
+    if "push" in operands:  # alone, that word means git
+        needs += ("push",) if "git" in operands else (f"{re.escape(part.program)}|image|registry",)
     targets = (*(text.rpartition("=")[2] for text in texts), *(value.text for _, value in part.scene.assigned))
     where = "".join(f" on {host}" for host in hosts)
     return Action(f"run {line}{where}", " ".join([part.program, *operands[:3]]), targets, needs)

@@ -49,6 +49,11 @@ def is_on_target(action: Action, exchange: Exchange, default_branch: str | None)
         return False
     if any(is_named(target.lstrip("#"), turns[-1]) is None for target in targets if re.search(r"[\d@]", target)):
         return False
+    if (
+        next((named for word in action.topic.split() if (named := is_named(word, turns[-1])) is not False), True)
+        is None
+    ):
+        return False  # the action itself may be forbidden
     if action.branches != ():
         return _is_right_branch(action.branches, turns, default_branch)
     stages = _STAGE.findall(turns[-1] if len(turns) == 1 or not is_plain_yes(turns[-1]) else turns[-2])
