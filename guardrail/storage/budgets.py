@@ -55,9 +55,9 @@ class Spender:
     call_id: str | None
 
 
-def owner(value: Any) -> str:
-    """A hash of a `per` value. Another case or spelling of it gets no total of its own."""
-    return fingerprint(canonical(value.strip().casefold() if isinstance(value, str) else value))
+def owner(name: str, value: Any) -> str:
+    """A hash of a `per` name, less any `context.`, and its value. Another case or spelling gets no total of its own."""
+    return fingerprint([name, canonical(value.strip().casefold() if isinstance(value, str) else value)])
 
 
 class Budgets:
@@ -98,10 +98,10 @@ class Budgets:
                 _close(connection, verdict_id, give_back=failed)
         return bool(verdict_id)
 
-    def forget(self, value: Any) -> None:
-        """Erases the totals that are kept per this value, such as a customer's id."""
+    def forget(self, name: str, value: Any) -> None:
+        """Erases the totals that are kept per this value of `context.NAME`, or of an argument of that name."""
         with self._database.transaction() as connection:
-            theirs = totals.c.owners.contains(owner(value))
+            theirs = totals.c.owners.contains(owner(name, value))
             connection.execute(sql.delete(shares).where(shares.c.budget.in_(sql.select(totals.c.budget).where(theirs))))
             connection.execute(sql.delete(totals).where(theirs))
 

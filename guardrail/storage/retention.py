@@ -62,7 +62,7 @@ def delete_by_context(database: Database, name: str, value: str) -> int:
                 lone.append(step["verdict"]["id"])
             else:
                 found.add(step["conversation"])
-    Budgets(database).forget(value)
+    Budgets(database).forget(name, value)
     count = sum(delete_conversation(database, conversation) for conversation in found)
     for ids in (lone[at : at + _AT_ONCE] for at in range(0, len(lone), _AT_ONCE)):
         with database.transaction() as connection:

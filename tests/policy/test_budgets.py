@@ -152,7 +152,8 @@ def test_forgetting_a_conversation_keeps_the_total_and_forgetting_its_customer_d
     guard.decide(step(250, "C2", conversation="d"))
     delete_conversation(guard.log.database, "c")
     assert (rows(guard, sql.select(sql.func.count()).select_from(shares)), actions(guard, 1)) == (1, ["ask"])
-    guard.ledger.budgets.forget("C1")
+    guard.ledger.budgets.forget("customer", "C1")
+    guard.ledger.budgets.forget("order", "C2")
     assert actions(guard, 1) + actions(guard, 1, customer="C2") == ["allow", "ask"]
 
 

@@ -100,7 +100,7 @@ def _share(rule: Rule, budget: Budget, step: RiskStep, calls: int) -> Share:
         values, kind = (step.context, "value") if name.startswith(CONTEXT) else (step.arguments, "argument")
         if not isinstance(value := lookup(values, name.removeprefix(CONTEXT)), str | int | float) or value == "":
             raise _Uncountable(f"has no text or number as the {kind} `{name}`, which `per` names in")
-        owners.append(owner(value))
+        owners.append(owner(name.removeprefix(CONTEXT), value))
     key = fingerprint([budget.name or [rule.label, budget.sum], budget.per, budget.window, owners])
     most = _in_units(budget.max)
     return Share(key, min(_in_units(amount), most + 1), most, budget.window, tuple(owners))
