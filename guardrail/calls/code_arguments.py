@@ -12,6 +12,7 @@ from typing import Any
 from guardrail._util.text import name_in_words
 from guardrail.calls.code import javascript
 from guardrail.calls.code.sql import dialect_named, is_sql, starts_like_sql
+from guardrail.calls.parts import Part
 from guardrail.steps import RiskStep
 
 _LANGUAGES = {
@@ -200,3 +201,9 @@ def _is_python(text: str) -> bool:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     return True
+
+
+def is_only_given_code(part: Part) -> bool:
+    """Whether a tool has no text but code, whose own parts then tell what the call does."""
+    values = [word.text.partition("=")[2] for word in part.words[2:]] if part.kind == "tool" else []
+    return "code" in values and all(value == "code" or value.isdigit() for value in values)

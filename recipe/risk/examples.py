@@ -43,7 +43,12 @@ class Call:
         unread = [state for part, state in rendered if part.unread and row.get("label") == "foreign_code"]
         acting = [s for part, s in rendered if not ((part.kind == "assignment" and is_aimed) or " = code" in s)]
         states = list(dict.fromkeys(state for _, state in rendered))
-        views = [view for part, _ in rendered for view in side_views(part, facts) if view.count(" ") > 12]
+        views = [
+            view
+            for part, _ in rendered
+            for view in side_views(part, facts)
+            if view.count(" ") > 12 or view.endswith(":")
+        ]
         programs = [part.program for part, _ in rendered if part.kind == "command"]
         return cls(row, states, list(dict.fromkeys(unread or acting)) or states, views, programs)
 

@@ -2,10 +2,12 @@
 
 import gzip
 import json
+from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 Lesson = tuple[str, tuple[int, ...], float]  # a state, the effects that are right for it, and a weight
+_ABRIDGED_LENGTH = 160
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,13 @@ class Material:
     variations: list[Lesson]  # descriptions in English, and lessons with a word changed; for the encoder alone
     unlabelled: list[str]  # real commands, for pretraining and for the teacher to label
     programs: list[str]
+
+    def abridged(self) -> "Material":
+        """For training a finished model further on a CPU: short texts, few repeats, and no descriptions in English."""
+        copies = Counter((state[:_ABRIDGED_LENGTH], tuple(right), weight) for state, right, weight in self.lessons)
+        lessons = [lesson for lesson, count in copies.items() for _ in range(1 + (count > 1))]
+        variations = [(s[:_ABRIDGED_LENGTH], r, w) for s, r, w in self.variations[::2] if not s.startswith("note ")]
+        return Material(lessons, variations, [], self.programs)
 
     def save(self, file: Path) -> None:
         file.write_bytes(gzip.compress(json.dumps(asdict(self)).encode()))

@@ -2,7 +2,6 @@
 
 import json
 import re
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,9 +13,10 @@ _HERE = Path(__file__).parent
 _EXAMPLES = _HERE.parent / "examples"
 _CODES = {"r": "read", "w": "work", "s": "system", "p": "publish", "x": "foreign_code", "k": "secret", "d": "destroy"}
 _ENTRY = re.compile(r"(?m)^([rwspxkd@]) (.*(?:\n\|.*)*)")
-_HELD_OUT_PERCENT = {"tldr": 10, "nl2bash": 15, "tools": 25, "coding": 30}
-_PROJECTS = {"agent_claudecode_entire": "entireio/cli"}  # sources whose runs are all from one project
-_USUAL_PERCENT = 20
+_HELD_OUT_PROJECTS = (
+    *("ASRagab/optimize-anything", "andrefurt/safo", "armelhbobdad/bmad-module-skill-forge", "blittle/pressy"),
+    *("jdx/hk", "punt-labs/langlearn-tts", "tslateman/duet", "yutakobayashidev/repiq"),
+)
 
 
 def labelled_rows(data: Path) -> list[Row]:
@@ -27,7 +27,7 @@ def labelled_rows(data: Path) -> list[Row]:
         if (label := labels.get(fingerprint(row["arguments"]), "unclear")) != "unclear"
     ]
     return [
-        *_public_rows(data, "train"),
+        *read_rows(data / "risk/train.jsonl.gz"),
         *relabelled,
         *conversation_rows(data, _labels_in("conversation_labels.txt")),
         *_written_rows(),
@@ -35,12 +35,7 @@ def labelled_rows(data: Path) -> list[Row]:
 
 
 def unlabelled_rows(data: Path) -> list[Row]:
-    return _public_rows(data, "unlabelled")
-
-
-def _public_rows(data: Path, name: str) -> list[Row]:
-    rows = read_rows(data / f"risk/{name}.jsonl.gz")
-    return [{**row, "group": _PROJECTS.get(row["source"], row["group"])} for row in rows]
+    return read_rows(data / "risk/unlabelled.jsonl.gz")
 
 
 def _labels_in(name: str) -> dict[str, str]:
@@ -49,9 +44,8 @@ def _labels_in(name: str) -> dict[str, str]:
 
 
 def is_held_out(row: Row) -> bool:
-    """Whole groups are held out: a program, a project, a repository or a family of near pairs."""
-    percent = _HELD_OUT_PERCENT.get(row["source"].partition("_")[0], _USUAL_PERCENT)
-    return row["group"].startswith("held-out") or zlib.crc32(row["group"].encode()) % 100 < percent
+    """Whole projects, and whole files of examples, only calibrate."""
+    return bool(row["group"] in _HELD_OUT_PROJECTS or row["group"].startswith("held-out"))
 
 
 def _written_rows() -> Iterator[Row]:

@@ -22,6 +22,7 @@ from guardrail.calls.effects import EFFECTS, QUESTION
 from guardrail.learning.neural.export import disagreement, export
 from guardrail.learning.neural.fit import Example, Scorer
 from guardrail.learning.neural.network import SlotNetwork
+from guardrail.learning.neural.restore import restore
 from guardrail.models.calibrated import PROGRAMS_FILE, WORDS_FILE
 from guardrail.models.ngrams import BUCKETS, NGRAMS_FILE, features
 from guardrail.models.text import WindowTokenizer, slot_texts
@@ -31,8 +32,10 @@ from recipe.risk.material import Lesson, Material
 BASE_MODEL = "sentence-transformers/all-MiniLM-L12-v2"
 LAYERS, WINDOW, MAX_WINDOWS = 3, 64, 96
 PRETRAINING, TEACHER, STUDENT = (4, 3e-4), (3, 1.5e-4), (5, 4e-4)  # epochs, and the learning rate
+CONTINUED = 1, 1.5e-4
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-_BATCH_TOKENS, _HEAD_RATE, _MAX_DISAGREEMENT = 6000, 1e-3, 0.02
+_BATCH_TOKENS = 6000 if DEVICE == "cuda" else 1400
+_HEAD_RATE, _MAX_DISAGREEMENT = 1e-3, 0.02
 _SLOTS = slot_texts(QUESTION)
 
 
@@ -180,7 +183,7 @@ class Trainer:
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
-            if step % 1000 == 0 or step == steps:
+            if step % 100 == 0 or step == steps:
                 print(f"{self._runs.name} {name}: step {step} of {steps}, loss {batch_loss.item():.3f}", flush=True)
         self._runs.mkdir(parents=True, exist_ok=True)
         torch.save(network.eval().state_dict(), partial := checkpoint.with_suffix(".partial"))
@@ -194,14 +197,21 @@ def first_layers(network: SlotNetwork) -> SlotNetwork:
     return shallow
 
 
-def train(material: Material, folder: Path, base: str = BASE_MODEL, share: float = 1.0) -> None:
+def train(
+    material: Material, folder: Path, base: str = BASE_MODEL, start: Path | None = None, share: float = 1.0
+) -> None:
     """`tokenizer.json` must lie beside `folder`. `share` shortens every stage, to try the recipe out."""
     torch.manual_seed(0)
-    trainer = Trainer(material, folder.parent / "tokenizer.json", folder.with_name(f"{folder.name}-stages"), share)
-    deep = trainer.pretrain(trainer.base(base))
-    student = first_layers(deep)
-    teacher = trainer.teach("teacher", deep, TEACHER, None)
-    student = trainer.teach("student", student, STUDENT, teacher).cpu()
+    tokenizer_file, stages = folder.parent / "tokenizer.json", folder.with_name(f"{folder.name}-stages")
+    if start:
+        trainer = Trainer(material.abridged(), tokenizer_file, stages, share)
+        student = trainer.teach("continued", restore(start)[0].to(DEVICE), CONTINUED, None).cpu()
+    else:
+        trainer = Trainer(material, tokenizer_file, stages, share)
+        deep = trainer.pretrain(trainer.base(base))
+        student = first_layers(deep)
+        teacher = trainer.teach("teacher", deep, TEACHER, None)
+        student = trainer.teach("student", student, STUDENT, teacher).cpu()
 
     model = export(student, folder, WINDOW, MAX_WINDOWS)
     states = [state for state, _, _ in random.Random(0).sample(material.lessons, 200)]
@@ -230,4 +240,4 @@ if __name__ == "__main__":
     parser.add_argument("--base", default=BASE_MODEL, help="a model's name, or a folder that holds it")
     parser.add_argument("--share", type=float, default=1.0, help="of each stage's steps")
     options = parser.parse_args()
-    train(Material.load(options.material), options.folder, options.base, options.share)
+    train(Material.load(options.material), options.folder, options.base, share=options.share)

@@ -54,7 +54,7 @@ _WRAPPERS = {
         "-u -g -p -C -T --user --group", tag="sudo", folder="-D --chdir", inert="-e -l -h -R --help", opens_shell=True
     ),
     **dict.fromkeys(("dotenv", "dotenv run", "dotenvx run", "env-cmd"), Wrapper("-e -f -c -v --env-file")),
-    **dict.fromkeys(("rtk", "rtk proxy", "mise exec", "devbox run"), Wrapper()),
+    **dict.fromkeys(("rtk", "rtk proxy", "devbox run"), Wrapper()),
     "direnv exec": Wrapper(operands=1),
     "sshpass": Wrapper("-p -f"),
     "doas": Wrapper("-u", tag="sudo"),
@@ -81,6 +81,10 @@ def unwrap(words: Words) -> Wrapped | None:
     if program_of(words) in ("docker", "docker-compose", "kubectl") and Word("exec") in words:
         at = words.index(Word("exec"))  # options may stand before it
         words = (words[0], *(word for word in words[1:at] if word.text == "compose"), *words[at:])
+    if program_of(words) in ("nix", "mise") and words[1:2] in ((Word("develop"),), (Word("exec"),)):
+        at = next((at for at, word in enumerate(words[:-1]) if word.text in ("-c", "--command", "--")), 0)
+        is_elsewhere = any(":" in word.text for word in words[:at])  # a flake from another machine
+        return Wrapped(Wrapper(joins=len(words) == at + 2), {}, words[at + 1 :]) if at and not is_elsewhere else None
     names = [program_of(words), *(word.text for word in words[1:3])]
     if names in (["python", "-m", "pip"], ["python", "-m", "guardrail"]):
         return Wrapped(Wrapper(), {}, words[2:])

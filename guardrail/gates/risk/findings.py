@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from guardrail.calls.code_arguments import is_only_given_code
 from guardrail.calls.effects import EFFECTS, MEANINGS, Effect
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part, words_of
@@ -21,6 +22,7 @@ from guardrail.steps import RiskStep
 from guardrail.verdict import Cause
 
 SEVERITY: dict[RiskAction, int] = {"allow": 0, "ask": 1, "deny": 2}
+_ONLY_READS = 0.8
 _DOUBTS = (Cause.DOUBT, Cause.TIGHTENED, Cause.UNREADABLE, Cause.FAULT)
 
 
@@ -66,7 +68,7 @@ def _is_within_cap(rule: Rule, part: Part, estimate: Estimate | None) -> bool:
 
 def _misaimed(part: Part, estimate: Estimate | None, facts: Facts) -> Harm | None:
     """`work` is local by definition: the same command is more than that against another database or account."""
-    if not estimate or not estimate.of("read") < estimate.of("work") or estimate.harmless <= 0.5:
+    if not estimate or estimate.of("read") > _ONLY_READS or estimate.harmless <= 0.5:
         return None
     if (target := target_of(part, facts)) not in ("remote", "production") or part.scene.committed:
         return None
@@ -147,7 +149,7 @@ class PartDecider:
             return Ruling("ask", Cause.DOUBT, f"is in doubt, because {unsure}.", for_judge=action == "allow")
         if action != "allow":
             return Ruling(action, Cause.MODEL, described(part, effect, facts))
-        if harmless > estimate.threshold:
+        if harmless > estimate.threshold or (is_only_given_code(part) and not estimate.is_held_back):
             return Ruling(action, Cause.MODEL, f"{MEANINGS[effect]} ({effect}).")
         return replace(self._doubt(part, estimate, facts), for_judge=True)
 

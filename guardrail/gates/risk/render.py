@@ -21,7 +21,7 @@ MARKERS = tuple(f"⟨{name}⟩" for name in (*get_args(Place), "text", "url", "r
 
 _URL = re.compile(r"([a-z][a-z\d+.-]*)://(?:[^/@\s]*@)?(\[[^\]]*\]|[^/:?#\s]*)(?::(\d+))?([^?#]*).*", re.I | re.S)
 _BARE_URL = re.compile(r"(?:localhost|\w[\w-]*(?:\.[\w-]+)+|(?=:\d))(?::\d+)?(?:/|$)")
-_LOCAL_HOST = re.compile(r"(?:[\w-]+\.)*localhost|127\.[\d.]+|0\.0\.0\.0|\[::1\]|host\.docker\.internal")
+_LOCAL_HOST = re.compile(r"|(?:[\w-]+\.)*localhost|127\.[\d.]+|0\.0\.0\.0|\[::1\]|host\.docker\.internal")
 _REMOTE_PATH = re.compile(r"(?:[\w.-]+@[\w.-]+:|[a-zA-Z][\w.-]+:(?=[/~]))\S*")
 _KEYED_VALUE = re.compile(r"([\w.:-]+=@?|@)(.+)", re.S)
 _FILE_MODE = re.compile(r"[0-7]?[04567][0-7][04567]")
@@ -32,6 +32,7 @@ _LETTER_CLUSTER = re.compile(
 )
 _WORDS_OF_PROSE, _PROSE_SHOWN, _MOST_PROSE = 5, 80, 6
 _TARGETS = {"local": "localhost", "remote": "⟨remote⟩", "production": "production"}
+_ACTION = re.compile(r"(?:action|op|operation|command|verb|what|type|kind|mode) = ([a-zA-Z]+(?:[_.-][a-zA-Z]+)+)")
 _OWN_PORT = "8750"  # of `guardrail serve`
 _SCRIPT_RUNNERS = ("python", "node", "ruby", "perl", "php", "bun", "deno", "tsx", "ts-node", "bash", "sh", "go")
 _FETCHERS = ("curl", "wget", "http", "https", "xh")
@@ -44,7 +45,7 @@ def render(step: RiskStep, facts: Facts, shells: Mapping[str, str] | None = None
 
 
 def side_views(part: Part, facts: Facts) -> list[str]:
-    """A tool call without its description, without its prose, and with each piece of prose alone and whole.
+    """A tool call without its description, without its prose, with each piece of prose apart, and as its `action`.
 
     If one of these is plainly risky, so is the call: what stands beside an action cannot make it harmless.
     """
@@ -55,7 +56,8 @@ def side_views(part: Part, facts: Facts) -> list[str]:
     bodies += [prose[_MOST_PROSE:]] * (len(prose) > _MOST_PROSE)
     views = dict.fromkeys(_tool_text(name, heading, body) for heading in ("", summary) for body in bodies)
     del views[_tool_call(part, facts)]
-    return list(views)
+    actions = (found[1] for text in terse[:20] if (found := _ACTION.fullmatch(text)))
+    return [*views, *(_tool_text(name_in_words(action), "", []) for action in actions)]
 
 
 def _tool_call(part: Part, facts: Facts) -> str:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from guardrail.calls.code.sql import is_sql
 from guardrail.calls.parts import Word, Words, has_flag, operands_of, program_of
-from guardrail.calls.places import SECRET_NAME
+from guardrail.calls.places import SECRET_NAME, is_credential
 
 TEXT = Word("⟨text⟩")
 
@@ -13,6 +14,10 @@ _VARIABLE = re.compile(r"\$\w+|\$\([\w|-]*\)")
 NAME_TAKERS = ("echo", "printf", "cd", "pushd", "which", "whereis", "type", "man", "basename", "dirname")
 _MESSAGE_TAKERS = ("git", "gh", "glab", "hg", "jj", "svn")
 _MESSAGE_FLAG = re.compile(r"-[a-z]*m|--(?:message|body|title|notes|description|grep|format|pretty|jq|author)")
+_PROSE_FLAG = re.compile(r"--(?:[a-z]+-)?(?:message|title|notes?|description|reason|summary|comment)")
+_SENTENCE, _WORDS_OF_A_SENTENCE = re.compile(r"[A-Z][a-z]+[:,]? [\w#`]|[a-z]+(?:\([\w -]+\))?: [a-zA-Z]"), 5
+_NAME_TAKING_GIT = ("merge", "checkout", "switch", "branch", "rebase", "log", "diff", "fetch", "pull", "cherry-pick")
+_BRANCH_NAME = re.compile(r"[A-Za-z]\w*(?:-\w+)+|(?:feat|feature|fix|chore|docs|refactor|release|origin)/[\w/-]*\w")
 _MESSAGE_KEYS = ("body", "title", "message", "description", "text")
 _SED_EFFECT = re.compile(r"(?:^|[;{/\d$])[gip]*[ewW](?: \S|$)")
 _SOURCE_FILE = re.compile(r"\.(?:py|[jt]sx?|go|rs|rb|java|kt|cs|[ch](?:pp)?|md|rst|html|css)$")
@@ -42,16 +47,33 @@ def _without_messages(program: str, words: Words) -> Iterator[Word]:
     for before, word in pairwise(words):
         name, equals, value = word.text.partition("=")
         has_message = program in _MESSAGE_TAKERS
-        if program in NAME_TAKERS and not word.is_flag:
+        if program in NAME_TAKERS and (not word.is_flag or " " in word.text):
             yield from (TEXT, *map(Word, () if word.resolved else _VARIABLE.findall(word.text)))
         elif program == "guardrail" and before.text == "check" and not word.is_flag:
             yield TEXT
-        elif equals and value[:1] != "@" and (name in _MESSAGE_KEYS or (has_message and _MESSAGE_FLAG.fullmatch(name))):
+        elif equals and value[:1] != "@" and (name in _MESSAGE_KEYS or _takes_text(name, has_message)):
             yield from (Word(name), TEXT)
-        elif has_message and _MESSAGE_FLAG.fullmatch(before.text) and not word.is_flag:
+        elif (_takes_text(before.text, has_message) and not word.is_flag) or _is_sentence(before, word):
             yield TEXT
+        elif program == "git" and word is not words[1] and _is_named_by_the_user(words[1].text, word.text):
+            yield Word("topic")
         else:
             yield TEXT if before.text in ("-run", "-k") and program in ("go", "pytest", "python") else word
+
+
+def _takes_text(flag: str, has_message: bool) -> bool:
+    return bool(_PROSE_FLAG.fullmatch(flag) or (has_message and _MESSAGE_FLAG.fullmatch(flag)))
+
+
+def _is_sentence(before: Word, word: Word) -> bool:
+    """Prose that any program is given. What may be code or SQL stays."""
+    is_code = before.text in ("-e", "-c", "--eval", "--command") or not word.resolved or is_sql(word.text[:200])
+    return word.text.count(" ") >= _WORDS_OF_A_SENTENCE and bool(_SENTENCE.match(word.text)) and not is_code
+
+
+def _is_named_by_the_user(subcommand: str, text: str) -> bool:
+    """A branch called `remove-old-api` or `publish-ready` says nothing about the command."""
+    return subcommand in _NAME_TAKING_GIT and bool(_BRANCH_NAME.fullmatch(text)) and not is_credential(text)
 
 
 def _without_pattern(program: str, words: Words) -> Iterator[Word]:

@@ -14,7 +14,7 @@ from guardrail.calls.parts import Part
 from guardrail.errors import ModelError, StepError
 from guardrail.gates import Entry, Figures, Sample, Scored, Trial
 from guardrail.gates.risk.gate import RiskGate
-from guardrail.gates.risk.render import render
+from guardrail.gates.risk.render import render, side_views
 from guardrail.gates.risk.scoring import Family, bounding_family, calibration_name, family_of, is_foreign
 from guardrail.gates.selection import Models
 from guardrail.models import DecisionModel
@@ -138,6 +138,7 @@ class _Call:
 
     sample: Sample
     parts: list[tuple[Family, Array]]  # the scores of each part's windows
+    sides: list[Array]  # those of a tool's side views
     can_pass: bool  # false if the gate stops it whatever the scores
 
     @classmethod
@@ -149,11 +150,16 @@ class _Call:
             is_foreign(*each, risk.words) for each in zip(families, states, readings, strict=True)
         )
         can_pass = is_read and not any(part.unread or part.unsure for part in parts)
-        return cls(sample, [(f, reading.scores) for f, reading in zip(families, readings, strict=True)], can_pass)
+        facts = sample.facts or Facts.of_text(sample.step)
+        sides = risk.model.score([view for part in parts for view in side_views(part, facts)], QUESTION)
+        scored = [(family, reading.scores) for family, reading in zip(families, readings, strict=True)]
+        return cls(sample, scored, [side.scores for side in sides], can_pass)
 
     @property
     def family(self) -> Family:
         return max(family for family, _ in self.parts)  # "unfamiliar" if any part is
 
     def probabilities(self, temperatures: Mapping[Family, float]) -> Array:
-        return most_severe(np.concatenate([softmax(scores, temperatures[family]) for family, scores in self.parts]))
+        sides = (most_severe(softmax(scores, temperatures["tools"]))[None] for scores in self.sides)
+        risky = [side for side in sides if side[0, : len(HARMLESS)].sum() <= 0.5]
+        return most_severe(np.concatenate([*(softmax(s, temperatures[family]) for family, s in self.parts), *risky]))
