@@ -174,11 +174,8 @@ class RiskGate(Gate[RiskStep]):
         return facts_for(rooted, past, self._settings.workspace, self._settings.production)
 
     def _keeps_failing(self, step: RiskStep, history: History, findings: list[Finding]) -> bool:
-        """A command that a rule allows may be a poll, and so may a tool whose rule allows repeats."""
-        if not history.has_any(Topic.FAILURES):
-            return False
-        rules = [finding.ruling.rule for finding in findings if finding.ruling.rule or finding.answer != "read"]
-        if rules and all(rule and (rule.match.command or rule.repeats) for rule in rules):
+        """A call whose rule allows repeats may be a poll."""
+        if not history.has_any(Topic.FAILURES) or any(f.ruling.rule and f.ruling.rule.repeats for f in findings):
             return False
         return bool((history.get(Topic.FAILURES, memory.call_key(step)) or 0) >= self._max_failures)
 
