@@ -254,7 +254,8 @@ class Decider:
                     [record] = answered
                 else:
                     raise NoAnswer(f"did not answer within {timeout:g} s")
-                return self.asks.resume(self.open(case.step), record, answer, amend)
+                again = self.open(case.step)  # first, since it may put another policy, and so other `asks`, in force
+                return self.asks.resume(again, record, answer, amend)
             except NoAnswer as error:
                 self.asks.withdraw(verdict.id)
                 verdict = self.recorder.revise(self._unanswered(case, verdict, self.redact(str(error))))

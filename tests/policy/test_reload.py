@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import httpx2
@@ -76,6 +77,21 @@ def test_new_gates_and_redaction_apply_and_a_step_under_way_keeps_its_gate(edit,
     assert logged()[0]["state"] == {"pin": "[redacted]"} and logged()[0]["verdict"]["policy"] == guard.policy.identity
     edit("version: 1")
     assert "money" not in guard.policy.gate_names and guard.decide(step).gate == "money"
+
+
+@pytest.mark.parametrize("approver", ["callable", "inbox"])
+def test_a_yes_yields_to_a_deny_that_is_added_while_the_call_blocks(edit, approver):
+    def deny_it(request=None):
+        edit({"risk": {"rules": [{"deny": {"command": "git push ..."}}]}})
+        return True
+
+    guard = Guard(approver="inbox" if approver == "inbox" else deny_it)
+    with ThreadPoolExecutor(1) as pool:
+        deciding = pool.submit(guard.decide, PUSH)
+        if approver == "inbox":
+            eventually(guard.inbox.waiting)
+            guard.inbox.answer(guard.inbox.waiting()[0].id, approved=deny_it(), by="ops")
+    assert (deciding.result().action, deciding.result().decided_by) == ("deny", "rule")
 
 
 BROKEN = ["risk: [", "", "risk: {ruls: []}", "model: no-such-folder", "log: {url: 'postgresql://127.0.0.1:1/x'}", None]
