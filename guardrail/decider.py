@@ -263,7 +263,7 @@ class Decider:
 
     def _unanswered(self, case: Case[Any], verdict: Verdict, why: str) -> Verdict:
         """It is no person's no, so a later call may ask again. The agent may stop without being sent back."""
-        case.history.set(Topic.REFUSED, self.gates[case.step.gate].request_keys(case.step)[0], False)
+        case.history.keep_first(Topic.REFUSED, self.gates[case.step.gate].request_keys(case.step)[0], False)
         return verdict.but(reason=f"{verdict.reason} The approver {why}. {DO_NOT_RETRY}")
 
 

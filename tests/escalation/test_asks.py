@@ -45,6 +45,18 @@ def test_a_no_cannot_be_turned_into_a_yes(guard):
     assert [(v.action, v.reason.endswith("They said: Too much.")) for v in verdicts] == [("deny", True)] * 2
 
 
+def test_a_no_outlasts_a_parallel_ask_that_goes_unanswered(policy):
+    def approver(request):
+        if request.step.call_id == "2":
+            return False
+        guard.decide(STEP | {"call_id": "2"})
+        raise TimeoutError
+
+    guard = Guard(policy(RULES), approver=approver)
+    assert guard.decide(STEP).action == "ask"
+    assert guard.decide(STEP | {"call_id": "3"}).cause is Cause.REFUSED
+
+
 def test_an_ask_expires_as_the_policy_says(policy):
     guard = Guard(policy(f"approver: {{expires: 0.000001}}\n{RULES}"), approver="interrupt")
     asked = guard.decide(STEP)
