@@ -147,6 +147,8 @@ class Asks:
         if refusal := self.use(case, record, answer):
             return refusal
         verdict = self._check_again(case, record.verdict, amend, has_yes=bool(answer) or record.state is State.APPROVED)
+        if case.history.fault and self._policy.mode == "enforce" and not verdict.stops:
+            verdict = refused_for(case.history.fault, verdict)  # a refusal may be unseen, or a budget uncounted
         if (verdict := self._recorder.revise(verdict)).stops:
             case.history.release()
         return announce(verdict, case)

@@ -7,6 +7,7 @@ from conftest import call
 from servers import running_postgres
 
 from guardrail import Guard
+from guardrail.errors import LogError
 from guardrail.escalation.person import Answer
 from guardrail.session import Call, Session
 from guardrail.storage.retention import delete_conversation
@@ -55,6 +56,17 @@ def test_a_no_outlasts_a_parallel_ask_that_goes_unanswered(policy):
     guard = Guard(policy(RULES), approver=approver)
     assert guard.decide(STEP).action == "ask"
     assert guard.decide(STEP | {"call_id": "3"}).cause is Cause.REFUSED
+
+
+def test_an_approved_call_does_not_run_if_its_budget_cannot_be_counted(policy, monkeypatch):
+    def fail(*arguments, **options):
+        raise LogError("The log is locked")
+
+    rules = "risk: {rules: [{allow: {tool: refund}, budget: {sum: amount, max: 100}}]}"
+    asked = (guard := Guard(policy(rules), approver="interrupt")).decide(STEP)
+    monkeypatch.setattr(guard.ledger.budgets, "take", fail)
+    verdict = guard.settle(STEP, asked, approved=True)
+    assert (verdict.action, verdict.cause) == ("deny", Cause.FAULT)
 
 
 def test_an_ask_expires_as_the_policy_says(policy):
