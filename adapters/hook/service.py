@@ -2,7 +2,6 @@
 
 import threading
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,6 @@ from guardrail.calls.effects import HARMLESS
 from guardrail.errors import GuardrailError
 from guardrail.gates.done import NOT_APPROVAL
 from guardrail.gates.risk.asked_memory import note_scheduled
-from guardrail.guard import Guard
 from guardrail.models.kinds import resolve
 from guardrail.redact import redact
 from guardrail.session import Advice, Call
@@ -104,18 +102,15 @@ class Exchange:
         self.guard = guards.get(*(own := (model, user, host_layer(self.host, request.environment))))
         given = request.environment.get(self.host.project_variable or "")
         self.project = given or first_folder(self.guard, self.conversation, self.cwd)
-        self.without_untrusted: Guard | None = None
         layers = checkout_layers(user, Path(self.project), Path(self.cwd))
         if self.host.hides_input and event.moment == "tool_call":
             call = RiskStep(tool=event.tool, arguments=event.arguments, cwd=self.cwd)
             if opens_console(call, self.guard.policy.risk.shells):
                 layers.append(asking_always(Path(self.host.name), _CONSOLE))
         if layers:
-            if not all(layer.trusted for layer in layers):
-                trusted = [layer for layer in layers if layer.trusted]
-                self.without_untrusted = guards.get(*own, *trusted)
             self.guard = guards.get(*own, *layers)
-        self.session = self._session(self.guard)
+        shared = {"conversation": self.conversation, "agent": self.host.name, "cwd": self.cwd, "project": self.project}
+        self.session = EventSession(self.guard, can_ask=self.host.can_ask, timeout=self._seconds_left(), **shared)
 
     def on_request(self) -> Reply:
         if self.session.is_closed:
@@ -131,12 +126,6 @@ class Exchange:
 
     def on_tool_call(self) -> Reply:
         call, session = self._call(), self.session
-        if (own := self.without_untrusted) and "deny" in own.policy.risk.actions.values():
-            step, guard = session.step("risk", tool=call.tool, arguments=call.arguments, **call.fields), self.guard
-            with suppress(TimeoutError):
-                if threads.within(self._seconds_left(), lambda: own.rehearse(step)).action == "deny":
-                    guard = own  # an untrusted ask rule must not soften an effect that the user denies
-            session = self._session(guard)
         if call.tool in self.host.schedulers and (prompt := text_in(call.arguments, "prompt")):
             note_scheduled(self.guard.history(self.conversation), prompt, self.guard.redact)
         admission = session.admit(call)
@@ -194,10 +183,6 @@ class Exchange:
         if advice.refusal:  # the host has already shown the reply
             return say(systemMessage=f"Guardrail did not accept this reply. {advice.refusal}")
         return self.host.block(advice.note) if advice.note else SILENCE
-
-    def _session(self, guard: Guard) -> EventSession:
-        shared = {"conversation": self.conversation, "agent": self.host.name, "cwd": self.cwd, "project": self.project}
-        return EventSession(guard, can_ask=self.host.can_ask, timeout=self._seconds_left(), **shared)
 
     def _call(self) -> Call:
         tool, arguments = self.event.tool, self.event.arguments
