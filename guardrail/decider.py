@@ -23,15 +23,13 @@ from guardrail.gates import Case, Gate
 from guardrail.gates.audits import Floors
 from guardrail.gates.bounds import UNTIGHTENED
 from guardrail.gates.records import label_for
-from guardrail.gates.risk.asked_memory import note_reply
-from guardrail.gates.risk.recall import note_values
 from guardrail.gates.route import offer
 from guardrail.gates.selection import Models
 from guardrail.policy.mentions import is_plain_yes
 from guardrail.policy.schema import Policy
 from guardrail.policy.watch import PolicyWatch
 from guardrail.redact import Redactor
-from guardrail.steps import DoneStep, RiskStep, RouteStep, Step, parse_step
+from guardrail.steps import RiskStep, RouteStep, Step, parse_step
 from guardrail.storage.approvals import Approval
 from guardrail.storage.conversations import History, Topic
 from guardrail.storage.database import Database
@@ -109,10 +107,6 @@ class Decider:
         history = self.history(step.conversation, step.project or step.cwd if isinstance(step, RiskStep) else None)
         if isinstance(step, RiskStep) and not step.earlier_task and (earlier := self.earlier_task(history, step.task)):
             step = step.model_copy(update={"earlier_task": earlier})
-        if isinstance(step, DoneStep) and self.policy.risk.reads_requests:
-            note_reply(history, step.task, step.message, self.redact)
-        if isinstance(step, DoneStep) and not history.get(Topic.TASK, "announced"):  # else it may be a sub-agent's
-            note_values(self.policy.risk, self.ledger, history, step.task)
         floor_for = partial(self.floors.of, step.gate) if self.floors else lambda model: UNTIGHTENED
         return Case(step, history, self.ledger, self.redact, floor_for, timeout=timeout)
 

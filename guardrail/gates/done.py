@@ -11,6 +11,8 @@ from guardrail._util.text import as_text
 from guardrail.calls.privacy import WITHHELD
 from guardrail.gates import Case, Figures, Scored, Trial
 from guardrail.gates.prose import Assessment, ProseGate, pooled
+from guardrail.gates.risk.asked_memory import note_reply
+from guardrail.gates.risk.recall import note_values
 from guardrail.gates.wording import both_ends, condense
 from guardrail.models import Reading
 from guardrail.models.calibrated import CalibratedModel
@@ -92,6 +94,10 @@ class DoneGate(ProseGate[DoneStep]):
         return Assessment.of(QUESTION, chances, readable and bool(sure), has_threshold=is_calibrated, readable=readable)
 
     def decide(self, case: Case[DoneStep]) -> Verdict:
+        if self.policy.risk.reads_requests:
+            note_reply(case.history, case.step.task, case.step.message, case.redact)
+        if not case.history.get(Topic.TASK, "announced"):  # else the task may be a sub-agent's
+            note_values(self.policy.risk, case.ledger, case.history, case.step.task)
         try:
             return super().decide(case)
         finally:  # the model does not read it, so one on a server may still be asked
