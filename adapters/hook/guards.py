@@ -31,6 +31,22 @@ def installed_guard(folder: Path, model: str | None = None, *, log: bool = False
     return Guard(policy, model=model or options.get("model"), log=log, approver="interrupt", protect=_protected(user))
 
 
+def own_policy(agent: str | None, project: Path) -> str | None:
+    """The user's policy for that agent's hook, which need not exist yet. None for an agent that has no hook."""
+    if not (host := HOSTS.get(agent or "")):
+        return None
+    for file in (host.settings_file(project), host.settings_file()):
+        for command in settings.installed(file).values():
+            if given := settings.options_in(command).get("policy"):
+                return given
+    return os.environ.get("GUARDRAIL_POLICY") or str(guardrail_home() / USER_POLICY)
+
+
+def with_checkouts(user: Layer, project: Path, cwd: Path) -> Policy:
+    """The user's policy, with those that the hook adds to it in that project."""
+    return layered([user], checkout_layers(user, project, cwd))
+
+
 def _installed(folder: Path) -> tuple[Host, dict[str, str]] | None:
     """The first host that has the hook here, and the options of its command."""
     for host in HOSTS.values():

@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, NamedTuple
 
 import typer
@@ -11,15 +12,13 @@ import typer
 from guardrail._util.files import replace_file
 from guardrail._util.home import USER_POLICY, guardrail_home
 from guardrail._util.text import brief, printable, shorten
-from guardrail.adapters.hook import policies, settings
-from guardrail.adapters.hook.hosts import HOSTS, Host
 from guardrail.calls.facts import Facts
-from guardrail.cli.common import ModelOption, NoLog, PolicyOption, check_model, open_log
+from guardrail.cli.common import ModelOption, NoLog, PolicyOption, check_model, hooks, open_log
 from guardrail.errors import GuardrailError, PolicyError
 from guardrail.guard import Guard
 from guardrail.learning.call_rules import NoRule, is_grave, rule_for
 from guardrail.learning.labelled import recorded_facts
-from guardrail.policy.load import LOCAL_FILE, SHIPPED, Layer, find_policy, load_policy, shipped_file
+from guardrail.policy.load import LOCAL_FILE, SHIPPED, Layer, find_policy, load_layers, load_policy, shipped_file
 from guardrail.policy.rules import applies
 from guardrail.policy.schema import Rule
 from guardrail.policy.writing import rule_line, with_rule
@@ -36,12 +35,13 @@ class _Ask(NamedTuple):
 
     step: RiskStep
     facts: Facts
-    checkouts: list[Layer]  # the policies that a coding agent's hook adds to the user's
+    hook: ModuleType | None  # if a coding agent made it
     model: str | None
 
     def under(self, own: Layer) -> Verdict:
-        guard = Guard(policies.layered([own], self.checkouts), model=self.model, log=False, protect=[own.file])
-        return guard.rehearse(self.step, self.facts)
+        project, cwd = Path(self.facts.project or self.facts.cwd), Path(self.facts.cwd)
+        policy = self.hook.with_checkouts(own, project, cwd) if self.hook else load_layers([own])
+        return Guard(policy, model=self.model, log=False, protect=[own.file]).rehearse(self.step, self.facts)
 
 
 def allow(
@@ -58,16 +58,17 @@ def allow(
     step = parse_step(row)
     facts = recorded_facts(step, row)
     assert isinstance(step, RiskStep) and facts is not None
-    host, project = HOSTS.get(step.agent or ""), Path(facts.project or facts.cwd)
-    file = _own_policy(policy or (_hook_policy(host, project) if host else None), host)
+    known = ((each, each.own_policy(step.agent, Path(facts.project or facts.cwd))) for each in hooks())
+    hook, hooks_policy = next((pair for pair in known if pair[1]), (None, None))
+    file = _own_policy(policy or hooks_policy)
     own = Layer.read(file) if os.path.lexists(file) else Layer(file, _NEW_POLICY)
-    ask = _Ask(step, facts, policies.checkout_layers(own, project, Path(facts.cwd)) if host else [], model)
+    ask = _Ask(step, facts, hook, model)
     print(f"The call: {printable(brief(row))}\nIn: {printable(facts.cwd)}")
     if (verdict := ask.under(own)).action == "allow":
         print(f"{file} already allows this call, so nothing is written.")
         print(f"When it was made: {printable(row['verdict']['reason'])}")
         return
-    rules, changed = _rules_for(ask, verdict, local=host is not None), own
+    rules, changed = _rules_for(ask, verdict, local=hook is not None), own
     for rule in rules:
         changed = with_rule(changed, rule)
     if (after := ask.under(changed)).action != "allow":
@@ -99,20 +100,11 @@ def _find(row_id: str | None, policy: str | None) -> Row:
     return max(reversed(rows), key=lambda row: row["verdict"]["time"])
 
 
-def _hook_policy(host: Host, project: Path) -> str | None:
-    """The `--policy` with which the hook is installed."""
-    for file in (host.settings_file(project), host.settings_file()):
-        for command in settings.installed(file).values():
-            if given := settings.options_in(command).get("policy"):
-                return given
-    return None
-
-
-def _own_policy(given: str | None, host: Host | None) -> Path:
+def _own_policy(given: str | None) -> Path:
     """The file that decides the agent's calls. In place of the shipped default, the one that would be found first."""
     given = given or os.environ.get("GUARDRAIL_POLICY")
     if not given:
-        return guardrail_home() / USER_POLICY if host else Path(LOCAL_FILE).absolute()
+        return Path(LOCAL_FILE).absolute()
     file = find_policy(given)
     if file.resolve() in [shipped_file(f"{name}.yaml").resolve() for name in SHIPPED]:
         raise PolicyError(f"`{given}` is a shipped policy, which is never changed. Use a copy of {file} instead.")

@@ -2,7 +2,6 @@
 
 import os
 import time
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +10,16 @@ import typer
 from guardrail._util.text import printable, shorten
 from guardrail.calls.disk import Past, facts_for
 from guardrail.calls.facts import Facts
-from guardrail.cli.common import JsonOption, ModelOption, PolicyOption, audited, check_model, local_guard, print_json
+from guardrail.cli.common import (
+    JsonOption,
+    ModelOption,
+    PolicyOption,
+    audited,
+    check_model,
+    hooks,
+    local_guard,
+    print_json,
+)
 from guardrail.gates.risk.findings import Finding
 from guardrail.guard import Guard
 from guardrail.learning.call_rules import NoRule, rule_for
@@ -52,9 +60,9 @@ def check(
 
 
 def _hooks_guard(model: str | None) -> Guard | None:
-    """The guard that an installed hook uses in this folder. Hooks register, since the core imports no adapter."""
+    """The guard that an installed hook uses in this folder."""
     check_model(model)
-    return next(filter(None, (hook.load()(Path.cwd(), model) for hook in entry_points(group="guardrail.hooks"))), None)
+    return next(filter(None, (hook.installed_guard(Path.cwd(), model) for hook in hooks())), None)
 
 
 def _describe(finding: Finding, step: RiskStep, facts: Facts) -> dict[str, Any]:

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
@@ -40,6 +42,13 @@ def local_guard(policy: str | None, model: str | None) -> Guard:
     if model and kind_of(model):
         guard.models.base(guard.models.source_of(""))  # a wrong name is the user's mistake, so it ends the command
     return guard
+
+
+def hooks() -> list[ModuleType]:
+    """The modules that know a coding agent's policy. They register, since the core imports no adapter."""
+    from importlib.metadata import entry_points  # slow to import
+
+    return [import_module(entry.module) for entry in entry_points(group="guardrail.hooks")]
 
 
 def audited(guard: Guard) -> Guard:
