@@ -78,7 +78,7 @@ def allow(
         print("The call may do lasting harm, so it is allowed word for word only.")
     _confirm(yes)
     _save(own, changed)
-    print("Written. A hook follows it at once, and any other guard from its next start.")
+    print("Written. A hook follows it at once, and a guard that was started with this file within two seconds.")
 
 
 def _find(row_id: str | None, policy: str | None) -> Row:
