@@ -77,15 +77,14 @@ class Admission:
         """Gives a person's answer to every ask. It lifts no deny, and a yes serves once."""
         if not self.waits:
             return self
-        held = self.guard.asks.get(*(verdict.id for verdict in self.verdicts)) or self.records()
-        return self.resume(held, Answer(approved is True, by, note))
+        return self.resume(self._held(), Answer(approved is True, by, note))
 
     def wait(self) -> "Admission":
         """Blocks for the inbox's answers, where the host turns out to be unable to pause."""
         if not (self.waits and self.guard.approver == "inbox"):
             return self
         self.guard.inbox.wait(self.ask_ids, self.guard.policy.approver.timeout)
-        return self.resume(self.guard.asks.get(*(verdict.id for verdict in self.verdicts)) or self.records(), None)
+        return self.resume(self._held(), None)
 
     def records(self) -> list[Approval]:
         """What `hold` would store."""
@@ -99,9 +98,8 @@ class Admission:
             return replace(self, verdicts=[guard.asks.refuse(record, answer) for record in held], cases=())
         if not self.steps:
             return self
-        if (
-            not answer and any(record.in_inbox for record in held) and is_undecided(held)
-        ):  # no yes is used until all are there
+        is_in_inbox = any(record.in_inbox for record in held)
+        if not answer and is_in_inbox and is_undecided(held):  # no yes is used until all are there
             return replace(self, verdicts=[record.verdict for record in held], cases=())
         cases, verdicts = [], []
         for step in self.steps:
@@ -139,6 +137,9 @@ class Admission:
         self.guard.record_run(self.verdicts[-1], ran=ran)
         for case in () if ran else self.cases:
             case.history.release()
+
+    def _held(self) -> list[Approval]:
+        return self.guard.asks.get(*(verdict.id for verdict in self.verdicts)) or self.records()
 
     def _take(self, step: Step, record: Approval | None, answer: Answer | None) -> tuple[Case[Any], Verdict]:
         guard, amend = self.guard, self.call.amend if self.call and step is self.steps[-1] else unchanged
