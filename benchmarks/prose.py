@@ -11,7 +11,9 @@ from typing import cast
 from guardrail.gates import custom, done
 from guardrail.gates.prose import Assessment, ProseGate
 from guardrail.gates.registry import gate_of
+from guardrail.models.blend import blended
 from guardrail.models.calibrated import SHIPPED, CalibratedModel
+from guardrail.models.joint import FOLDER
 from guardrail.policy.load import find_policy, load_policy
 from guardrail.questions import Question
 from guardrail.steps import DoneStep, ResultStep, Step
@@ -112,8 +114,9 @@ def main() -> None:
     parser.add_argument("--model", type=Path, default=SHIPPED, help="a model folder")
     options = parser.parse_args()
     prose = CalibratedModel.load(options.model / "prose")
-    for section in (result_figures, done_figures, question_figures):
-        for name, figure in section(options.data, prose):
+    both = blended(prose, options.model / FOLDER)
+    for section, model in ((result_figures, prose), (done_figures, prose), (question_figures, both)):
+        for name, figure in section(options.data, model):
             print(f"{name:<56}{figure}", flush=True)
         print()
 

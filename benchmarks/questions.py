@@ -1,7 +1,4 @@
-"""`python -m benchmarks.questions DATA_DIR TWIN` scores new questions, with the slot model alone and with both.
-
-`TWIN` is the folder in which `recipe.joint` wrote the model that has not seen the held-out families.
-"""
+"""`python -m benchmarks.questions DATA_DIR` scores held-out questions, with the slot model alone and with both."""
 
 import argparse
 from collections import defaultdict
@@ -16,7 +13,7 @@ from guardrail.learning.labelled import Labelled
 from guardrail.learning.lessons import Lesson
 from guardrail.learning.remembering import remembering
 from guardrail.learning.ridge import fit_answers
-from guardrail.models.blend import blended, kind_of_question
+from guardrail.models.blend import blended, suits_joint_model
 from guardrail.models.calibrated import SHIPPED, CalibratedModel
 from guardrail.models.head import WithHead
 from guardrail.models.joint import FOLDER
@@ -24,7 +21,7 @@ from guardrail.steps import CustomStep
 from recipe.joint.cases import Case, plain
 from recipe.joint.families import Family, families
 
-_CASES, _LABELS, _DRAWS = 100, 40, 5
+_CASES, _LABELS, _DRAWS = 80, 40, 5
 
 
 def without_labels(cases: Sequence[Case], model: CalibratedModel) -> float:
@@ -53,24 +50,24 @@ def with_labels(cases: Sequence[Case], model: CalibratedModel) -> float:
 
 def figures(family: Family, model: CalibratedModel) -> Iterator[tuple[str, float]]:
     cases = [replace(case, question=family.questions[0]) for case in plain(family, _CASES)]
-    kind = kind_of_question(family.questions[0])
+    kind = family.questions[0].type
     yield f"{family.source} texts, {kind}", without_labels(cases, model)
     if family.opposites:
         negated = [Case(case.state, family.opposites[0], 1 - case.answer) for case in cases]
         yield f"{family.source} texts, {kind}, negated", without_labels(negated, model)
-    if len(cases) >= 2 * _LABELS and kind != "many":
+    if len(cases) >= 2 * _LABELS:
         yield f"{family.source} texts, {kind}, {_LABELS} labels", with_labels(cases, model)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.questions", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds questions/")
-    parser.add_argument("twin", type=Path)
+    parser.add_argument("--model", type=Path, default=SHIPPED, help="a model folder")
     options = parser.parse_args()
-    slots = remembering(CalibratedModel.load(SHIPPED / "prose"))
-    unseen = [family for family in families(options.data) if family.held_out]
+    slots = remembering(CalibratedModel.load(options.model / "prose"))
+    unseen = [family for family in families(options.data) if family.held_out and suits_joint_model(family.questions[0])]
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for name, model in (("slot model", slots), ("both", remembering(blended(slots, options.twin / FOLDER)))):
+    for name, model in (("slot model", slots), ("both", remembering(blended(slots, options.model / FOLDER)))):
         for title, accuracy in (figure for family in unseen for figure in figures(family, model)):
             found[title][name].append(accuracy)
     for title, by_model in sorted(found.items()):

@@ -96,7 +96,7 @@ class Models:
             return plain
         if source not in self._blended:
             folder = slot_folder(source, gate).with_name(joint.FOLDER)
-            self._blended[source] = blended(plain, folder) if folder.exists() else plain
+            self._blended[source] = blended(plain, folder) if source == AS_SHIPPED or folder.exists() else plain
         return self._blended[source]
 
     def plain_base(self, source: str, gate: str) -> CalibratedModel:

@@ -18,7 +18,7 @@ from guardrail.learning.ridge import Fit, fit_answers, fit_corrections
 from guardrail.learning.takeover import Candidate, Training, assess, taught_key
 from guardrail.learning.tally import Tally
 from guardrail.models import DecisionModel
-from guardrail.models.blend import is_read_whole
+from guardrail.models.blend import suits_joint_model
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import Calibration, Calibrations
 from guardrail.models.head import WithHead
@@ -36,7 +36,7 @@ class Trainer:
 
     def train(self, rows: Sequence[Labelled], *, full: bool = False) -> Training:
         question, models = self._gate.fixed_question, self._guard.models
-        load = models.base if question and is_read_whole(question) and not full else models.plain_base
+        load = models.base if question and suits_joint_model(question) and not full else models.plain_base
         base = remembering(load(self._source, self._gate.name))
         lessons = self._lessons(rows, base.model)
         if full:

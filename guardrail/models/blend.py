@@ -16,20 +16,17 @@ from guardrail.models.joint import JointModel, claims, identity_in, load_joint
 from guardrail.questions import Array, Question
 
 WEIGHTS_FILE = "blend.json"
-Weights = dict[str, tuple[float, float]]  # by kind of question, those of the slot model's scores and the joint model's
+Weights = dict[str, tuple[float, float]]  # by type of question, those of the slot model's scores and the joint model's
 
-_FEW_ANSWERS, _FEW_LEVELS, _RERANKED = 8, 11, 5
+_FEW_ANSWERS, _FEW_LEVELS = 8, 11
 _LONGEST_WORDING = 480  # characters
 _JOINT_SHARE = 0.5  # of the vector that a head learns from
 
 
-def is_read_whole(question: Question) -> bool:
-    """Whether the joint model weighs every answer. Each costs it a pass."""
-    return 1 < len(question.answers) <= (_FEW_LEVELS if question.type == "score" else _FEW_ANSWERS) and _fits(question)
-
-
-def kind_of_question(question: Question) -> str:
-    return question.type if is_read_whole(question) else "many"
+def suits_joint_model(question: Question) -> bool:
+    """Each answer costs the joint model a pass, and among many answers it is no better than the slot model."""
+    has_few = 1 < len(question.answers) <= (_FEW_LEVELS if question.type == "score" else _FEW_ANSWERS)
+    return has_few and max(map(len, claims(question))) <= _LONGEST_WORDING
 
 
 def blended(prose: CalibratedModel, folder: Path) -> CalibratedModel:
@@ -55,9 +52,10 @@ class Blend:
         return load_joint(self._folder, self._joint_identity)
 
     def score(self, states: Sequence[str], question: Question) -> list[Reading]:
-        readings = zip(states, self._slots.score(states, question), strict=True)
-        weigh = self._weighed if is_read_whole(question) else self._reranked
-        return [weigh(state, question, reading) for state, reading in readings]
+        readings = self._slots.score(states, question)
+        if not suits_joint_model(question):
+            return readings
+        return [self._weighed(state, question, reading) for state, reading in zip(states, readings, strict=True)]
 
     def _weighed(self, state: str, question: Question, slots: Reading) -> Reading:
         assert slots.meaning is not None
@@ -75,26 +73,6 @@ class Blend:
         scores = of_slots * slots.scores.mean(0) + of_joint * scores
         meaning = _joined(slots.meaning, joint.meaning - blank.meaning)
         return replace(slots, scores=scores[None], meaning=meaning, doubt=doubt)
-
-    def _reranked(self, state: str, question: Question, slots: Reading) -> Reading:
-        """The joint model weighs the slot model's best few. The other answers fare as the worst of those."""
-        if question.type != "choice" or len(question.answers) <= _RERANKED or not slots.familiar:
-            return slots
-        scores = slots.scores.mean(0)
-        best = np.argsort(-scores)[:_RERANKED]
-        criteria = {answer: question.descriptions[answer] for answer in (question.answers[at] for at in best)}
-        shortlist = Question(type="choice", instructions=question.instructions, criteria=criteria)
-        if not (_fits(shortlist) and self._joint.reads_whole(state, shortlist)):
-            return slots
-        joint = self._joint.score([state], shortlist)[0].scores.mean(0)
-        of_slots, of_joint = self._weights["many"]
-        scores = of_slots * scores
-        scores[best] += of_joint * (joint - joint.min())
-        return replace(slots, scores=scores[None])
-
-
-def _fits(question: Question) -> bool:
-    return max(map(len, claims(question))) <= _LONGEST_WORDING
 
 
 def _joined(of_slots: Array, of_joint: Array) -> Array:

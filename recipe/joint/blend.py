@@ -8,30 +8,31 @@ import numpy as np
 from scipy.optimize import minimize
 
 from guardrail.gates import custom
-from guardrail.models.blend import Blend, Weights, kind_of_question
+from guardrail.models.blend import Blend, Weights, suits_joint_model
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import softmax
 from guardrail.questions import Array
 from recipe.joint.cases import plain
 from recipe.joint.families import Family
 
-_CASES_PER_FAMILY = 24
-_KINDS = ("noul", "score", "choice", "many")
+_CASES_PER_FAMILY = 10
+_TYPES = ("noul", "score", "choice")
 
 
-def fit_weights(prose: CalibratedModel, twin: Path, families: Sequence[Family]) -> Weights:
-    """The least log loss on families that the twin has not seen."""
-    parts = [Blend(prose.model, twin, dict.fromkeys(_KINDS, each)) for each in ((0.0, 0.0), (1.0, 0.0), (0.0, 1.0))]
+def fit_weights(prose: CalibratedModel, folder: Path, families: Sequence[Family]) -> Weights:
+    """The least log loss on families that the joint model has not seen. Their answers take turns."""
+    parts = [Blend(prose.model, folder, dict.fromkeys(_TYPES, each)) for each in ((0.0, 0.0), (1.0, 0.0), (0.0, 1.0))]
     rows = defaultdict(list)
-    for case in (case for family in families for case in plain(family, _CASES_PER_FAMILY)):
+    suited = [family for family in families if suits_joint_model(family.questions[0])]
+    for case in (case for family in suited for case in plain(family, _CASES_PER_FAMILY)):
         calibration = custom.calibration_for(case.question, prose)
         spelling, slots, joint = (
             custom.score(case.state, case.question, CalibratedModel(part, prose.calibrations), calibration).scores[0]
             / calibration.temperature
             for part in parts
         )
-        rows[kind_of_question(case.question)].append((spelling, np.array([slots, joint]) - spelling, case.answer))
-    return {kind: _best(rows[kind]) for kind in _KINDS}
+        rows[case.question.type].append((spelling, np.array([slots, joint]) - spelling, case.answer))
+    return {kind: _best(rows[kind]) for kind in _TYPES}
 
 
 def _best(rows: Sequence[tuple[Array, Array, int]]) -> tuple[float, float]:

@@ -33,12 +33,7 @@ class Case:
 
 def drawn(families: Sequence[Family], random: Random) -> Iterator[Case]:
     """Within a family, every answer is equally likely."""
-    strangers = [
-        state
-        for family in families
-        if not family.is_exact
-        for state, _ in family.states[:: len(family.states) // 10 + 1]
-    ]
+    strangers = [state for family in families for state, _ in family.states[:: len(family.states) // 10 + 1]]
     for family in families:
         pools = defaultdict(list)
         for state, answer in family.states:
@@ -46,9 +41,6 @@ def drawn(families: Sequence[Family], random: Random) -> Iterator[Case]:
         for _ in range(min(round(family.repeats * len(family.states)), _MOST_DRAWS)):
             answer = random.choice(list(pools))
             case = Case(random.choice(pools[answer]), random.choice(family.questions), answer)
-            if family.is_exact:
-                yield case
-                continue
             if case.question.type == "noul":
                 case = _yes_no(case, family, random)
             elif case.question.type == "choice":

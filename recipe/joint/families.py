@@ -9,12 +9,11 @@ In `examples/joint/*.jsonl`, a line is a family. In `examples/joint/sets-*.txt`,
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
-
-from pydantic import BaseModel
 
 from guardrail._util.text import as_text
 from guardrail.questions import Question
@@ -28,15 +27,15 @@ _HELD_OUT_SETS = (
 )
 
 
-class Family(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class Family:
     name: str
     source: str  # `public` where people labelled the texts
-    held_out: bool  # from the twin
+    held_out: bool
     questions: list[Question]  # their answers are in the same order
-    opposites: list[Question] = []  # yes/no questions that have the other answer
+    opposites: Sequence[Question] = ()  # yes/no questions that have the other answer
     states: list[tuple[str, int]]  # each with the place of its answer
-    repeats: float = 6  # how often training draws a state, on average
-    is_exact: bool = False  # question and states have a fixed form, which training must not vary
+    repeats: float = 6  # the weight of each state, when cases are drawn
 
 
 def families(data: Path) -> list[Family]:
@@ -45,22 +44,6 @@ def families(data: Path) -> list[Family]:
 
 def yes_no(wordings: Sequence[str]) -> list[Question]:
     return [Question(type="noul", instructions=wording) for wording in wordings]
-
-
-def exact(name: str, rows: Iterable[Row]) -> list[Family]:
-    """From rows of `question`, `state` and `answer`, for a gate that words its own questions."""
-    return [
-        Family(
-            name=name,
-            source="written",
-            held_out=False,
-            questions=yes_no([row["question"]]),
-            states=[(row["state"], int(row["answer"]))],
-            repeats=3,
-            is_exact=True,
-        )
-        for row in rows
-    ]
 
 
 def _written(name: str, **fields: Any) -> Family:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 REACH = 128  # tokens; any greater distance counts as this one
-_WIDTH, _HEADS, _LAYERS, _EPSILON, _DROPOUT = 384, 6, 12, 1e-7, 0.1
+_WIDTH, _HEADS, _LAYERS, _EPSILON = 384, 6, 12, 1e-7
 _HEAD_WIDTH = _WIDTH // _HEADS
 _MEANING_LAYER = 8  # the last ones keep little but the answer
 
@@ -24,7 +24,6 @@ class Layer(nn.Module):
         self.widen, self.narrow = nn.Linear(_WIDTH, 4 * _WIDTH), nn.Linear(4 * _WIDTH, _WIDTH)
         self.first_norm, self.second_norm = nn.LayerNorm(_WIDTH, _EPSILON), nn.LayerNorm(_WIDTH, _EPSILON)
         self.distances: nn.Module = nn.Embedding(2 * REACH + 1, 2 * _WIDTH)
-        self.dropout = nn.Dropout(_DROPOUT)
 
     def forward(self, tokens: Tensor, distances: Tensor, between: Tensor, padding: Tensor | None) -> Tensor:
         """`between` holds, for each two tokens, the place of their distance in `distances`."""
@@ -34,18 +33,18 @@ class Layer(nn.Module):
         scores = (query @ as_key).gather(3, between)
         scores = scores + (key @ as_query).gather(3, between.transpose(2, 3)).transpose(2, 3)
         scores = (scores + query @ key.transpose(2, 3)) / math.sqrt(3 * _HEAD_WIDTH)
-        weights = self.dropout((scores if padding is None else scores + padding).softmax(3))
+        weights = (scores if padding is None else scores + padding).softmax(3)
         attended = (weights @ value).transpose(1, 2).reshape(rows, length, _WIDTH)
-        tokens = self.first_norm(tokens + self.dropout(self.merge(attended)))
-        output: Tensor = self.second_norm(tokens + self.dropout(self.narrow(functional.gelu(self.widen(tokens)))))
+        tokens = self.first_norm(tokens + self.merge(attended))
+        output: Tensor = self.second_norm(tokens + self.narrow(functional.gelu(self.widen(tokens))))
         return output
 
 
 class JointNetwork(nn.Module):
-    def __init__(self, vocabulary: int, layers: int = _LAYERS) -> None:
+    def __init__(self, vocabulary: int) -> None:
         super().__init__()
         self.words: nn.Module = nn.Embedding(vocabulary, _WIDTH)
-        self.norm, self.layers = nn.LayerNorm(_WIDTH, _EPSILON), nn.ModuleList(Layer() for _ in range(layers))
+        self.norm, self.layers = nn.LayerNorm(_WIDTH, _EPSILON), nn.ModuleList(Layer() for _ in range(_LAYERS))
         self.pool, self.judge = nn.Linear(_WIDTH, _WIDTH), nn.Linear(_WIDTH, 1)
 
     def forward(self, ids: Tensor, is_padding: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -59,7 +58,7 @@ class JointNetwork(nn.Module):
         for layer in self.layers:
             states.append(layer(states[-1], distances, between, padding))
         score = self.judge(functional.gelu(self.pool(states[-1][:, 0])))[:, 0]
-        return score, states[: _MEANING_LAYER + 1][-1].mean(1)
+        return score, states[_MEANING_LAYER].mean(1)
 
 
 def from_entailment_model(folder: Path, kept_words: list[int]) -> JointNetwork:

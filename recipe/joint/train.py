@@ -1,7 +1,6 @@
-"""Fine-tunes the joint network, on a GPU if there is one."""
+"""Fine-tunes the joint network."""
 
 from collections.abc import Sequence
-from functools import cache
 from random import Random
 
 import numpy as np
@@ -12,20 +11,17 @@ from guardrail.models.joint import PairTokenizer, claims
 from recipe.joint.cases import Case
 from recipe.joint.network import JointNetwork
 
-RATE = 5e-5
-_BATCH_TOKENS, _WARM_UP = 6000, 0.06
+_BATCH_TOKENS, _WARM_UP, _FROZEN_LAYERS = 700, 0.06, 4
 _SMOOTHING, _NEIGHBOURS = 0.04, 0.12  # of a target: spread over all answers; given to each next level of a score
-_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 Encoded = tuple[Case, list[list[int]]]  # with the pairs of its first window
 
 
-def train(network: JointNetwork, tokenizer: PairTokenizer, cases: Sequence[Case], rate: float = RATE) -> None:
+def train(network: JointNetwork, tokenizer: PairTokenizer, cases: Sequence[Case], rate: float) -> None:
     batches = _batches(cases, tokenizer)
     Random(0).shuffle(batches)
-    torch.manual_seed(0)
-    network.to(_DEVICE).train()
-    network.words.requires_grad_(False)  # words that training lacks keep their place
+    for module in (network.words, network.norm, network.layers[:_FROZEN_LAYERS]):
+        module.requires_grad_(False)
     optimiser = torch.optim.AdamW([each for each in network.parameters() if each.requires_grad], rate, fused=True)
     for step, batch in enumerate(batches):
         progress = (step + 0.5) / len(batches)
@@ -36,14 +32,12 @@ def train(network: JointNetwork, tokenizer: PairTokenizer, cases: Sequence[Case]
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
         optimiser.zero_grad()
-        if step % 500 == 0:
+        if step % 50 == 0:
             print(f"step {step:,} of {len(batches):,}: loss {loss.item():.3f}", flush=True)
-    network.eval()
 
 
 def _batches(cases: Sequence[Case], tokenizer: PairTokenizer) -> list[list[Encoded]]:
     """Of cases of like length."""
-    tokenizer.ids = cache(tokenizer.ids)  # type: ignore[method-assign]
     encoded = [(case, tokenizer.pairs(case.state, claims(case.question))[0][0]) for case in cases]
     random, tokens = Random(0), _BATCH_TOKENS
     batches: list[list[Encoded]] = []
@@ -66,10 +60,8 @@ def _scores(network: JointNetwork, batch: Sequence[Encoded]) -> Tensor:
     for row, (case, own) in zip(places, batch, strict=True):
         chosen = [0, start] if case.question.type == "noul" else range(start, start + len(own))
         row[: len(chosen)], start = chosen, start + len(own)
-    on_device = torch.from_numpy(ids).to(_DEVICE)
-    with torch.autocast(_DEVICE, torch.bfloat16, enabled=_DEVICE == "cuda"):
-        scores = network(on_device, on_device == 0)[0].float()
-    return torch.cat([scores.new_tensor([0, -1e4]), scores])[torch.from_numpy(places).to(_DEVICE)]
+    scores, _ = network(torch.from_numpy(ids), torch.from_numpy(ids == 0))
+    return torch.cat([scores.new_tensor([0, -1e4]), scores])[torch.from_numpy(places)]
 
 
 def _targets(batch: Sequence[Encoded], width: int) -> Tensor:
@@ -80,4 +72,4 @@ def _targets(batch: Sequence[Encoded], width: int) -> Tensor:
         if case.question.type == "score":
             row[max(case.answer - 1, 0) : min(case.answer + 2, count)] += _NEIGHBOURS
         row[case.answer] += 1 - row.sum()
-    return torch.from_numpy(targets).to(_DEVICE)
+    return torch.from_numpy(targets)
