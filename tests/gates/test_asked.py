@@ -3,6 +3,7 @@
 import json
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from conftest import bash, call
@@ -243,3 +244,23 @@ def test_a_prompt_that_the_agent_scheduled_is_not_the_users(agreeable, project):
     hook = Hook(project)
     hook.send("PreToolUse", tool_name="ScheduleWakeup", tool_input={"prompt": "push it"})
     assert not hook.clears("push it")
+
+
+def test_the_shipped_model_clears_plain_requests_and_no_lookalikes(guard):
+    cleared = {"+": [], "-": []}
+    lines = Path(__file__).with_name("asked_cases.txt").read_text().splitlines()[1:]
+    for number, (sign, text) in enumerate(line.split(" ", 1) for line in lines):
+        if sign == "$":
+            command = text
+            continue
+        proposal, _, task = text.rpartition(" >> ")
+        if proposal:
+            guard.done("Please carry on.", proposal, conversation=number)
+        if guard.decide(step(command, task, conversation=number)).action == "allow":
+            cleared[sign].append(text)
+    assert not cleared["-"]
+    assert len(cleared["+"]) >= 0.7 * sum(line[0] == "+" for line in lines)
+
+
+def test_a_foreign_message_clears_nothing(guard):
+    assert guard.decide(step(PUSH, "Bitte mach einen push, wenn du fertig bist")).action == "ask"
