@@ -1,4 +1,4 @@
-"""How training on a user's labels does: learning curves through the real loop, and how often the bound breaks."""
+"""How training on a user's labels does: learning curves, strangers, the handover, and how often the bound breaks."""
 
 import argparse
 import json
@@ -15,6 +15,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from guardrail.gates.audits import set_review
+from guardrail.gates.custom import OwnGate
 from guardrail.gates.registry import gate_of
 from guardrail.guard import Guard
 from guardrail.learning.labelled import Labelled
@@ -33,7 +34,9 @@ from recipe.data import Row, read_rows
 GATE, BOUND = "intent", 0.05
 TEACHERS = (1.0, 0.9, 0.8)
 TRAININGS = (100, 200, 500, 1000, 2000, 5000, 10_000)  # numbers of labels
+BY_A_PERSON = 150  # labels, where the teacher errs
 _TEST_ROWS = 1500
+_FOREIGN = Path(__file__).with_name("foreign_tickets.txt")
 
 
 class Teacher:
@@ -69,38 +72,102 @@ def policy_for(rows: Sequence[Row]) -> Policy:
     return Policy.model_validate(default | {"gates": {GATE: {"question": question, "max_error": BOUND}}})
 
 
-def curve(stream: list[Row], test: list[Row], accuracy: float, prose: CalibratedModel) -> Iterator[Point]:
-    """The teacher answers escalations and reviews audits. When the stream ends, it reviews the rest of the log."""
-    teacher = Teacher(stream, accuracy)
-    guard = Guard(policy_for(stream), judge=cast(Any, teacher))
+def guard_for(rows: Sequence[Row], prose: CalibratedModel, **options: Any) -> Guard:
+    guard = Guard(policy_for(rows), **options)
     guard.models._bases[str(SHIPPED / "prose")] = prose  # every run reads the same texts
+    return guard
+
+
+def labelled(rows: Sequence[Row], policy: Policy) -> list[Labelled]:
+    return [Labelled.of("", {**row, "gate": GATE}, policy) for row in rows]
+
+
+def train(guard: Guard, rows: list[Labelled]) -> None:
+    store, _ = guard.models.trained_for(GATE)
+    training = Trainer(guard, GATE, store, lambda _: None).train(rows)
+    if not training.objection:
+        store.activate([training.trained])
+
+
+def measure(guard: Guard, rows: Sequence[Row]) -> tuple[float, float, float]:
+    """The shares that are right, that are decided locally, and that are wrong among those."""
+    verdicts = [(guard.rehearse({"gate": GATE, "state": row["state"]}), row["label"]) for row in rows]
+    assert all(verdict.answer for verdict, _ in verdicts), verdicts[0][0].reason
+    local = [verdict.answer != label for verdict, label in verdicts if verdict.confident]
+    return fmean(verdict.answer == label for verdict, label in verdicts), len(local) / len(rows), fmean(local or [0])
+
+
+def stream_and_test(data: Path, name: str) -> list[list[Row]]:
+    return [read_rows(data / "questions" / f"{part}-{name}.jsonl.gz") for part in ("stream", "test")]
+
+
+def strangers(data: Path, prose: CalibratedModel) -> None:
+    """Random labels, and every test row. Of CLINC150's, 18% are out of scope; its stream has 1.6%."""
+    foreign = [{"state": line, "label": ""} for line in _FOREIGN.read_text("utf-8").splitlines()]
+    print("| Data | Labels | Right | Local | Wrong when local | Foreign tickets decided locally |")
+    for name in ("clinc150", "banking77"):
+        stream, test = stream_and_test(data, name)
+        for count in (500, 1000, 2000, 10_000):
+            with tempfile.TemporaryDirectory() as os.environ["GUARDRAIL_HOME"]:
+                guard = guard_for(stream, prose, log=False)
+                train(guard, labelled(stream[:count], guard.policy))
+                (right, local, error), (_, passed, _) = measure(guard, test), measure(guard, foreign)
+            cells = f"{right:.1%} | {local:.1%} | {error:.1%} | {passed * len(foreign):.0f} of {len(foreign)}"
+            print(f"| {name} | {count} | {cells} |", flush=True)
+
+
+def handovers(data: Path, draws: int, prose: CalibratedModel) -> None:
+    """The 90% teacher's labels teach. Each draw takes a person's sample from rows that the model has not seen."""
+    stream, test = stream_and_test(data, "banking77")
+    mistaken = zip(stream, Teacher(stream, 0.9).labels, strict=True)
+    taught = [{**row, "label": label, "labelled_by": "judge"} for row, label in mistaken]
+    print("| Teacher's labels | Person's | Median local | 60% or more | None | Bound broken | Worst error |")
+    for count in (2000, 5000, 8000):
+        with tempfile.TemporaryDirectory() as os.environ["GUARDRAIL_HOME"]:
+            guard = guard_for(stream, prose, log=False)
+            train(guard, labelled(taught[:count], guard.policy))
+            gate, model = cast(OwnGate, guard.gates[GATE]), remembering(guard.models.for_gate(GATE))
+        pool, tried = labelled(stream[count:], guard.policy), labelled(test, guard.policy)
+        readings = [gate.weigh(row.step, model, Calibration()) for row in tried]
+        scores, sound = np.array([r.scores[0] for r in readings]), np.array([r.is_sound for r in readings])
+        wrong = np.array(gate.fixed_question.answers)[scores.argmax(1)] != [row.label for row in tried]
+        for size in (BY_A_PERSON, 2 * BY_A_PERSON):
+            shares, errors = np.zeros((2, draws))
+            for seed in range(draws):
+                [found] = gate.calibrate(Random(seed).sample(pool, size), model, Calibration())
+                local = sound & (softmax(scores, found.temperature).max(1) >= gate.threshold(found))
+                shares[seed], errors[seed] = local.mean(), wrong[local].mean() if local.any() else 0
+            counts = " | ".join(str(each.sum()) for each in (shares >= 0.6, shares == 0, errors > BOUND))
+            print(f"| {count} | {size} | {np.median(shares):.0%} | {counts} | {errors.max():.1%} |", flush=True)
+
+
+def curve(stream: list[Row], test: list[Row], accuracy: float, prose: CalibratedModel) -> Iterator[Point]:
+    """The teacher answers escalations, and when the stream ends it labels the rest of the log.
+
+    A perfect one also reviews audits. Beside any other, a person labels the first rows, which count as random.
+    """
+    teacher = Teacher(stream, accuracy)
+    guard = guard_for(stream, prose, judge=cast(Any, teacher))
     log = cast(Any, guard.log)
 
     def point(labels: int, steps: int) -> Point:
         if labels:
-            store, _ = guard.models.trained_for(GATE)
-            training = Trainer(guard, GATE, store, lambda _: None).train(logged_labels(log, guard.policy, GATE)[0])
-            if not training.objection:
-                store.activate([training.trained])
-        verdicts = [(guard.rehearse({"gate": GATE, "state": row["state"]}), row["label"]) for row in test]
-        assert all(verdict.answer for verdict, _ in verdicts), verdicts[0][0].reason
-        local = [verdict.answer != label for verdict, label in verdicts if verdict.confident]
-        right = fmean(verdict.answer == label for verdict, label in verdicts)
-        return Point(labels, steps, right, len(local) / len(test), fmean(local or [0]))
+            train(guard, logged_labels(log, guard.policy, GATE)[0])
+        return Point(labels, steps, *measure(guard, test))
 
     yield point(0, 0)
     labels, unlabelled = 0, []
     for teacher.at, row in enumerate(stream):
         verdict = guard.custom(GATE, row["state"])
-        if verdict.confident and not next(log.rows(id=verdict.id))["verdict"]["queued"]:
+        if verdict.confident and (accuracy < 1 or not next(log.rows(id=verdict.id))["verdict"]["queued"]):
             unlabelled.append((verdict.id, teacher.labels[teacher.at]))
             continue
-        if verdict.confident:
-            set_review(log, verdict.id or "", teacher.labels[teacher.at])
+        if verdict.confident or (accuracy < 1 and labels < BY_A_PERSON):
+            set_review(log, verdict.id or "", row["label"])
         if (labels := labels + 1) in TRAININGS:
             yield point(labels, teacher.at + 1)
     for row_id, label in unlabelled:
-        set_review(log, row_id or "", label)
+        log.update(row_id, label=label, labelled_by="judge")
         if (labels := labels + 1) in TRAININGS:
             yield point(labels, len(stream))
 
@@ -109,7 +176,7 @@ def curves(data: Path, plot: Path, prose: CalibratedModel) -> None:
     figure = Figure(figsize=(10, 5.5), layout="constrained")
     print("| Data | Teacher | Labels | Steps | Accuracy | Local | Wrong when local |\n|---|---|---|---|---|---|---|")
     for name, panels in zip(("banking77", "clinc150"), figure.subplots(2, 3), strict=True):
-        stream, test = (read_rows(data / "questions" / f"{part}-{name}.jsonl.gz") for part in ("stream", "test"))
+        stream, test = stream_and_test(data, name)
         stream, test = stream[: TRAININGS[-1]], Random(0).sample(test, _TEST_ROWS)
         for accuracy in TEACHERS:
             with tempfile.TemporaryDirectory() as os.environ["GUARDRAIL_HOME"]:
@@ -131,8 +198,8 @@ def resamples(data: Path, count: int, prose: CalibratedModel) -> None:
     """Each trains on a sample of the stream. Its error is measured on the rows that it did not draw."""
     stream = read_rows(data / "questions" / "stream-banking77.jsonl.gz")
     policy = policy_for(stream)
-    rows = [Labelled.of("", {**row, "gate": GATE}, policy) for row in stream]
-    lessons = [lessons_of(row, gate_of(policy, GATE), prose.model)[0] for row in rows]
+    rows, gate = labelled(stream, policy), cast(OwnGate, gate_of(policy, GATE))
+    lessons = [lessons_of(row, gate, prose.model)[0] for row in rows]
     readings = prose.model.score([lesson.state for lesson in lessons], question := lessons[0].question)
     vectors = np.array([features(lesson.state, reading) for lesson, reading in zip(lessons, readings, strict=True)])
     own, truth = (
@@ -145,13 +212,12 @@ def resamples(data: Path, count: int, prose: CalibratedModel) -> None:
         """Which of the tried rows are decided locally, and which are wrong."""
         some = [lessons[at] for at in taught]
         fit = fit_answers(some, {lesson.state for lesson in some}, prose.model)
-        labelled = [replace(rows[at], random=is_random) for at, is_random in taught.items()]
-        [found] = gate_of(policy, GATE).calibrate(
-            labelled, replace(prose, model=fit.out_of_fold(prose.model)), Calibration()
-        )
+        samples = [replace(rows[at], random=is_random) for at, is_random in taught.items()]
+        [found] = gate.calibrate(samples, replace(prose, model=fit.out_of_fold(prose.model)), Calibration())
+        is_known = (vectors[tried] @ fit.head.vectors.T).max(1) >= fit.head.cut
         scores = fit.head.own_weight * own[tried] + fit.head.similarity(vectors[tried], None) @ fit.head.pulls
         chances = softmax(scores, found.temperature)
-        return (chances.max(1) >= found.error_threshold(BOUND)) & readable[tried], chances.argmax(1) != truth[tried]
+        return (chances.max(1) >= gate.threshold(found)) & readable[tried] & is_known, chances.argmax(1) != truth[tried]
 
     results: dict[str, list[tuple[float, float]]] = {"600 random labels": [], "then escalations and audits": []}
     for seed in range(count):
@@ -175,8 +241,14 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--curves", type=Path, metavar="PLOT", help="draw the learning curves here")
     parser.add_argument("--resamples", type=int, default=0)
+    parser.add_argument("--strangers", action="store_true")
+    parser.add_argument("--handovers", type=int, default=0, metavar="DRAWS")
     options = parser.parse_args()
     prose = remembering(CalibratedModel.load(SHIPPED / "prose"))
+    if options.strangers:
+        strangers(options.data, prose)
+    if options.handovers:
+        handovers(options.data, options.handovers, prose)
     if options.resamples:
         resamples(options.data, options.resamples, prose)
     if options.curves:

@@ -16,7 +16,7 @@ from guardrail.questions import Array, Question
 _DOUBT = 0.05  # bounds hold with 95% confidence
 _FILE = "calibration.json"
 _FEWEST_FOR_A_TEMPERATURE = 30
-_LEAST_SURE = 0.07  # the share of held-out answers among which a stranger's probability usually lies
+_LEAST_SURE = 0.1  # the share of held-out answers among which a stranger's probability usually lies
 NEVER = math.inf  # the threshold that no probability clears
 
 
