@@ -6,6 +6,7 @@ import re
 import pytest
 from fastapi.testclient import TestClient
 from labels import POLICY, tickets, written
+from langchain_core.runnables import RunnableLambda
 
 from guardrail import Guard
 from guardrail.gates.audits import set_review
@@ -41,6 +42,17 @@ def test_a_persons_sample_hands_over_where_the_judges_mistakes_would_not(train):
     handed_over = train(by_judge + tickets())
     assert (handed_over.returncode, "A person's sample sets the threshold" in handed_over.stdout) == (0, True)
     assert Guard().custom("queue", NEW).confident
+
+
+def test_reviews_in_the_log_hand_over_too(train, run):
+    others = reworded("Good morning to the whole team.")
+    labels = {row["state"]: row["label"] for row in judged(others + tickets(), every=4)}
+    guard = Guard(judge=RunnableLambda(lambda messages: labels[json.loads(messages[-1][1])["step"]["state"]]))
+    assert {guard.decide(row).decided_by for row in others} == {"judge"}
+    for row in tickets():
+        set_review(guard.log, guard.decide(row).id, row["label"])
+    assert "A person's sample sets the threshold" in run("train").stdout
+    assert guard.custom("queue", NEW).confident
 
 
 def test_a_few_labels_of_a_person_do_not_take_away_the_threshold_of_a_good_judge(train):
