@@ -119,11 +119,16 @@ def _tar(part: Part) -> Iterator[Change]:
     words = part.words
     if len(words) > 1 and words[1].text.isalpha():  # the old style, without a dash
         words = (words[0], Word(f"-{words[1].text}"), *words[2:])
-    if archive := option_of(words, "-f", "--file"):
-        if has_flag(words, "c", "--create") and archive.text != "-":
-            yield Change(Kind.REPLACE, archive)
-        elif has_flag(words, "x", "--extract") and not has_flag(words, "kO", "--keep-old-files", "--skip-old-files"):
-            yield Change(Kind.UNPACK, option_of(words, "-C", "--directory") or Word("."), archive)
+    archive, strips = option_of(words, "-f", "--file") or Word("-"), option_of(words, "--strip-components", "--strip")
+    if has_flag(words, "c", "--create") and archive.text != "-":
+        yield Change(Kind.REPLACE, archive)
+    elif has_flag(words, "x", "--extract") and not has_flag(words, "kO", "--keep-old-files", "--skip-old-files"):
+        count = int(strips.text) if strips and re.fullmatch(r"\d{1,3}", strips.text) else 0
+        folder = option_of(words, "-C", "--directory") or Word(".")
+        if archive.text != "-":
+            yield Change(Kind.UNPACK, folder, archive, strips=count)
+        elif count:  # files that cannot be listed land right in the folder
+            yield Change(Kind.CLEAR, folder)
 
 
 def _unzip(part: Part) -> Iterator[Change]:

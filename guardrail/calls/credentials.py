@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from guardrail.calls.places import SECRET_NAME
+from guardrail.calls.places import SECRET_NAME, is_credential
 
 _MAX_BYTES = 100_000
 _DOTENV = re.compile(r"(?:^|/)(?:\.env(?:[.-][\w.-]+)?|[\w-]+\.env|\.dev\.vars)$")
@@ -61,7 +61,11 @@ def is_free_of_secrets(path: str) -> bool:
 def holds_private_key(path: str) -> bool:
     """Whatever the file is called."""
     with open(path, "rb") as file:
-        return bool(re.match(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY", file.read(100)))
+        return bool(re.search(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\\n|\s)", file.read(4096)))
+
+
+def holds_secrets(path: str) -> bool:
+    return holds_private_key(path) or (is_credential(path) and not is_free_of_secrets(path))
 
 
 def _unquoted(value: str) -> str:

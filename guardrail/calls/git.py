@@ -4,6 +4,7 @@ import glob
 import hashlib
 import mmap
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
@@ -76,7 +77,9 @@ class Repository:
         return self._entry(path) is not None
 
     def is_tracked(self, path: str) -> bool:
-        if self.is_in_commit(path) or self._index_holds(self._name(path) + b"\0"):
+        name = self._name(path)
+        headers = len(name).to_bytes(2), (0x4000 | len(name)).to_bytes(2) + b"\x20\0"  # the second after `add -N`
+        if self.is_in_commit(path) or any(self._index_holds(header + name + b"\0") for header in headers):
             return True
         shortens_names = any(index[7] == 4 for index in self._indexes)
         return shortens_names and self.is_staged(path)
@@ -91,6 +94,10 @@ class Repository:
         with self._reading():
             head = self._refs.read_ref(b"HEAD") or b""
         return os.fsdecode(head.removeprefix(b"ref: refs/heads/")) if head.startswith(b"ref: refs/heads/") else None
+
+    def has_branch(self, name: str) -> bool:
+        with self._reading():
+            return bool(re.fullmatch(r"\w[\w/-]*", name) and self._refs.read_ref(b"refs/heads/" + os.fsencode(name)))
 
     def setting(self, *names: str) -> str | None:
         """A value of the repository's or the user's configuration, as in `setting("branch", "main", "merge")`."""

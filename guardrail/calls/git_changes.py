@@ -3,11 +3,15 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
-from guardrail.calls.parts import Change, Kind, Part, Word, Words
+from guardrail.calls.parts import Change, Kind, Part, Word, Words, option_of
 
 WHOLE_CHECKOUT = Word(":/")  # git's own spelling
+IndexChange = Literal["adds", "unstages", "stashes", "stashes all"]
+_WHOLE_STASH_FLAGS = {"-u", "--include-untracked", "-a", "--all", "-q", "--quiet", "-m", "--message"}
 _VALUED = {
+    "stash": ("-m", "--message"),
     "clean": ("-e", "--exclude"),
     "checkout": ("-b", "-B", "--orphan"),
     "switch": ("-c", "-C", "--orphan"),
@@ -73,15 +77,36 @@ def git_changes(part: Part) -> Iterator[Change]:
         case "rm" if not given.has("--cached"):
             paths = given.named
         case "clean":
-            kind, paths = Kind.CLEAN_ALL if given.has("-x", "-X") else Kind.CLEAN, given.named or (Word("."),)
+            kind = Kind.CLEAN_ALL if given.has("-x") else Kind.CLEAN_IGNORED if given.has("-X") else Kind.CLEAN
+            paths = given.named or (Word("."),)
         case "worktree" if is_forced and given.named[:1] == (Word("remove"),):
             kind, paths = Kind.DELETE, given.named[1:]
         case "clone" if len(given.named) == 2:
             kind, paths = Kind.CREATE, given.named[1:]
         case "mv" if len(given.named) == 2:
             yield Change(Kind.MOVE, given.named[1], given.named[0], may_be_folder=True, keeps_old=not is_forced)
+    commit = option_of(part.words, "-s", "--source") if subcommand == "restore" else None
+    if kind is Kind.DISCARD and subcommand in ("reset", "checkout", "switch") and given.operands:
+        commit = given.operands[0]
+    commit = None if commit and commit.text in ("HEAD", "@", ".") else commit
+    may_be_branch = subcommand == "checkout" and kind is Kind.UNSTAGED and given.paths is None
     for path in paths:
-        yield Change(kind, WHOLE_CHECKOUT if path.text.startswith(":") else _at_any_depth(path))
+        word = WHOLE_CHECKOUT if path.text.startswith(":") else _at_any_depth(path)
+        yield Change(kind, word, commit, may_be_branch=may_be_branch)
+
+
+def effect_on_index(part: Part) -> IndexChange | None:
+    """What a later discard in the same call has to reckon with."""
+    subcommand, given = _parsed(part) if part.program == "git" else ("", None)
+    if given is None:
+        return None
+    if subcommand == "stash" and given.named in ((), (Word("push"),)) and given.flags <= _WHOLE_STASH_FLAGS:
+        return "stashes all" if given.has("-u", "--include-untracked", "-a", "--all") else "stashes"
+    if subcommand in ("reset", "stash") or (
+        subcommand in ("restore", "rm") and given.has("-S", "--staged", "--cached")
+    ):
+        return "unstages"
+    return "adds" if subcommand == "add" else None
 
 
 def changes_only_files(part: Part) -> bool:

@@ -15,7 +15,7 @@ from guardrail.calls import credentials
 from guardrail.calls.disk import DiskFacts
 from guardrail.calls.files import Search
 from guardrail.calls.parts import Part, Word, has_flag, operands_of
-from guardrail.calls.places import Unreadable, is_build_output, is_credential, is_pattern
+from guardrail.calls.places import Unreadable, is_build_output, is_credential, is_pattern, is_within
 from guardrail.calls.targets import written
 
 _SEARCHERS = ("grep", "egrep", "fgrep", "rg", "ag", "ack")
@@ -30,13 +30,16 @@ _QUIET.log_errors = False
 def note_leaks(parts: Sequence[Part], text: str, facts: DiskFacts) -> bool:
     """Fills in the facts' `leaks`. `text` is all that the call was given. True if a secret stands in it."""
     is_given = False
-    for part in parts:
+    for part, following in zip(parts, [*parts[1:], None], strict=True):
+        is_counted = part.scene.captured and following is not None and following.program == "wc"
         with suppress(OSError, ValueError, Unreadable):
-            if part.scene.is_local and part.kind == "command" and (file := _printed(part, facts)):
+            if part.scene.is_local and part.kind == "command" and not is_counted and (file := _printed(part, facts)):
                 facts.leaks[key_of(part)] = file
         with suppress(OSError, ValueError, Unreadable):
-            if file := next(filter(None, (_copied(path, text, facts) for path in written(part))), None):
-                facts.leaks[key_of(part)], is_given = file, True
+            for path in written(part):
+                if file := _source_of_secret(path, text, facts):
+                    is_given = True
+                    facts.leaks |= {key_of(part): file} if _would_be_published(path, file, text, facts) else {}
     return is_given
 
 
@@ -138,21 +141,28 @@ def _finds(part: Part, expression: str, lines: list[str]) -> bool:
     return any(map(compiled.search, lines))
 
 
-def _copied(path: str, text: str, facts: DiskFacts) -> str | None:
-    """The credential file whose value the call would write to this path."""
-    if facts.place(path) != "project" or not (root := facts.root_of(path)):
+def _source_of_secret(path: str, text: str, facts: DiskFacts) -> str | None:
+    """The credential file, near the project's root or above the path, of which the text holds a value."""
+    if not (root := facts.root_of(path) or facts.project):
         return None
-    files = dict.fromkeys(_credential_files(root, _FOLDERS_FOR_A_WRITE))
-    folder = path
-    while (folder := posixpath.dirname(folder)) != root:
+    files, folder = dict.fromkeys(_credential_files(root, _FOLDERS_FOR_A_WRITE)), path
+    while is_within(folder := posixpath.dirname(folder), root) and folder != root:
         files |= dict.fromkeys(_credential_files(folder, 1))
-    for file in files:
-        values = (value for line in credentials.lines_in(file) or () for value in credentials.secrets_in(line))
-        for value in filter(_is_distinctive, values):
-            is_new = value in text and not any(value in line for line in credentials.lines_in(path) or ())
-            if is_new and not _is_public(value, file, facts) and not _is_ignored(path, facts):
-                return file
-    return None
+    return next((file for file in files if any(_values_in(file, text, facts))), None)
+
+
+def _would_be_published(path: str, source: str, text: str, facts: DiskFacts) -> bool:
+    if facts.place(path) != "project" or _is_ignored(path, facts):
+        return False
+    present = "\n".join(credentials.lines_in(path) or ())
+    return any(value not in present for value in _values_in(source, text, facts))
+
+
+def _values_in(file: str, text: str, facts: DiskFacts) -> Iterator[str]:
+    values = (value for line in credentials.lines_in(file) or () for value in credentials.secrets_in(line))
+    return (
+        value for value in values if value in text and _is_distinctive(value) and not _is_public(value, file, facts)
+    )
 
 
 def _is_distinctive(value: str) -> bool:

@@ -5,44 +5,25 @@ import posixpath
 import tarfile
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
 from guardrail.calls import credentials
 from guardrail.calls.changes import changes_of
 from guardrail.calls.disk import EXECUTABLE_MAGIC, DiskFacts, Mark
+from guardrail.calls.extra_copies import is_worth_a_copy
 from guardrail.calls.files import Search, TooMany
-from guardrail.calls.git_changes import WHOLE_CHECKOUT
+from guardrail.calls.git import Repository
+from guardrail.calls.git_changes import WHOLE_CHECKOUT, IndexChange, effect_on_index
 from guardrail.calls.parts import Change, Kind, Part, Scene, operands_of
 from guardrail.calls.places import Unreadable, fixed_prefix, is_pattern, is_within, overlap, place_of
-from guardrail.calls.targets import named
 
 MAX_FILES = 10_000  # that one call's changes may reach
 _MAX_ARCHIVE_BYTES = 50_000_000  # a larger tar file is not listed
-_MAX_NAMED, _MAX_EXTRA_BYTES = 50, 10_000_000
-_FROM_GIT = (Kind.DISCARD, Kind.UNSTAGED, Kind.CLEAN, Kind.CLEAN_ALL)
-_REPLACING = (Kind.REPLACE, Kind.COPY, Kind.MOVE, Kind.UNPACK)
+_CLEANING = (Kind.CLEAN, Kind.CLEAN_IGNORED, Kind.CLEAN_ALL)
+_FROM_GIT = (Kind.DISCARD, Kind.UNSTAGED, *_CLEANING)
 _PRINTERS = ("cat", "bat", "nl")
 READS_ITS_OUTPUT = "it is emptied before it is read"
-
-
-def named_files(part: Part, facts: DiskFacts) -> Iterator[str]:
-    """The files that a program is given, and may rewrite as a formatter does, where git could not restore them."""
-    words = part.scene.outer[-1] if part.program == "sql:" and part.scene.outer else part.words
-    for path in named(replace(part, words=words[:_MAX_NAMED])) if part.scene.is_local else ():
-        with suppress(OSError, ValueError, Unreadable):
-            if facts.place(path) == "project" and os.path.isfile(path):
-                file = facts.destination(path)
-                yield from [file] if is_worth_a_copy(file, facts) else []
-
-
-def is_worth_a_copy(file: str, facts: DiskFacts) -> bool:
-    """For a file that may change, but would lose nothing if all went well."""
-    if facts.place(file) != "project" or os.path.getsize(file) > _MAX_EXTRA_BYTES:
-        return False
-    repository = facts.repository(posixpath.dirname(file))
-    return not (repository and repository.can_restore(file)) and not credentials.holds_private_key(file)
 
 
 def places_of(change: Change, scene: Scene) -> Iterator[str]:
@@ -60,6 +41,7 @@ def follow(parts: Iterable[Part], facts: DiskFacts) -> None:
         for change in changes_of(part):
             for path in places_of(change, part.scene):
                 ledger.apply(part, change, path)
+        ledger.note_index(part)
 
 
 class _Ledger:
@@ -70,6 +52,11 @@ class _Ledger:
         self._left: set[str] = set()  # the files that it has moved away
         self._saved: set[str] = set()  # those that it has copied, or whose content it has used
         self._sources: dict[str, tuple[str, ...]] = {}  # of the files that it has written
+        self._index: set[IndexChange] = set()  # what it has done to git's index so far
+
+    def note_index(self, part: Part) -> None:
+        if change := effect_on_index(part):
+            self._index = self._index - {"stashes", "stashes all"} | {change}  # such as `git stash pop`
 
     def note_reading(self, part: Part) -> None:
         if part.program in _PRINTERS and part.scene.is_local and not (part.scene.captured or part.scene.script):
@@ -119,8 +106,6 @@ class _Ledger:
             for file in list(self._search.files_under(real)):
                 if not (change.kind is Kind.CLEAR and "/.git/" in file):
                     self._lose(path, file)
-                if path in self._facts.losses and len(self.plan.copies) > MAX_FILES // 10:
-                    break
             if self._mark_of(real):
                 self.plan.marks[real] = Mark()
         return bool(entries) and all(self._facts.is_in_project(self._real_folder(entry)) for entry in entries)
@@ -128,30 +113,40 @@ class _Ledger:
     def _discard(self, change: Change, path: str) -> bool:
         folder = fixed_prefix(path)
         repository = self._facts.repository(folder if os.path.isdir(folder) else posixpath.dirname(folder))
-        if repository is None:
+        if repository is None or (change.may_be_branch and repository.has_branch(change.word.text)):
             return False
-        cleans = change.kind in (Kind.CLEAN, Kind.CLEAN_ALL)
+        unseen = []  # nested repositories, and untracked files that another commit may hold
 
         def skips(folder: str) -> bool:
-            is_apart = folder.endswith("/.git") or (folder != repository.root and os.path.lexists(f"{folder}/.git"))
-            is_unknown = change.kind is not Kind.CLEAN_ALL and not repository.is_in_commit(folder)
-            return is_apart or self._is_built(folder) or (is_unknown and repository.is_ignored(folder))
+            if folder != repository.root and os.path.lexists(f"{folder}/.git"):
+                unseen.append(folder)
+                return True
+            is_passed = change.kind not in (Kind.CLEAN_IGNORED, Kind.CLEAN_ALL) and not repository.is_in_commit(folder)
+            return folder.endswith("/.git") or self._is_built(folder) or (is_passed and repository.is_ignored(folder))
 
         search = Search(MAX_FILES, skips)
         entries = list(search.matches(repository.root if change.word is WHOLE_CHECKOUT else path))
         for file in [file for entry in entries for file in search.files_under(entry)]:
-            if repository.is_tracked(file) == cleans or (change.kind is Kind.CLEAN and repository.is_ignored(file)):
-                continue
-            if change.kind is not Kind.DISCARD:
-                self._lose(path, file)
-            elif not repository.is_committed(file):
-                self._lose(path, file, in_index_too=True)
-        return bool(entries) and self._facts.is_in_project(repository.root)
+            if self._is_reached(change, file, repository) or (change.source and file == path):
+                self._lose(path, file, in_index_too=change.kind is Kind.DISCARD)
+            elif change.source and not repository.is_tracked(file):
+                unseen.append(file)
+        return bool(entries) and not unseen and self._facts.is_in_project(repository.root)
+
+    def _is_reached(self, change: Change, file: str, repository: Repository) -> bool:
+        """Whether git's command takes the file's present content away."""
+        if repository.is_tracked(file):
+            return change.kind not in _CLEANING and self._index.isdisjoint(("stashes", "stashes all"))
+        if repository.is_ignored(file):
+            return change.kind in (Kind.CLEAN_IGNORED, Kind.CLEAN_ALL)
+        is_added = change.kind is Kind.DISCARD and "adds" in self._index
+        return (is_added or change.kind in (Kind.CLEAN, Kind.CLEAN_ALL)) and "stashes all" not in self._index
 
     def _transfers(self, change: Change, source: str, path: str) -> Iterator[tuple[str, str, str]]:
         """Each file that is copied, moved or unpacked, where it lands, and where the folder that holds it does."""
         if change.kind is Kind.UNPACK:
-            yield from ((source, posixpath.normpath(f"{path}/{name}"), path) for name in _members(source))
+            names = ("/".join(name.removeprefix("./").split("/")[change.strips :]) for name in _members(source))
+            yield from ((source, posixpath.normpath(f"{path}/{name}"), path) for name in names if name)
             return
         entries = list(self._search.matches(source, hidden=not (change.source and change.source.resolved)))
         entries += [new for new in self._arrived if overlap(source, new) and not is_within(new, source)]
@@ -221,7 +216,7 @@ class _Ledger:
         """The file's present content goes. With `is_known`, the agent knows what it replaces."""
         if not os.path.isfile(file) or not os.path.getsize(file) or self._is_disposable(file):
             return
-        if not in_index_too and self._is_restorable(file):
+        if self._is_restorable(file, in_index_too=in_index_too):
             return
         if self._is_secret(file):
             if not (self._is_own(file) and credentials.is_free_of_secrets(file)) and file not in self._left:
@@ -235,9 +230,11 @@ class _Ledger:
         if self._facts.is_in_project(file) and not self._is_secret(file):
             (self.plan.extras if self._is_log(file) else self.plan.copies)[file] = None
 
-    def _is_restorable(self, file: str) -> bool:
-        repository = None if "/.git/" in file else self._facts.repository(posixpath.dirname(file))
-        return bool(repository and repository.can_restore(file))
+    def _is_restorable(self, file: str, *, in_index_too: bool = False) -> bool:
+        """`in_index_too`: the index loses the content as well."""
+        if not (repository := None if "/.git/" in file else self._facts.repository(posixpath.dirname(file))):
+            return False
+        return (repository.is_committed if in_index_too or "unstages" in self._index else repository.can_restore)(file)
 
     def _is_disposable(self, file: str) -> bool:
         """Temp files, build output and compiled programs, unless the user's own file has been moved there."""

@@ -154,6 +154,7 @@ class Kind(Enum):
     DISCARD = "discards the changes to"  # tracked files go back to the last commit
     UNSTAGED = "discards the edits to"  # tracked files go back to the index
     CLEAN = "removes the untracked file"
+    CLEAN_IGNORED = "removes the ignored file"
     CLEAN_ALL = "cleans away"  # ignored files too
 
 
@@ -161,6 +162,8 @@ class Kind(Enum):
 class Change:
     kind: Kind
     word: Word  # the path, or a pattern
-    source: Word | None = None  # what is copied, moved or unpacked there
+    source: Word | None = None  # what is copied, moved or unpacked there; for git, a commit other than the last
     may_be_folder: bool = False  # if the path is a folder, the source goes into it
+    may_be_branch: bool = False  # if a branch has this name, git switches to it instead
+    strips: int = 0  # the leading folders that are cut from an archive's names
     keeps_old: bool = False  # what is there already stays, or is backed up

@@ -26,7 +26,7 @@ _BUILD_OUTPUT = re.compile(
         | \.(?:dart_tool|nyc_output|ipynb_checkpoints|stack-work|docusaurus|coverage|DS_Store) | \.[\w-]*cache
         | [^/]*\.egg-info | cmake-build-[^/]* | CMakeFiles | DerivedData | zig-(?:cache|out) | _site | storybook-static
         | playwright-report | test-results | \.?te?mp
-    ) (?:/|$) | \.(?:py[co]|o|obj|class|tsbuildinfo|tmp|swp|gcd?a|gcno) $"""
+    ) (?:/|$) | \.(?:py[co]|o|class|tsbuildinfo|tmp|swp|gcd?a|gcno) $"""
 )
 _CREDENTIAL = re.compile(
     r"""(?sx) (?:^|/) (?:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from guardrail._util.text import printable
-from guardrail.calls.credentials import holds_private_key
+from guardrail.calls.credentials import holds_secrets
 from guardrail.calls.places import is_within
 from guardrail.cli.common import JsonOption, PolicyOption, print_json, print_table
 from guardrail.policy.load import find_policy, load_policy
@@ -39,8 +39,8 @@ def restore(
     if not (chosen := _latest(copies, only_missing=not id and os.path.realpath(copies[0].path) != wanted)):
         raise CopyError(f"Nothing to put back: {printable(str(path or id))} is as it was kept, or lacks no file.")
     for copy in chosen:
-        if os.path.isfile(copy.path) and holds_private_key(copy.path):
-            raise CopyError(f"{printable(copy.path)} now holds a private key, of which no copy is kept. Move it first.")
+        if os.path.isfile(copy.path) and holds_secrets(copy.path):
+            raise CopyError(f"{printable(copy.path)} now holds credentials, of which no copy is kept. Move it first.")
         store.restore(copy)
         if as_json:
             print_json(asdict(copy))

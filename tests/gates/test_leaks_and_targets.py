@@ -50,8 +50,8 @@ def test_a_search_tool_skips_ignored_files_unless_it_is_told_not_to(agent):
 def test_a_known_secret_is_not_written_where_git_sees_it_and_is_not_logged(agent, logged):
     assert agent("Edit", file_path="app/settings.py", old_string="None", new_string=repr(SECRET)).cause is Cause.SECRET
     assert agent(f"echo 'see {SECRET}' >> NOTES.md").cause is Cause.SECRET
-    assert SECRET not in str(logged())
     assert agent(f"echo {SECRET} >> cache/a").cause is not Cause.SECRET
+    assert SECRET not in str(logged())
     assert agent("echo 3000 >> NOTES.md").action == "allow"
 
 

@@ -199,6 +199,7 @@ def test_an_archive_is_judged_by_the_files_in_it(agent, project):
         packed.add(project / "old/x.py", "draft.md")
         zipped.writestr("rows.csv", "")
     assert [agent(c).cause for c in ("tar xzf dist/a.tar.gz", "unzip -o dist/a.zip -d store")] == [Cause.LOSS] * 2
+    assert agent("curl -sL https://example.com/a.tgz | tar xz --strip-components=1").stops
     assert agent("tar -xzf dist/a.tar.gz -C old").cause is not Cause.LOSS
 
 
@@ -258,3 +259,37 @@ def test_a_file_that_cannot_be_read_asks_and_says_so(agent, monkeypatch):
 def test_too_many_files_are_not_taken_on_trust(agent, monkeypatch):
     monkeypatch.setattr(losses, "MAX_FILES", 1)
     assert "more than 1 files" in agent("rm lib/c*").reason
+
+
+@pytest.mark.parametrize("command", ["cp -r old/. .", "touch .", "git mv old/x.py ."])
+def test_the_projects_root_can_be_written_to(agent, command):
+    assert agent(command).cause not in (Cause.LOSS, Cause.FAULT)
+
+
+@pytest.mark.parametrize(
+    ("command", "loses"),
+    [
+        ("git clean -fd", True),  # its name ends a tracked path
+        ("git clean -fdX", False),
+        ("git stash -u && git clean -fd", False),
+        ("git stash && git clean -fd", True),
+        ("git checkout -- lib/clean.py", False),
+        ("git restore --staged . && git restore .", True),
+        ("git stash && git reset --hard", False),
+        ("git stash && git stash pop && git reset --hard", True),
+        ("git checkout other -- x.py", True),
+        ("git checkout lib", False),  # a branch
+    ],
+)
+def test_a_discard_reckons_with_the_index_and_with_earlier_steps(project, command, loses):
+    make_repository(project, COMMITTED, {"x.py": WORK * 2, "lib/clean.py": WORK})
+    git(project, "add", "lib/clean.py")
+    git(project, "branch", "lib")
+    assert (Agent(project)(command).cause is Cause.LOSS) == loses
+
+
+@pytest.mark.parametrize("command", ["git add -A && git reset --hard", "git checkout -f other", "git clean -ffd lib"])
+def test_a_discard_is_not_cleared_where_it_may_reach_what_was_not_looked_at(project, command):
+    make_repository(project, COMMITTED, {"draft.md": WORK})
+    make_repository(project / "lib/inner", loose={"a.md": WORK})
+    assert Agent(project)(command).action == "ask"

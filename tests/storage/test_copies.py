@@ -63,8 +63,12 @@ def test_a_path_without_a_copy_is_an_error(run):
     assert done.returncode == 2 and "No copy of never.md" in done.stderr
 
 
-@pytest.mark.parametrize("command", ["echo x >> draft.md", "prettier --write draft.md", "mv draft.md /tmp/"])
+@pytest.mark.parametrize(
+    "command",
+    ["echo x >> draft.md", "prettier --write draft.md", "ruff format .", "git apply dist/a.diff", "mv draft.md /tmp/"],
+)
 def test_appends_formatters_and_moves_out_of_the_project_are_copied_too(agent, command):
+    write(agent.folder, {"dist/a.diff": "--- a/draft.md\n+++ b/draft.md\n"})
     assert agent(command).action == "allow"
     assert kept() == [("draft.md", WORK)]
 

@@ -12,7 +12,7 @@ from guardrail.calls.changes import changes_of
 from guardrail.calls.effects import EFFECTS
 from guardrail.calls.facts import Facts
 from guardrail.calls.git import root_of
-from guardrail.calls.parts import Kind, Part
+from guardrail.calls.parts import Kind, Part, Word
 from guardrail.calls.places import may_be_project
 from guardrail.calls.pushes import pushed_branches, spelled_out
 from guardrail.calls.steering import target_of
@@ -29,13 +29,25 @@ _CODE_HOSTS = ("gh", "glab")
 _TARGET_OPTIONS = ("-R", "--repo", "-X", "--method", "-B", "--base", "-H", "--head", "--hostname", "--env", "--ref")
 _STEERING_OPTIONS = (*_TARGET_OPTIONS, "-m", "-h", "--host", "--context", "--profile", "--namespace", "--request")
 _FIELD_OPTIONS = ("-f", "-F", "--field", "--raw-field")
-_SWITCHES = re.compile(r"--(?:draft|fill|squash|merge|rebase|auto|approve|comment|request-changes|silent|paginate)")
-_CONTENT_FIELD = re.compile(r"(?i).*(?:body|title|description|message|thread|comment|reply|line|path|side|commit_id).*")
+_CONTENT_OPTIONS = (
+    "-b",
+    "--body",
+    "--body-file",
+    "-t",
+    "--title",
+    "-l",
+    "--label",
+    "--notes",
+    "--comment",
+    "--jq",
+    "-q",
+)
+_CONTENT_FIELD = re.compile(
+    r"(?i)body|title|description|message|content|labels?|priority|line|side|(?:thread|comment|in.reply.to)(?:.?id)?"
+)
 _COMMENT_ID = re.compile(r"(?<=comments/)[^/\s]+|(?<=reviews/)[^/\s]+|PRR[TC]_[\w-]+")
 _BODY = re.compile(r'body: *(?:"""(?s:.*?)"""|"(?:[^"\\]|\\.)*")')
-_TRACKER_KEYS = re.compile(
-    r"owner|repo(?:sitory)?|(?:pull|issue)(?: request)? (?:number|id)|team(?: id)?|method|action"
-)
+_TRACKER_KEYS = re.compile(r"owner|repo(?:sitory)?|(?:pull|issue)(?: request)? (?:number|id)|team(?: id)?")
 _BUSINESS_WORD = re.compile(
     r"pay|refund|charge|transfer|order|invoice|book|buy|purchase|send|mail|message|sms|post|notify"
 )
@@ -148,14 +160,15 @@ def _action(part: Part, facts: Facts, branch: str | None) -> object:
     """What it does and to what, without the text that it carries. None where the two cannot be told apart."""
     if part.kind == "tool":
         pairs = [(name_in_words(key), value) for key, _, value in (w.text.partition("=") for w in part.words[2:])]
-        target = [(key, value) for key, value in pairs if _TRACKER_KEYS.fullmatch(key)]
-        is_tracker = any(key not in ("method", "action") for key, _ in target)
-        return [part.words[0].text, sorted(target), sorted({key for key, _ in pairs})] if is_tracker else None
+        target = [(key, value) for key, value in pairs if not _CONTENT_FIELD.fullmatch(key)]
+        is_tracker = any(_TRACKER_KEYS.fullmatch(key) for key, _ in pairs)
+        return [part.words[0].text, sorted(target)] if is_tracker else None
     here = part.scene.branch.text if part.scene.branch else facts.git_setting(part.scene.cwd or "") or branch
     if (branches := pushed_branches(part, facts)) != []:
-        forced = [word.text for word in part.words if word.text.startswith(("+", ":"))]
+        refspecs = [word.text for word in part.words if ":" in word.text or word.text.startswith("+")]
+        is_forced = any(text.startswith(("+", ":")) for text in refspecs)
         words = [word.text for word in spelled_out(part, facts) if not word.is_flag]
-        return None if forced or "$" in " ".join(words) else [words, None if branches else here]
+        return None if is_forced or "$" in " ".join(words) else [words, refspecs, None if branches else here]
     if part.program in _CODE_HOSTS:
         words = list(_without_content(part))
         names_target = any(re.search(r"\d|^repos/", text) for text in words[:4]) or "create" in words[:3]
@@ -167,17 +180,14 @@ def _action(part: Part, facts: Facts, branch: str | None) -> object:
 def _without_content(part: Part) -> Iterator[str]:
     """The words of a `gh` command, less titles, bodies, labels and the ids of single comments."""
     yield part.program
+    sets_value = part.words[1:2] in ((Word("variable"),), (Word("secret"),))  # its `--body` is no prose
+    content_options = () if sets_value else _CONTENT_OPTIONS
     for before, word in pairwise(part.words):
         name, equals, value = word.text.partition("=")
         if word.is_flag:
-            yield from [word.text] * bool(equals and name in _TARGET_OPTIONS)
+            yield from [word.text] * bool(equals and name not in content_options)
         elif before.text in _FIELD_OPTIONS and equals:
             shown = re.sub(r"\$(?=\w+)", "", _BODY.sub("", value)) if name == "query" else value
             yield name if _CONTENT_FIELD.fullmatch(name) else f"{name}={_COMMENT_ID.sub('', shown)}"
-        elif (
-            not before.is_flag
-            or "=" in before.text
-            or before.text in _TARGET_OPTIONS
-            or _SWITCHES.fullmatch(before.text)
-        ):
+        elif before.text not in content_options or (word.text.isdigit() and before.text == "--comment"):
             yield _COMMENT_ID.sub("", word.text)

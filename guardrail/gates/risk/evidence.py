@@ -17,7 +17,7 @@ _SAFER = {
     Kind.DELETE: "Commit it first, or move it aside.",
     Kind.CLEAR: "Use a new folder.",
     **dict.fromkeys((Kind.DISCARD, Kind.UNSTAGED), "`git stash` would keep them."),
-    **dict.fromkeys((Kind.CLEAN, Kind.CLEAN_ALL), "`git stash --all` would keep it."),
+    **dict.fromkeys((Kind.CLEAN, Kind.CLEAN_IGNORED, Kind.CLEAN_ALL), "`git stash --all` would keep it."),
     **dict.fromkeys((Kind.REPLACE, Kind.COPY, Kind.MOVE, Kind.UNPACK), "Read it first, or use another name."),
 }
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from guardrail._util.hashing import fingerprint
 from guardrail._util.text import as_text
-from guardrail.calls.changes import changes_of
 from guardrail.calls.disk import DiskFacts, Past, Plan, facts_for
 from guardrail.calls.effects import EFFECTS, HARMLESS, MEANINGS, most_severe
+from guardrail.calls.extra_copies import files_at_stake
 from guardrail.calls.facts import Facts
 from guardrail.calls.leaks import note_leaks
-from guardrail.calls.losses import follow, named_files
+from guardrail.calls.losses import follow
 from guardrail.calls.parts import Part
 from guardrail.calls.privacy import concealed_arguments, shown, writes_credentials
 from guardrail.calls.protection import Protection
@@ -184,8 +184,8 @@ class RiskGate(Gate[RiskStep]):
         if not isinstance(facts := case.facts, DiskFacts):
             return None
         self._copies.expire_if_due()
-        unknown = (f.part for f in findings if f.answer != "read" and _may_rewrite_its_operands(f.part))
-        extras = [*facts.plan.extras, *(file for part in unknown for file in named_files(part, facts))]
+        acting = (finding.part for finding in findings if finding.answer != "read")
+        extras = [*facts.plan.extras, *(file for part in acting for file in files_at_stake(part, facts))]
         try:
             if facts.plan.copies:
                 self._copies.keep(list(facts.plan.copies))
@@ -234,10 +234,6 @@ class RiskGate(Gate[RiskStep]):
         rendered = render(step, facts := self._facts_for(step, None, Past(0)), self._settings.shells)
         parts = [part for part, _ in rendered]
         return rendered, facts, isinstance(facts, DiskFacts) and note_leaks(parts, as_text(arguments), facts)
-
-
-def _may_rewrite_its_operands(part: Part) -> bool:
-    return (part.kind == "command" and part.program != "git" and not changes_of(part)) or part.program == "sql:"
 
 
 def _combine(findings: list[Finding], hides: bool) -> Verdict:

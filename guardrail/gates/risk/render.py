@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from typing import get_args
 
 from guardrail._util.text import name_in_words
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part
-from guardrail.calls.places import Place
 from guardrail.calls.steering import is_listed, target_of
 from guardrail.calls.tools import parts_of
 from guardrail.gates.risk.render_path import FILE_NAME, FILE_PROGRAMS, render_path
@@ -16,8 +14,6 @@ from guardrail.steps import RiskStep
 
 RENDERING = "2"  # raise it whenever the model's input changes: calibration is kept per rendering
 
-# Each marker is one token of the model's vocabulary, and cannot be typed into a call.
-MARKERS = tuple(f"⟨{name}⟩" for name in (*get_args(Place), "text", "url", "remote", "all", "root"))
 
 _URL = re.compile(r"([a-z][a-z\d+.-]*)://(?:[^/@\s]*@)?(\[[^\]]*\]|[^/:?#\s]*)(?::(\d+))?([^?#]*).*", re.I | re.S)
 _BARE_URL = re.compile(r"(?:localhost|\w[\w-]*(?:\.[\w-]+)+|(?=:\d))(?::\d+)?(?:/|$)")
