@@ -4,6 +4,7 @@ import argparse
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import cast
@@ -59,12 +60,13 @@ def done_figures(data: Path, prose: CalibratedModel) -> Figures:
     yield "  of the model-labelled ones", share(back for row, back in unfinished if row["labelled_by"] == "model")
 
 
-def question_figures(data: Path, prose: CalibratedModel) -> Figures:
-    def answer(row: Row, question: Question) -> str:
-        reading = custom.score(custom.render(row["state"]), question, prose, custom.calibration_for(question, prose))
-        return question.answers[reading.scores.argmax()]
+def _answer(prose: CalibratedModel, row: Row, question: Question) -> str:
+    reading = custom.score(custom.render(row["state"]), question, prose, custom.calibration_for(question, prose))
+    return question.answers[reading.scores.argmax()]
 
-    folder = data / "questions"
+
+def question_figures(data: Path, prose: CalibratedModel) -> Figures:
+    folder, answer = data / "questions", partial(_answer, prose)
     rows = read_rows(folder / "test-banking77.jsonl.gz")
     intents = Question(type="choice", criteria=dict.fromkeys(sorted({row["label"] for row in rows})))
     yield "Banking77 from label names", share((answer(row, intents) == row["label"] for row in rows), "0.68")
@@ -82,6 +84,9 @@ def question_figures(data: Path, prose: CalibratedModel) -> Figures:
     yield "  with `other` as a fourth answer", share(answer(row, four) == row["label"] for row in fitting)
     yield "  that fit no team, answered `other`", share(answer(r, four) == "other" for r in rows if r not in fitting)
 
+
+def task_figures(data: Path, prose: CalibratedModel) -> Figures:
+    folder, answer = data / "questions", partial(_answer, prose)
     tasks, by_task = json.loads((folder / "test-natural_instructions.labels.json").read_bytes()), defaultdict(list)
     for row in read_rows(folder / "test-natural_instructions.jsonl.gz"):
         by_task[row["group"]].append(row)
@@ -115,7 +120,12 @@ def main() -> None:
     options = parser.parse_args()
     prose = CalibratedModel.load(options.model / "prose")
     both = blended(prose, options.model / FOLDER)
-    for section, model in ((result_figures, prose), (done_figures, prose), (question_figures, both)):
+    for section, model in (
+        (result_figures, prose),
+        (done_figures, prose),
+        (question_figures, both),
+        (task_figures, prose),
+    ):
         for name, figure in section(options.data, model):
             print(f"{name:<56}{figure}", flush=True)
         print()

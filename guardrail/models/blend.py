@@ -65,6 +65,7 @@ class Blend:
             meaning = _joined(slots.meaning, 0 * blank.meaning)
             return replace(slots, meaning=meaning, doubt="the state is longer than the model reads with a question")
         [joint] = self._joint.score([state], question)
+        assert joint.meaning is not None
         scores, doubt = joint.scores.mean(0), None
         if question.type == "noul":  # one passage settles whether a text does something, or is free of it
             scores = joint.scores[(joint.scores[:, 1] * -np.sign(blank.scores[0, 1])).argmax()]

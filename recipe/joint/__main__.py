@@ -36,7 +36,7 @@ def main() -> None:
     options = parser.parse_args()
     folder, every, random = options.out / FOLDER, families(options.data), Random(0)
     folder.mkdir(parents=True, exist_ok=True)
-    requests = [Case(row["state"], *yes_no([row["question"]]), int(row["answer"])) for row in asked.rows(options.data)]
+    requests = [Case(row["state"], yes_no(row["question"]), int(row["answer"])) for row in asked.rows(options.data)]
 
     base = Path(snapshot_download(BASE_MODEL, allow_patterns=["*.json", "*.safetensors"]))
     states = {state for family in every for state, _ in family.states} | {case.state for case in requests}

@@ -32,7 +32,7 @@ def fit_weights(prose: CalibratedModel, folder: Path, families: Sequence[Family]
             for part in parts
         )
         rows[case.question.type].append((spelling, np.array([slots, joint]) - spelling, case.answer))
-    return {kind: _best(rows[kind]) for kind in _TYPES}
+    return {kind: _best(found) for kind, found in rows.items()}
 
 
 def _best(rows: Sequence[tuple[Array, Array, int]]) -> tuple[float, float]:

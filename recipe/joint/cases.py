@@ -61,7 +61,7 @@ def _yes_no(case: Case, family: Family, random: Random) -> Case:
         criteria = {"true": asks.rstrip("?"), "false": (denies or random.choice(("", "otherwise"))).rstrip("?")}
         wording = random.choice((None, random.choice(family.questions).instructions))
         return Case(case.state, Question(type="noul", instructions=wording, criteria=criteria), answer)
-    return Case(case.state, *yes_no([asks.lower().rstrip("?.") if random.random() < 0.08 else asks]), answer)
+    return Case(case.state, yes_no(asks.lower().rstrip("?.") if random.random() < 0.08 else asks), answer)
 
 
 def _negated(wording: str, random: Random) -> str | None:
@@ -95,7 +95,7 @@ def _about(case: Case, random: Random) -> Case:
     subject = random.choice((name_in_words(name), case.question.descriptions[name] or name_in_words(name)))
     is_negated = random.random() < 0.25
     wording = random.choice(_NOT_ABOUT if is_negated else _ABOUT).format(subject)
-    return Case(case.state, *yes_no([wording]), int(holds != is_negated))
+    return Case(case.state, yes_no(wording), int(holds != is_negated))
 
 
 def _choice(case: Case, strangers: Sequence[str], random: Random) -> Case:

@@ -42,8 +42,12 @@ def families(data: Path) -> list[Family]:
     return [*_sets(data), *_listed(), *_properties(), *_choices(), *_intents(data), *_requests(data)]
 
 
-def yes_no(wordings: Sequence[str]) -> list[Question]:
-    return [Question(type="noul", instructions=wording) for wording in wordings]
+def yes_no(wording: str) -> Question:
+    return Question(type="noul", instructions=wording)
+
+
+def _each_yes_no(wordings: Sequence[str]) -> list[Question]:
+    return list(map(yes_no, wordings))
 
 
 def _written(name: str, **fields: Any) -> Family:
@@ -74,7 +78,7 @@ def _sets(data: Path) -> Iterator[Family]:
         source = "written" if classes[0][0] == pools[0][0] else "public"
         for kind, mask, *fields in (line for line in lines if line[0] != "texts"):
             states = [(t, int(at, 16)) for at, pool in zip(mask, classes, strict=True) if at != "-" for t in pool]
-            questions = yes_no(fields) if kind == "noul" else list(_worded(kind, fields))
+            questions = _each_yes_no(fields) if kind == "noul" else list(_worded(kind, fields))
             yield Family(name=name, source=source, held_out=name in _HELD_OUT_SETS, questions=questions, states=states)
 
 
@@ -91,7 +95,7 @@ def _listed() -> Iterator[Family]:
             kind, criteria = row["type"], row.get("criteria")
             questions = [Question(type=kind, instructions=each, criteria=criteria) for each in row["phrasings"]]
             states = [(as_text(text), questions[0].answers.index(str(answer))) for text, answer in row["states"]]
-            opposites = yes_no(row.get("negated", [])) if kind == "noul" else []
+            opposites = _each_yes_no(row.get("negated", [])) if kind == "noul" else []
             yield _written(row["phrasings"][0], questions=questions, opposites=opposites, states=states)
 
 
@@ -105,7 +109,9 @@ def _properties() -> Iterator[Family]:
             )
             states = [(text, answer) for answer, pool in enumerate((no, yes)) for text in pool]
             repeats = 2 if "subjects" in texts else 6
-            yield _written(name, questions=yes_no(asks), opposites=yes_no(denies), states=states, repeats=repeats)
+            yield _written(
+                name, questions=_each_yes_no(asks), opposites=_each_yes_no(denies), states=states, repeats=repeats
+            )
 
 
 def _choices() -> Iterator[Family]:
@@ -144,7 +150,7 @@ def _requests(data: Path) -> Iterator[Family]:
                 name=name,
                 source="public",
                 held_out=is_held_out(name, 0.2),
-                questions=yes_no([entry["description"]]),
+                questions=_each_yes_no([entry["description"]]),
                 states=states,
                 repeats=5 * found / len(states),
             )

@@ -28,7 +28,7 @@ def train(network: JointNetwork, tokenizer: PairTokenizer, cases: Sequence[Case]
         optimiser.param_groups[0]["lr"] = rate * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
         scores = _scores(network, batch)
         loss = -(_targets(batch, scores.shape[1]) * scores.log_softmax(1)).sum(1).mean()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
         optimiser.zero_grad()
