@@ -62,7 +62,7 @@ class Blend:
         [blank] = self._joint.score([""], question)
         assert blank.meaning is not None
         if not self._joint.reads_whole(state, question):
-            meaning = _joined(slots.meaning, 0 * blank.meaning)
+            meaning = _meaning(question, slots.meaning, 0 * blank.meaning)
             return replace(slots, meaning=meaning, doubt="the state is longer than the model reads with a question")
         [joint] = self._joint.score([state], question)
         assert joint.meaning is not None
@@ -72,11 +72,14 @@ class Blend:
             doubt = "parts of the state give different answers" if np.ptp(joint.scores.argmax(1)) else None
         of_slots, of_joint = self._weights[question.type]
         scores = of_slots * slots.scores.mean(0) + of_joint * scores
-        meaning = _joined(slots.meaning, joint.meaning - blank.meaning)
+        meaning = _meaning(question, slots.meaning, joint.meaning - blank.meaning)
         return replace(slots, scores=scores[None], meaning=meaning, doubt=doubt)
 
 
-def _joined(of_slots: Array, of_joint: Array) -> Array:
+def _meaning(question: Question, of_slots: Array, of_joint: Array) -> Array:
+    """A choice is mostly about topic. The joint model's vector follows form too, and makes strangers of rewordings."""
+    if question.type == "choice":
+        return of_slots
     return np.concatenate(
         [(1 - _JOINT_SHARE) ** 0.5 * unit_length(of_slots), _JOINT_SHARE**0.5 * unit_length(of_joint)]
     )
