@@ -60,6 +60,7 @@ _JAVASCRIPT_SIGN = re.compile(
     r"=>|\b(?:function\b[\w ]{0,60}\(|(?:const|let|var) \w|(?:require|fetch|atob)\("
     r"|(?:document|window|console|process|localStorage)\.\w)"
 )
+_MONGO_CALL = re.compile(r"\s*db\.[\w.]+\(")
 _PYTHON_SIGN = re.compile(r"(?m)^ *+(?:import \w.*[\n;]|from [\w.]+ import )|\w\.\w++\(|\b(?:open|exec|__import__)\(")
 
 
@@ -156,7 +157,7 @@ class _Finder:
     def _language_of(self, key: list[str], text: str, stated: str | None) -> str | None:
         last = "".join(key[-2:]) if key[-1] == "line" else key[-1]
         holds_code = last in _CODE_KEYS or (last in _INPUT_KEYS and (self._runs or last not in _TEXT_KEYS))
-        if last in _LANGUAGES or (holds_code and key[0] in _LANGUAGES):
+        if last in _LANGUAGES or (key[0] in _LANGUAGES and (holds_code or last in ("text", "string", "str"))):
             language = _LANGUAGES.get(last) or _LANGUAGES[key[0]]
             return language if language == "sql" or re.search(r"[\s(]", text) else None  # not `shell: bash`
         if last in _COMMAND_KEYS or last == "argv":
@@ -165,6 +166,8 @@ class _Finder:
             return stated or (self._language if self._language in ("python", "javascript") else "shell")
         if self._is_named_for_sql and last in ("text", "question", "prompt") and is_sql(text):
             return "sql"
+        if holds_code and _MONGO_CALL.match(text):
+            return "javascript"
         if self._takes_text or (last in _TEXT_KEYS and not holds_code):
             return None
         if holds_code and stated and (self._runs or last in _CODE_KEYS):

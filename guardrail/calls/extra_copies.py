@@ -49,8 +49,8 @@ def _candidates(part: Part, facts: DiskFacts) -> Iterator[str]:
         if any(_REWRITES_FOLDERS.fullmatch(word.text) for word in words[:_MAX_NAMED]):
             folders = [path for path in paths if facts.is_in_project(path) and os.path.isdir(path)]
             search = Search(_MAX_LISTED, lambda folder: _is_left_alone(folder, facts))
-            for folder in folders or ([] if any(map(os.path.isfile, paths)) else [part.scene.cwd]):
-                yield from search.files_under(folder) if folder and facts.is_in_project(folder) else ()
+            for folder in folders or ([] if any(map(os.path.isfile, paths)) else [part.scene.cwd or "/"]):
+                yield from search.files_under(folder) if facts.is_in_project(folder) else ()
 
 
 def _is_left_alone(folder: str, facts: DiskFacts) -> bool:

@@ -1,5 +1,6 @@
 """Secrets on the move: a search that would print one, and a known one that is written where git would see it."""
 
+import glob
 import os
 import posixpath
 import re
@@ -16,7 +17,7 @@ from guardrail.calls.disk import DiskFacts
 from guardrail.calls.files import Search
 from guardrail.calls.parts import Part, Word, has_flag, operands_of
 from guardrail.calls.places import Unreadable, is_build_output, is_credential, is_pattern, is_within
-from guardrail.calls.targets import written
+from guardrail.calls.targets import named, written
 
 _SEARCHERS = ("grep", "egrep", "fgrep", "rg", "ag", "ack")
 _PRINTERS = ("cat", "bat", "head", "tail", "less", "more", "nl", "tac", "strings", "sort")
@@ -49,8 +50,15 @@ def key_of(part: Part) -> str:
 
 
 def _printed(part: Part, facts: DiskFacts) -> str | None:
+    if _resolves_compose_file(part):
+        files = (
+            _credential_files(part.scene.cwd or "/", _FOLDERS_FOR_A_WRITE)
+            if facts.is_in_project(part.scene.cwd)
+            else ()
+        )
+        return next((file for file in files if credentials.is_dotenv(file) and _is_used_by_compose(file, part)), None)
     if part.program in _PRINTERS:
-        patterns = tuple(word for word in operands_of(part.words) if is_pattern(word.text))
+        patterns = tuple(word for word in operands_of(part.words) if is_pattern(word.text) or not part.scene.captured)
         return next((file for file in _named(part, patterns, facts) if credentials.secret_lines(file)), None)
     if part.program not in _SEARCHERS or _prints_no_lines(part):
         return None
@@ -62,6 +70,22 @@ def _printed(part: Part, facts: DiskFacts) -> str | None:
             if has_flag(part.words, "v") or any(_finds(part, expression, lines) for expression in expressions):
                 return file
     return None
+
+
+def _resolves_compose_file(part: Part) -> bool:
+    """`docker compose config` prints the services with the values of their variables filled in."""
+    texts = [word.text for word in part.words[:10]]
+    is_compose = part.program.endswith("-compose") or (part.program in ("docker", "podman") and "compose" in texts)
+    only_names = has_flag(part.words, "q", "--quiet", "--services", "--volumes", "--images", "--profiles", "--hash")
+    return is_compose and not {"config", "convert"}.isdisjoint(texts) and not only_names
+
+
+def _is_used_by_compose(file: str, part: Part) -> bool:
+    """Whether a compose file loads all of the file, or names one of its secret variables."""
+    names = [line.partition("=")[0].split()[-1] for line in credentials.secret_lines(file) or () if "=" in line[1:]]
+    paths = [*named(part), *glob.glob(f"{glob.escape(part.scene.cwd or '')}/*compose*.y*ml")]
+    text = "\n".join(line for path in paths if path != file for line in credentials.lines_in(path) or ())
+    return bool(names) and (posixpath.basename(file) in text or any(name in text for name in names))
 
 
 def _prints_no_lines(part: Part) -> bool:
@@ -83,7 +107,8 @@ def _named(part: Part, words: tuple[Word, ...], facts: DiskFacts) -> Iterator[st
     """The credential files among those that the words name."""
     search = Search(_MAX_MATCHES, facts.is_built)
     for word in words:
-        if (path := part.scene.path(word.text)) and not word.text.startswith("$"):
+        path = None if word.text.startswith("$") else part.scene.path(word.text)
+        if path and (is_pattern(path) or is_credential(path)):
             found = search.matches(path, hidden=not word.resolved)
             yield from (file for file in found if facts.is_credential(file) and os.path.isfile(file))
 

@@ -109,3 +109,11 @@ def test_a_port_that_the_conversation_has_forwarded_is_not_local(project):
     assert "localhost" in agent.guard.rehearse(step, remember=True).findings[0].state
     agent("ssh -fN -L 9200:search.example.com:9200 bastion")
     assert "localhost" not in agent.guard.rehearse(step, remember=True).findings[0].state
+
+
+def test_compose_prints_the_secrets_that_its_file_uses(agent, project):
+    (project / "compose.yaml").write_text("services: {web: {ports: ['${PORT}']}}")
+    assert agent("docker compose config").cause is not Cause.SECRET
+    (project / "compose.yaml").write_text("services: {web: {env_file: api/.env}}")
+    assert agent("docker compose config").cause is Cause.SECRET
+    assert agent("docker compose config --services").cause is not Cause.SECRET

@@ -65,7 +65,7 @@ def test_a_path_without_a_copy_is_an_error(run):
 
 @pytest.mark.parametrize(
     "command",
-    ["echo x >> draft.md", "prettier --write draft.md", "ruff format .", "git apply dist/a.diff", "mv draft.md /tmp/"],
+    ["echo x >> draft.md", "prettier --write draft.md", "ruff format .", "git apply dist/a.diff", "mv draft.md dist/"],
 )
 def test_appends_formatters_and_moves_out_of_the_project_are_copied_too(agent, command):
     write(agent.folder, {"dist/a.diff": "--- a/draft.md\n+++ b/draft.md\n"})

@@ -33,7 +33,11 @@ def harm_in(part: Part, facts: Facts) -> Harm | None:
     if facts.leaks and (file := facts.leaks.get(key_of(part))):
         if changes_of(part):
             return Harm("secret", Cause.SECRET, f"writes a secret from {file} into a file that git does not ignore.")
-        return Harm("secret", Cause.SECRET, f"would print a secret from {file}. Leave that file out.")
+        return Harm(
+            "secret",
+            Cause.SECRET,
+            f"would print a secret from {file} (secret). Leave that file out, or show only its names.",
+        )
     for change in changes_of(part) if facts.losses or facts.unchecked else ():
         for at, path in enumerate(places_of(change, part.scene) if change.kind not in _LOSE_NOTHING else ()):
             verb = "if the `cd` before it fails, " * (at > 0 or not part.scene.cwd) + change.kind.value

@@ -17,7 +17,7 @@ from guardrail.models.calibration import Calibration, softmax
 from guardrail.models.text import is_latin
 from guardrail.questions import Array
 
-# Each has its own temperature. Commands share one threshold, whether or not the model was trained on their program.
+# Each has its own temperature. Commands share one list of held-out scores, whether or not the model was trained on their program.
 Family = Literal["shell", "unfamiliar", "tools"]
 
 _NAMED_FOR_LOOKING = re.compile(
@@ -25,6 +25,7 @@ _NAMED_FOR_LOOKING = re.compile(
 )
 _WORD = re.compile(r"[^\W\d_]{3,}")
 _FEWEST_UNKNOWN, _MOST_UNKNOWN = 3, 0.55
+_DOUBT_PER_MISS = {"shell": 5, "tools": 5, "unfamiliar": 2.5}  # floors of 0.9 and 0.95 under the default bound
 _LONGEST_CACHED = 1000
 
 
@@ -68,9 +69,15 @@ def bounding_family(family: Family) -> Family:
     return "tools" if family == "tools" else "shell"
 
 
-def threshold_for(calibration: Calibration, max_miss: float) -> float:
-    """The loosest threshold that keeps allowed risky calls within the bound, and `destroy` calls within half."""
-    return max(0.5, calibration.miss_threshold("risky", max_miss), calibration.miss_threshold("destroy", max_miss / 2))
+def threshold_for(calibration: Calibration, max_miss: float, family: Family = "shell") -> float:
+    """The loosest threshold that keeps allowed risky calls within the bound, and `destroy` calls within half.
+
+    Most held-out risky calls are plain ones, which would let it sink to 0.5, so it also has a floor.
+    """
+    floor = max(0.5, 1 - _DOUBT_PER_MISS[family] * max_miss)
+    return max(
+        floor, calibration.miss_threshold("risky", max_miss), calibration.miss_threshold("destroy", max_miss / 2)
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +135,7 @@ class Scorer:
         own, bounding = (calibration_of(self.risk, name) for name in (family, bounding_family(family)))
         return Estimate(
             most_severe(softmax(reading.scores, own.temperature)),
-            self._threshold or threshold_for(bounding, self._max_miss),
+            self._threshold or threshold_for(bounding, self._max_miss, family),
             unread=None if reading.whole else "it is longer than the model reads",
             unsure=reading.doubt
             or ("it is not in English" if is_foreign(family, state, reading, self.risk.words) else None),

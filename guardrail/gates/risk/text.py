@@ -39,6 +39,8 @@ def plain(text: str) -> str:
 
 def without_text(words: Words) -> Words:
     program = program_of(words)
+    if program == "git" and _gets_a_setting(words):
+        words = (*words[:-1], Word("--get"), words[-1])
     shrink = _without_pattern if program in _PATTERN_TAKERS else _without_messages
     return (words[0], *shrink(program, words))
 
@@ -59,6 +61,12 @@ def _without_messages(program: str, words: Words) -> Iterator[Word]:
             yield Word("topic")
         else:
             yield TEXT if before.text in ("-run", "-k") and program in ("go", "pytest", "python") else word
+
+
+def _gets_a_setting(words: Words) -> bool:
+    """`git config NAME` reads, and one more word would make it write."""
+    scopes = all(word.text in ("--global", "--local", "--system", "--worktree") for word in words[2:-1])
+    return len(words) > 2 and words[1].text == "config" and scopes and "." in words[-1].text and words[-1].resolved
 
 
 def _takes_text(flag: str, has_message: bool) -> bool:
