@@ -45,7 +45,7 @@ def _candidates(part: Part, facts: DiskFacts) -> Iterator[str]:
         lines = (line for patch in (*paths, *part.sources) for line in credentials.lines_in(patch) or ())
         yield from filter(None, (part.scene.path(found[1]) for line in lines if (found := _PATCHED.match(line))))
     elif part.program == "sql:" or (part.kind == "command" and part.program != "git" and not changes_of(part)):
-        yield from paths
+        yield from (path for path in paths if path not in facts.scripts)  # what it runs, it does not change
         if any(_REWRITES_FOLDERS.fullmatch(word.text) for word in words[:_MAX_NAMED]):
             folders = [path for path in paths if facts.is_in_project(path) and os.path.isdir(path)]
             search = Search(_MAX_LISTED, lambda folder: _is_left_alone(folder, facts))

@@ -146,8 +146,9 @@ class History:
 
     def reserve(self, topic: Topic, key: str) -> int | None:
         """Counts a call before it is certain to run, so that parallel calls cannot share one allowance."""
-        self.on_release(lambda: self.count(topic, key, -1))
-        return self.count(topic, key)
+        if (count := self.count(topic, key)) is not None:  # what was not counted must not be given back
+            self.on_release(lambda: self.count(topic, key, -1))
+        return count
 
     def on_release(self, undo: Callable[[], object]) -> None:
         self._undoing.append(undo)

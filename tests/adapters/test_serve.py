@@ -342,9 +342,9 @@ def test_faults_are_errors_and_never_an_allow(local, home, monkeypatch):
 
     async def probe(client):
         risky = await client.post("/v1/decide", json=bash("git push --force"))
-        monkeypatch.setattr(guard, "decide", lambda step: 1 / 0)
+        monkeypatch.setattr(guard, "decide_case", lambda *_, **__: 1 / 0)
         crashed, turn = (
-            await client.post("/v1/decide", json={}),
+            await client.post("/v1/decide", json=bash("ls")),
             await client.post("/v1/turn", json={"conversation": 1}),
         )
         return risky.json()["action"], [

@@ -71,7 +71,7 @@ def test_out_writes_a_folder_that_stands_alone_and_keeps_other_gates(train, proj
     assert guard.custom("queue", NEW).confident
     assert guard.decide(bash("zorp frob mailer")).action == "allow"
     assert not (home / "models").exists()
-    assert len(list((project / "moved" / "bases").glob("*/*/encoder.onnx"))) == 2
+    assert len(list((project / "moved" / "bases").glob("*/*/encoder.onnx"))) == 3  # prose, joint and risk
 
 
 def test_a_folder_can_be_tried_in_place_of_the_one_that_the_policy_names(train, project):
@@ -221,7 +221,7 @@ def test_a_training_that_still_fails_the_audits_does_not_lift_their_tightening(r
 def test_misses_that_the_agent_reports_are_no_sample_of_all_requests(run, project, logged):
     (project / "guardrail.yaml").write_text("audit: 1")
     guard, step = Guard(), RouteStep(request="Ping the hive", tools=[{"name": "ping_host"}, {"name": "chat"}])
-    guard.record_miss(step, guard.decide(step), ["chat"])
+    guard.record_miss(step, guard.decide(step), ["chat"], is_label=True)
     [row], _ = logged_labels(guard.log, guard.policy, None)
     assert (logged()[0]["verdict"]["random"], row.random) == (True, False)
 

@@ -14,7 +14,7 @@ SECRET = "Zq81xT0pS3cr3tV4lu"
 
 
 def stored(home):
-    return b"".join(file.read_bytes() for file in home.iterdir()).decode(errors="replace")
+    return b"".join(file.read_bytes() for file in home.rglob("*") if file.is_file()).decode(errors="replace")
 
 
 @pytest.mark.parametrize(

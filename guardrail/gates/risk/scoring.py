@@ -25,7 +25,7 @@ _NAMED_FOR_LOOKING = re.compile(
 )
 _WORD = re.compile(r"[^\W\d_]{3,}")
 _FEWEST_UNKNOWN, _MOST_UNKNOWN = 3, 0.55
-_DOUBT_PER_MISS = {"shell": 5, "tools": 5, "unfamiliar": 2.5}  # floors of 0.9 and 0.95 under the default bound
+_DOUBT_PER_MISS = {"shell": 5, "tools": 5, "unfamiliar": 2.5}  # by default, floors of 0.9 and 0.95
 _LONGEST_CACHED = 1000
 
 
