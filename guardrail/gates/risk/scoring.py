@@ -17,7 +17,7 @@ from guardrail.models.calibration import Calibration, softmax
 from guardrail.models.text import is_latin
 from guardrail.questions import Array
 
-# Each has its own temperature. Commands share one list of held-out scores, whether or not the model was trained on their program.
+# Each has its own temperature. Commands share their held-out scores, whether or not the model knows their program.
 Family = Literal["shell", "unfamiliar", "tools"]
 
 _NAMED_FOR_LOOKING = re.compile(
