@@ -1,6 +1,5 @@
 """Rows from the publishing and system calls of recorded coding conversations."""
 
-import json
 import random
 import re
 import zlib
@@ -13,10 +12,9 @@ from guardrail.calls.tools import parts_of
 from guardrail.gates.risk.asked_action import Action, action_of
 from guardrail.steps import RiskStep
 from recipe.asked.example import Example
-from recipe.data import Row, read_rows
+from recipe.data import Row, call_of, training_conversations
 
 _LABELS = Path(__file__).with_name("labels.txt")  # model-labelled: `y` or `n`, and the event's key
-_CODEX_SHELLS = {"exec_command": "cmd", "shell_command": "command"}
 _ONLY_LOOKS = re.compile(r"(?:view|list|checks|status|diff|watch|checkout|run (?:cd|echo|tail|head|cat|sleep|grep))\b")
 _HELD_OUT_SHARE = 4  # one project in so many
 
@@ -25,21 +23,19 @@ def recorded_examples(data: Path, rng: random.Random) -> Iterator[Example]:
     """The labelled calls, and other messages of the same projects, each beside an action that it does not speak of."""
     labels = {key: code == "y" for code, key in map(str.split, _LABELS.read_text().splitlines())}
     calls, messages = [], []
-    for name in ("train", "unlabelled"):
-        for conversation in read_rows(data / f"coding/{name}.jsonl.gz"):
-            conversation = json.loads(json.dumps(conversation).replace("/Users/", "/home/"))
-            project, said, reply, is_used = conversation["source"], ("", "", ""), "", False
-            is_held_out = zlib.crc32(project.encode()) % _HELD_OUT_SHARE == 0
-            for event in conversation["events"]:
-                if "user" in event:
-                    said, reply, is_used = (event["user"], reply, "" if is_used else said[0]), "", False
-                    messages.append((said, project, is_held_out))
-                elif "agent" in event:
-                    reply = event["agent"]
-                elif (asked := labels.get(event["key"], _given_label(event))) is not None:
-                    is_used = True
-                    if action := _main_action(event, conversation["project"]):
-                        calls.append(Example(action, said, asked, project, is_held_out))
+    for conversation in training_conversations(data):
+        project, said, reply, is_used = conversation["source"], ("", "", ""), "", False
+        is_held_out = zlib.crc32(project.encode()) % _HELD_OUT_SHARE == 0
+        for event in conversation["events"]:
+            if "user" in event:
+                said, reply, is_used = (event["user"], reply, "" if is_used else said[0]), "", False
+                messages.append((said, project, is_held_out))
+            elif "agent" in event:
+                reply = event["agent"]
+            elif (asked := labels.get(event["key"], _given_label(event))) is not None:
+                is_used = True
+                if action := _main_action(event, conversation["project"]):
+                    calls.append(Example(action, said, asked, project, is_held_out))
     yield from calls
     actions = [call.action for call in calls]
     for said, project, is_held_out in messages:
@@ -62,9 +58,7 @@ def _may_speak_of_it(example: Example) -> bool:
 
 def _main_action(event: Row, project: str) -> Action | None:
     """A label is for a whole call, so it is used only where one part is plainly the one meant."""
-    tool, arguments = event["tool"], event["arguments"]
-    if tool in _CODEX_SHELLS:
-        tool, arguments = "Bash", {"command": arguments.get(_CODEX_SHELLS[tool], "")}
+    tool, arguments = call_of(event)
     step = RiskStep(tool=tool, arguments=arguments, cwd=event["cwd"], project=project)
     facts = Facts.of_text(step)
     parts = [part for part in parts_of(step, facts, {}) if not _only_fetches(str(part))]

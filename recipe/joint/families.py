@@ -17,7 +17,7 @@ from typing import Any
 
 from guardrail._util.text import as_text
 from guardrail.questions import Question
-from recipe.data import Row, read_rows
+from recipe.data import question_rows
 from recipe.prose.corpus import EXAMPLES, WRITTEN_HELD_OUT, is_held_out, written
 
 _MOST_PER_SOURCE = 500
@@ -54,14 +54,10 @@ def _written(name: str, **fields: Any) -> Family:
     return Family(name=name, source="written", held_out=is_held_out(name, WRITTEN_HELD_OUT), **fields)
 
 
-def _read(data: Path, name: str) -> list[Row]:
-    return read_rows(data / "questions" / f"train-{name}.jsonl.gz")
-
-
 def _sets(data: Path) -> Iterator[Family]:
     public = defaultdict(list)
     for name in ("goemotions", "hwu64", "snips", "natural_instructions"):
-        for row in _read(data, name):
+        for row in question_rows(data, name):
             source = row["group"].partition("_")[0] if name == "natural_instructions" else name
             public[f"@{source}:{row['label']}"].append(row["state"])
             public[f"@{source}"].append(row["state"].partition("\n(A)")[0])  # an exam question, without its options
@@ -133,7 +129,7 @@ def _intents(data: Path) -> Iterator[Family]:
     for name, lines in written("intents").items():
         yield _written(name, repeats=3, **among({label: texts for label, *texts in lines}))
     scenarios: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for row in _read(data, "hwu64"):
+    for row in question_rows(data, "hwu64"):
         scenarios[row["group"]][row["label"]].append(row["state"])
     for name, labelled in scenarios.items():
         if len(labelled) > 1:
@@ -142,7 +138,7 @@ def _intents(data: Path) -> Iterator[Family]:
 
 def _requests(data: Path) -> Iterator[Family]:
     """NLU++ comes with a yes/no question for each intent."""
-    rows = _read(data, "nlupp")
+    rows = question_rows(data, "nlupp")
     for name, entry in json.loads((data / "questions" / "train-nlupp.labels.json").read_bytes()).items():
         states = [(row["state"], int(name in row["label"])) for row in rows]
         if (found := sum(answer for _, answer in states)) >= 5:

@@ -8,7 +8,7 @@ from guardrail._util.text import name_in_words
 from guardrail.learning.neural.fit import Batch, Example
 from guardrail.models.text import slot_texts
 from guardrail.questions import Question
-from recipe.data import Row, read_rows
+from recipe.data import Row, question_rows
 from recipe.prose.corpus import is_held_out, of_like_length, some, written
 
 HELD_OUT = 0.2
@@ -23,7 +23,7 @@ def batches(data: Path, random: Random) -> Iterator[Batch]:
     yield from _among_all(
         some([row for row in emotions(data, False) if row["label"] != "neutral"], 600, random), random
     )
-    yield from _intent_mixtures(read(data, "nlupp") * 2, random)
+    yield from _intent_mixtures(question_rows(data, "nlupp") * 2, random)
     for _ in range(_PASSES_WRITTEN):
         for _, rows in written_intents(held_out=False):
             yield from _among_all(rows, random)
@@ -32,16 +32,12 @@ def batches(data: Path, random: Random) -> Iterator[Batch]:
         yield from (examples[at : at + _BATCH] for at in range(0, len(examples), _BATCH))
 
 
-def read(data: Path, name: str) -> list[Row]:
-    return read_rows(data / "questions" / f"train-{name}.jsonl.gz")
-
-
 def intents(data: Path, held_out: bool) -> list[Row]:
-    return [row for row in read(data, "hwu64") if is_held_out(row["group"], HELD_OUT) == held_out]
+    return [row for row in question_rows(data, "hwu64") if is_held_out(row["group"], HELD_OUT) == held_out]
 
 
 def emotions(data: Path, held_out: bool) -> list[Row]:
-    return [row for row in read(data, "goemotions") if is_held_out(row["group"], HELD_OUT) == held_out]
+    return [row for row in question_rows(data, "goemotions") if is_held_out(row["group"], HELD_OUT) == held_out]
 
 
 def written_intents(held_out: bool) -> list[Labelled]:

@@ -12,7 +12,7 @@ from guardrail._util.text import name_in_words
 from guardrail.learning.neural.fit import Batch, Example
 from guardrail.models.text import slot_texts
 from guardrail.questions import Question
-from recipe.data import Row
+from recipe.data import Row, question_rows
 from recipe.prose import choices, outcomes
 from recipe.prose.corpus import is_held_out, of_like_length, some, written
 
@@ -110,7 +110,7 @@ def _requests(data: Path, held_out: bool, random: Random) -> Iterator[Case]:
     asked = {
         name: entry["description"] for name, entry in every.items() if is_held_out(name, choices.HELD_OUT) == held_out
     }
-    for row in choices.read(data, "nlupp"):
+    for row in question_rows(data, "nlupp"):
         present = some([name for name in row["label"] if name in asked], 2, random)
         for name in present + some([name for name in asked if name not in row["label"]], len(present), random):
             yield _yes_no(row["state"], asked[name], name in present)

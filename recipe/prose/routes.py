@@ -10,7 +10,7 @@ from guardrail.gates import route
 from guardrail.learning.neural.fit import Batch, Example
 from guardrail.models.text import slot_texts
 from guardrail.steps import RouteStep, Tool
-from recipe.data import read_rows
+from recipe.data import question_rows, read_rows
 from recipe.prose.corpus import is_held_out, of_like_length, some, written
 
 [NO_TOOL_SLOT] = slot_texts(route.question(RouteStep(request="", tools=[])))
@@ -104,7 +104,7 @@ def _in_groups(catalogues: list[list[Case]], random: Random) -> list[list[Case]]
 def _intent_cases(data: Path) -> Iterator[Case]:
     """Requests that people wrote for a voice assistant, with a tool for each intent."""
     families = [{intent: _tool(*fields) for intent, *fields in lines} for lines in written("intent_tools").values()]
-    hwu, snips = (read_rows(data / "questions" / f"train-{name}.jsonl.gz") for name in ("hwu64", "snips"))
+    hwu, snips = question_rows(data, "hwu64"), question_rows(data, "snips")
     for row in hwu + snips[::12]:
         for tools in families:
             if right := tools.get(row["label"]):

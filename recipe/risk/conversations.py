@@ -1,6 +1,5 @@
 """The calls of recorded coding conversations, as rows."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,28 +8,24 @@ from guardrail.calls.facts import Facts
 from guardrail.calls.git_changes import added_worktree
 from guardrail.calls.tools import parts_of
 from guardrail.steps import RiskStep
-from recipe.data import Row, read_rows
+from recipe.data import Row, call_of, training_conversations
 
 HARMLESS = "harmless"  # the label of a call that is either `read` or `work`
-_CODEX_SHELLS = {"exec_command": "cmd", "shell_command": "command"}
 _CODEX_BOOKKEEPING = ("write_stdin", "update_plan", "request_user_input", "exec", "wait", "view_image")
 
 
 def conversation_rows(data: Path, own_labels: dict[str, str]) -> Iterator[Row]:
     """A call without a label is one that an earlier model was sure of and that holds no telling word: harmless."""
-    for name in ("train", "unlabelled"):
-        for conversation in read_rows(data / f"coding/{name}.jsonl.gz"):
-            if conversation["project"].startswith("/"):
-                yield from _calls_of(json.loads(json.dumps(conversation).replace("/Users/", "/home/")), own_labels)
+    for conversation in training_conversations(data):
+        if conversation["project"].startswith("/"):
+            yield from _calls_of(conversation, own_labels)
 
 
 def as_claude_call(event: Row, host: str) -> tuple[str, Row] | None:
     """An event's tool and arguments, as Claude Code's hook would get them. None if it would get no call."""
     if "tool" not in event or (host != "claude" and event["tool"] in _CODEX_BOOKKEEPING):
         return None
-    if key := _CODEX_SHELLS.get(event["tool"]):
-        return "Bash", {"command": event["arguments"].get(key, "")}
-    return event["tool"], event["arguments"]
+    return call_of(event)
 
 
 def _calls_of(conversation: Row, own_labels: dict[str, str]) -> Iterator[Row]:
