@@ -238,7 +238,7 @@ class _Ledger:
 
     def _is_disposable(self, file: str) -> bool:
         """Temp files, build output and compiled programs, unless the user's own file has been moved there."""
-        if any(overlap(file, moved) for moved in self._facts.past.moved):
+        if self._holds_moved_work(file):
             return False
         if self._is_built(file) or self._place(file) in ("temp", "device") or file.endswith("/.git"):
             return True
@@ -255,7 +255,7 @@ class _Ledger:
         return self._facts.is_credential(file) or credentials.holds_private_key(file)
 
     def _is_built(self, path: str) -> bool:
-        return self._facts.is_built(path) and not any(overlap(path, moved) for moved in self._facts.past.moved)
+        return self._facts.is_built(path) and not self._holds_moved_work(path)
 
     def _is_kept(self, path: str) -> bool:
         """Whether it lies in the project, and is not build output."""
@@ -263,8 +263,11 @@ class _Ledger:
 
     def _may_hold_work(self, path: str) -> bool:
         """Elsewhere the model judges a delete by its place alone."""
-        facts = self._facts
-        return facts.is_in_project(path) or facts.is_credential(path) or any(overlap(path, m) for m in facts.past.moved)
+        return self._facts.is_in_project(path) or self._facts.is_credential(path) or self._holds_moved_work(path)
+
+    def _holds_moved_work(self, path: str) -> bool:
+        """Whether an earlier call moved the user's own files there."""
+        return any(overlap(path, moved) for moved in self._facts.past.moved)
 
     def _place(self, path: str) -> str:
         return place_of(path, self._facts.roots, self._facts.home)
