@@ -106,6 +106,7 @@ class Calibration(BaseModel):
     spelling: float = 0.0  # the weight of the character n-gram score, where answers are matched by their words
     bias: list[float] = []  # added to the scores; for `route`, to that of no tool
     need: list[float] = []  # for `route`: the weights that give the chance that a tool is needed
+    sure: float | None = None  # the probability from which the first stage settles a case without the encoder
     scores: dict[str, list[float]] = {}
 
     @property

@@ -15,6 +15,7 @@ import numpy as np
 
 from guardrail.errors import ModelError
 from guardrail.models import DecisionModel, Reading
+from guardrail.models.calibration import softmax
 from guardrail.questions import Array, Question
 
 NGRAMS_FILE, TABLES = "ngrams.npy", "ngrams*.npy"
@@ -71,12 +72,28 @@ class WithNgrams:
         self.identity = digest.hexdigest()[:16] if self._tables else model.identity
 
     def score(self, states: Sequence[str], question: Question) -> list[Reading]:
-        readings, reads_calls = self._model.score(states, question), NGRAMS_FILE in self._tables
-        if (table := self._tables.get(NGRAMS_FILE if reads_calls else prose_table_name(question))) is None:
-            return readings
+        readings = self._model.score(states, question)
         for at, (state, reading) in enumerate(zip(states, readings, strict=True)):
-            buckets, weights = (features if reads_calls else prose_features)(state)
-            scores = reading.scores.astype(np.float64)
-            scores[0] += weights @ table[buckets] * STEP  # later windows are the encoder's alone
-            readings[at] = replace(reading, scores=scores)
+            if (added := self.table_scores(state, question)) is not None:
+                scores = reading.scores.astype(np.float64)
+                scores[0] += added  # later windows are the encoder's alone
+                readings[at] = replace(reading, scores=scores)
         return readings
+
+    def table_scores(self, state: str, question: Question) -> Array | None:
+        """The table's own scores for the start of a state. None if the question has no table."""
+        reads_calls = NGRAMS_FILE in self._tables
+        if (table := self._tables.get(NGRAMS_FILE if reads_calls else prose_table_name(question))) is None:
+            return None
+        buckets, weights = (features if reads_calls else prose_features)(state)
+        scores: Array = weights @ table[buckets] * STEP
+        return scores
+
+
+def first_stage(model: DecisionModel, state: str, question: Question) -> Array | None:
+    """Each answer's probability by the n-gram table alone, at a small part of the encoder's cost.
+
+    None if there is no table, or if a trained head lies on top: its labels need the encoder's vector.
+    """
+    scores = model.table_scores(state, question) if isinstance(model, WithNgrams) else None
+    return None if scores is None else softmax(scores)
