@@ -104,11 +104,11 @@ def page_times(
             times = {"start of the server": 1000 * (time.perf_counter() - started)}
             base, _, query = address.partition("?")
             with httpx.Client(base_url=base, params=query, timeout=120, trust_env=False) as client:
-                for name, path in (("queue", "/"), ("gates", "/gates")):
+                for name, path in (("queue", "/queue"), ("gates", "/gates")):
                     times[f"{name}, first open"] = _open(client, path)
                     times[f"{name}, later"] = median(_open(client, path) for _ in range(repeats))
-                times["filter that matches nothing"] = _open(client, "/", agent="nobody")
-                times["search that matches nothing"] = _open(client, "/", search="nowhere")
+                times["filter that matches nothing"] = _open(client, "/queue", agent="nobody")
+                times["search that matches nothing"] = _open(client, "/queue", search="nowhere")
                 times["rules"] = _open(client, "/rules")
     return times
 

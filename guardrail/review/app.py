@@ -62,7 +62,7 @@ def create_app(log: DecisionLog, policy_file: Path, token: str, model: str | Non
         pass
     guard().rehearse(RiskStep(tool="bash", arguments={"command": "true"}))  # so that no page waits for the model
 
-    @app.get("/")
+    @app.get("/queue")
     def show_queue(filters: Annotated[queue.Filters, Query()]) -> Response:
         policy = guard().policy
         return pages.render(
@@ -91,6 +91,7 @@ def create_app(log: DecisionLog, policy_file: Path, token: str, model: str | Non
     def answer_ask(reply: Reply) -> None:
         Inbox.of_log(log, guard().policy).take(reply)
 
+    @app.get("/")
     @app.get("/gates")
     def show_gates() -> Response:
         return pages.render("gates", gates=gate_figures(log, guard().policy, guard().models))

@@ -55,7 +55,7 @@ class Desk:
             self.log.update(row_id, **columns)
         return ids
 
-    def get(self, path="/", **query):
+    def get(self, path="/queue", **query):
         return self.client.get(path, params={"token": TOKEN, **query})
 
     def post(self, path, **body):
@@ -93,7 +93,7 @@ def test_only_this_machines_browser_with_the_token_gets_in(desk, logged):
         ({"token": TOKEN}, {"Origin": "http://127.0.0.1:9000"}),
         ({"token": TOKEN}, {"Origin": "null"}),
     ]:
-        for path in ("/", "/gates", "/rules"):
+        for path in ("/", "/queue", "/gates", "/rules"):
             assert page.client.get(path, params=query, headers=headers).status_code == 403
         assert page.client.post("/labels", params=query, headers=headers, json=body).status_code == 403
     assert "label" not in logged()[0]
@@ -304,7 +304,8 @@ def test_the_command_serves_an_empty_log_with_the_model_it_is_given(monkeypatch,
     printed, notice = capsys.readouterr()
     assert given == ["shipped"] and "Nothing has been logged" in notice
     client, token = TestClient(*apps, base_url="http://localhost"), re.search("token=(.*)", printed)[1]
-    for path, text in [("/", "Nothing matches"), ("/gates", "Nothing is logged"), ("/rules", "No rule to propose")]:
+    screens = [("/queue", "Nothing matches"), ("/gates", "Nothing is logged"), ("/rules", "No rule to propose")]
+    for path, text in screens:
         assert text in client.get(path, params={"token": token}, headers={"Host": "[::1]:9000"}).text
 
 
@@ -317,7 +318,7 @@ def test_the_command_opens_a_browser_on_loopback_and_keeps_the_token_out_of_its_
             printed, _, opened = (server.stdout.readline() for _ in range(3))
             address = re.fullmatch(r"Review at (http://127\.0\.0\.1:\d+/\?token=[\w-]{43})\n", printed)[1]
             assert opened == f"opened {address}\n"
-            assert UNSURE in httpx.get(address, trust_env=False, timeout=60).text
+            assert UNSURE in httpx.get(address.replace("/?", "/queue?"), trust_env=False, timeout=60).text
             server.terminate()
             assert (server.stdout.read(), server.wait(60)) == ("", 0)
         finally:

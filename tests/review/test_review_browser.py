@@ -54,7 +54,7 @@ def visit(browser, guard):
     page.on("request", lambda request: requests.append((request.url, request.headers.get("referer"))))
 
     def open_queue():
-        page.goto(f"{origin}/?token=t")
+        page.goto(f"{origin}/queue?token=t")
         return page
 
     yield open_queue
