@@ -80,7 +80,7 @@ class Decider:
 
     @property
     def policy(self) -> Policy:
-        """The one in force. Reading it picks up a change to its file."""
+        """The policy that is in force. Reading it picks up a change to its file."""
         if self._watch:
             self._watch.look()
         return self._policy
@@ -91,9 +91,10 @@ class Decider:
         return self.approver in ("interrupt", "inbox") and self.policy.mode == "enforce"
 
     def decide(self, step: AnyStep, *, judge: "JudgeLike | None" = None, timeout: float | None = None) -> Verdict:
-        """Raises StepError for a malformed step; any other fault becomes a safe verdict.
+        """Decides a step, logs the decision and returns the verdict.
 
-        `judge` serves where the guard has none. `timeout` is the seconds that the model and the judge get together.
+        A malformed step raises `StepError`. Any other fault becomes a verdict that allows nothing risky. `judge` is
+        used if the guard has none of its own. `timeout` is the seconds that the model and the judge get together.
         """
         return self.decide_case(self.open(step, timeout), judge)
 
@@ -164,10 +165,10 @@ class Decider:
         return announce(verdict, case)
 
     def rehearse(self, step: AnyStep, facts: Facts | None = None, *, remember: bool = False) -> Verdict:
-        """What the rules and the model make of a step. Nobody is asked, and nothing is logged.
+        """Decides a step by the rules and the local model alone. Nobody is asked, and nothing is logged.
 
-        `facts`, from a log export, stand in for the disk. Only with `remember` does its conversation count, and
-        does it use up a budget.
+        `facts`, from an export of the log, take the place of the disk. With `remember`, the step counts as part of its
+        conversation and uses up budgets.
         """
         case = self.open(step if remember else parse_step(step).model_copy(update={"conversation": None}))
         case.facts, case.is_trial, started = facts, not remember, time.perf_counter()
@@ -179,9 +180,10 @@ class Decider:
     def settle(
         self, step: AnyStep, verdict: Verdict, *, approved: bool, by: str | None = None, note: str | None = None
     ) -> Verdict:
-        """Gives the final verdict on an ask that the host has put to a person itself.
+        """Takes a person's answer to an ask that the host has put to them itself, and returns the final verdict.
 
-        A yes allows that very step, once, unless the ask has expired or the policy now denies the step.
+        A yes allows that very step, once, unless the ask has expired or the policy now denies the step. `by` and `note`
+        record who answered and what they said.
         """
         if not verdict.asks:
             return verdict
@@ -197,7 +199,7 @@ class Decider:
         return self.resume(case, record, answer)
 
     def record_run(self, verdict: Verdict, *, ran: bool = True) -> None:
-        """Notes in the log whether the call ran. One that did not gives back its share of a budget."""
+        """Notes in the log whether the call ran. A call that did not run gives back its share of a budget."""
         self.recorder.note(verdict, ran=ran)
         if not ran and verdict.id and self.policy.risk.has_memory:
             with suppress(LogError):
@@ -212,7 +214,7 @@ class Decider:
         emit(logging.INFO, "route_miss", id=verdict.id, conversation=conversation, needed=needed)
 
     def new_turn(self, conversation: str) -> None:
-        """Tells the guard that the user has sent a message. Refusals, nudges and the offered tools start afresh."""
+        """Tells the guard that the user has sent a message, so that refusals and the offered tools start afresh."""
         self.history(conversation).start_turn()
 
     def history(self, conversation: str | None, folder: str | None = None) -> History:

@@ -2,7 +2,7 @@
 
 
 class GuardrailError(Exception):
-    """The base of every error below."""
+    """The base class of all of Guardrail's errors."""
 
 
 class PolicyError(GuardrailError):
@@ -26,7 +26,11 @@ class LogError(GuardrailError):
 
 
 class Refused(GuardrailError):
-    """A run has ended, and the text is for its user; or a wrapped function was not run, and it is for the agent."""
+    """The guard has stopped a wrapped function's call, or has ended an agent's run.
+
+    For a wrapped function, the text is meant for the agent. For a run, it is the policy's message to the user, and
+    `reason` holds the verdict's reason.
+    """
 
     def __init__(self, text: str, reason: str | None = None) -> None:
         super().__init__(text)

@@ -1,4 +1,4 @@
-"""`Guard`: the one way in, for every host and every gate."""
+"""`Guard`, the class through which every host reaches the gates."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -31,13 +31,18 @@ T = TypeVar("T")
 
 
 class Guard(Decider):
-    """Decides steps by rules, the local model, the judge and a person, in that order, and logs each decision.
+    """Decides each step by the rules, the local model, the judge and a person, in that order, and logs the decision.
 
-    `approver="interrupt"` leaves an ask to the host, which reports the person's answer through `settle`.
-    `approver="inbox"` keeps it for a person to answer on the review page, with `guardrail approvals` or over HTTP.
-    With `log=False` nothing is stored, and conversations and asks are remembered in memory.
-    `protect` names further files that count as part of the guard, so that a call that changes one asks.
-    A change to the policy's file is in force within two seconds, unless `reload` is false.
+    - `policy` is a YAML file, or `default`, `strict` or `observe`. Without it, the guard uses the file in
+      `GUARDRAIL_POLICY`, else `./guardrail.yaml`, else the default policy.
+    - `judge` is a larger model that answers when the local model is unsure.
+    - `approver` is a function that asks a person. With `"interrupt"`, the host asks, and reports the answer through
+      `settle`. With `"inbox"`, a person answers on the review page, with `guardrail approvals` or over HTTP. Without an
+      approver, a step that needs a person is refused.
+    - `model` is a folder of trained models, or another kind of model as `kind:source`.
+    - With `log=False` no decision is stored, and conversations and asks are remembered in memory.
+    - `protect` names further files that count as part of the guard, so that a call that changes one asks.
+    - A change to the policy's file is in force within two seconds, unless `reload` is false.
     """
 
     def __init__(
@@ -70,7 +75,7 @@ class Guard(Decider):
 
     @property
     def policy_problem(self) -> str | None:
-        """Why the policy's file, as it now stands, is not wholly in force."""
+        """Says why the latest change to the policy's file is not wholly in force, or is None if it is."""
         if self._watch:
             self._watch.look()
         return self._watch.problem if self._watch else None
@@ -78,45 +83,58 @@ class Guard(Decider):
     async def adecide(
         self, step: AnyStep, *, judge: "JudgeLike | None" = None, timeout: float | None = None
     ) -> Verdict:
+        """Does the same as `decide`, without blocking the event loop."""
         return await threads.off_loop(lambda: self.decide(step, judge=judge, timeout=timeout))
 
     def ask(self, state: Any, questions: Mapping[str, Any]) -> dict[str, Any]:
-        """Answers ad hoc questions, in Jev's request and answer format. Nothing is logged."""
+        """Answers questions about a text or a JSON value, without a gate. Nothing is logged.
+
+        `questions` maps a name to a question, such as `{"type": "choice", "criteria": {"billing": None, "other":
+        None}}`. The reply has an answer for each name under `answers`.
+        """
         return answer_questions(state, questions, self.models, self.policy)
 
     def wrap(self, tool: T, *, conversation: str | None = None) -> T:
-        """Gates a function, which then raises Refused, or a LangChain tool, which then returns the refusal."""
+        """Returns the function or LangChain tool with the guard in front of it.
+
+        When a call is stopped, a function raises `Refused`, and a LangChain tool returns the refusal as its result.
+        """
         from guardrail.wrapping import wrap  # langchain-core is slow to import
 
         return wrap(self, tool, conversation)
 
     def risk(self, tool: str, arguments: dict[str, Any], **fields: Any) -> Verdict:
+        """Decides whether a tool call may run. `fields` are the other fields of a `RiskStep`."""
         return self.decide({"gate": "risk", "tool": tool, "arguments": arguments, **fields})
 
     def route(self, request: str, tools: Sequence[Any], **fields: Any) -> Verdict:
+        """Picks the tools that a request is likely to need. They are in the verdict's `offered`."""
         return self.decide({"gate": "route", "request": request, "tools": tools, **fields})
 
     def result(self, tool: str, arguments: dict[str, Any], result: Any, **fields: Any) -> Verdict:
+        """Decides whether a tool's result means that the call failed."""
         return self.decide({"gate": "result", "tool": tool, "arguments": arguments, "result": result, **fields})
 
     def done(self, task: str, message: str, **fields: Any) -> Verdict:
+        """Decides whether an agent that ends its turn with `message` has finished the task."""
         return self.decide({"gate": "done", "task": task, "message": message, **fields})
 
     def custom(self, gate: str, state: Any, **fields: Any) -> Verdict:
+        """Puts the question of one of the policy's own gates about `state`, a text or a JSON value."""
         return self.decide({"gate": gate, "state": state, **fields})
 
     def _gates_for(self, policy: Policy, models: Models) -> dict[str, Gate[Any]]:
         return build_gates(policy, models, [*self._own_files, *models.folders])
 
     def _adopt(self, policy: Policy) -> None:
-        """Changes nothing if it raises."""
+        """Puts a changed policy in force. If it raises, the old policy stays as it was."""
         if policy.log.url != self._policy.log.url:
             raise PolicyError("a change to `log.url` needs a restart")
         models = self.models.under(policy)
         self._follow(policy, models, self._gates_for(policy, models))
 
     def _suspect(self, file: Path, start: float, end: float) -> str | None:
-        """An allowed call that may have changed the file between those times."""
+        """Describes an allowed call that may have changed the file between those times, if there is one."""
         try:
             for row in self._running.between(start, end):
                 step = RiskStep.model_validate(row)

@@ -1,4 +1,7 @@
-"""Questions with fixed answers, in Jev's request and answer format."""
+"""Questions with a fixed set of answers.
+
+They have the request and answer format of Jev, TypeSafe's hosted decision model, so that its clients work unchanged.
+"""
 
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -49,11 +52,11 @@ class Question(BaseModel):
 
     @cached_property
     def key(self) -> str:
-        """Identifies the question for calibration: any change of wording makes another question."""
+        """A hash that identifies the question in calibration. Any change of wording makes another question."""
         return fingerprint([self.type, self.instructions, self.descriptions])
 
     def reply(self, probabilities: Array) -> dict[str, Any]:
-        """The answer in Jev's format. Its `confidence` measures spread and is not a probability."""
+        """Returns the answer in Jev's format. Its `confidence` measures spread, and is not a probability."""
         if self.type == "noul":
             return {"type": "noul", "noul": float(probabilities[1])}
         count, best = len(probabilities), int(probabilities.argmax())

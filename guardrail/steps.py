@@ -44,7 +44,10 @@ Arguments = Annotated[dict[str, Any] | Json[dict[str, Any]], Field(union_mode="l
 
 
 class Step(BaseModel):
-    """Unknown fields are ignored."""
+    """One moment in an agent's loop, about which the gate named in `gate` decides.
+
+    Steps with the same `conversation` share their history. Unknown fields are ignored.
+    """
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
 
@@ -55,16 +58,20 @@ class Step(BaseModel):
 
     @property
     def catalogue(self) -> "list[Tool] | None":
-        """The tools that it lists, which the log stores once for all steps."""
+        """The tools that the step lists. The log stores each list once, however many steps repeat it."""
         return None
 
     def for_a_person(self) -> str:
-        """What somebody who is asked about it must see."""
+        """Returns the step as a line of text, to show to the person who is asked about it."""
         return as_text(self.model_dump())
 
 
 class RiskStep(Step):
-    """A tool call that is about to run."""
+    """A tool call that is about to run.
+
+    `cwd` is the folder that it runs in, `task` is the user's latest message, and `context` holds the host's own values
+    for rules to test.
+    """
 
     gate: Literal["risk"] = "risk"
     tool: str = Field(min_length=1)
@@ -86,7 +93,7 @@ def _bare_or_nested(name: str, *others: str) -> AliasChoices:
 
 
 class Tool(BaseModel):
-    """Also reads OpenAI's, Anthropic's and MCP's form."""
+    """A tool's definition. It can be given in OpenAI's, Anthropic's or MCP's form."""
 
     name: str = Field(min_length=1, validation_alias=_bare_or_nested("name"))
     description: str | None = Field(None, validation_alias=_bare_or_nested("description"))
@@ -144,7 +151,7 @@ class DoneStep(Step):
 
 
 class CustomStep(Step):
-    """The state for one of the policy's own gates."""
+    """The text or JSON value that one of the policy's own gates is to answer its question about."""
 
     state: Any
     # The call or result that the state came from. It goes neither to the log nor to the judge.
@@ -155,6 +162,7 @@ STEP_TYPES: dict[str, type[Step]] = {"risk": RiskStep, "route": RouteStep, "resu
 
 
 def parse_step(step: Step | Mapping[str, Any]) -> Step:
+    """Returns the typed step for a JSON object. It raises `StepError` if the step is malformed."""
     if isinstance(step, Step):
         return _with_plain_arguments(step) if _has_objects(vars(step)) else step
     if not isinstance(step, Mapping):

@@ -43,6 +43,8 @@ class DirectCall(BaseModel):
 
 
 class Changes(TypedDict, total=False):
+    """The fields that `Verdict.but` can change."""
+
     answer: str | None
     probabilities: dict[str, float]
     confident: bool
@@ -61,6 +63,8 @@ class Changes(TypedDict, total=False):
 
 
 class Verdict(BaseModel):
+    """What the guard decided about one step. Test `stops`, and give the agent `refusal` if it is true."""
+
     model_config = ConfigDict(frozen=True)
 
     gate: str
@@ -99,4 +103,5 @@ class Verdict(BaseModel):
         return f"Guardrail refused this call, and it did not run. {self.reason}"
 
     def but(self, **changes: Unpack[Changes]) -> "Verdict":
+        """Returns a copy with those fields changed."""
         return self.model_copy(update=changes)

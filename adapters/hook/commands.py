@@ -21,12 +21,15 @@ if TYPE_CHECKING:
 else:
     HostName = Literal[tuple(HOSTS)]
 HostOption = Annotated[HostName, typer.Option(help="The coding agent.")]
-ProjectOption = Annotated[bool, typer.Option("--project", help="This folder's settings, in place of the user's.")]
+ProjectOption = Annotated[bool, typer.Option("--project", help="Use this folder's settings, and not your own.")]
 SkipPromptsOption = Annotated[
     bool, typer.Option("--skip-prompts", help="Skip the agent's own prompts for confident harmless calls.")
 ]
 TimeoutOption = Annotated[
-    float, typer.Option(min=client.MIN_TIMEOUT, max=client.MAX_TIMEOUT, help="Seconds after which the hook asks.")
+    float,
+    typer.Option(
+        min=client.MIN_TIMEOUT, max=client.MAX_TIMEOUT, help="Ask if there is no verdict after this many seconds."
+    ),
 ]
 
 hook = typer.Typer()
@@ -35,13 +38,18 @@ hook = typer.Typer()
 @hook.callback(invoke_without_command=True)
 def answer(
     context: typer.Context,
-    host: Annotated[HostName | None, typer.Option(help="Left out, the event tells.")] = None,
+    host: Annotated[
+        HostName | None, typer.Option(help="The coding agent. By default it is told from the event.")
+    ] = None,
     policy: PolicyOption = None,
     model: ModelOption = None,
     timeout: TimeoutOption = client.DEFAULT_TIMEOUT,
     skip_prompts: SkipPromptsOption = False,
 ) -> None:
-    """Answer a coding agent's hook event on standard input."""
+    """Guard a coding agent. Start with `guardrail hook install`.
+
+    Without a subcommand, it answers one of the agent's events, which it reads from standard input.
+    """
     if context.invoked_subcommand is None:
         client.run({"host": host, "policy": policy, "model": model, "timeout": timeout, "skip_prompts": skip_prompts})
     elif host or policy or model or skip_prompts or timeout != client.DEFAULT_TIMEOUT:
@@ -87,7 +95,10 @@ def trust(
     path: Annotated[Path, typer.Argument(help="A checkout, or its policy.")] = Path(),
     revoke: Annotated[bool, typer.Option("--revoke", help="Take the trust back.")] = False,
 ) -> None:
-    """Let a checkout's policy, as it is now, do more than ask and deny."""
+    """Let all of a checkout's policy apply, until the file changes.
+
+    Until you trust it, a checkout's policy can only make the guard stricter.
+    """
     file = next(reversed(checkout_policies(path.resolve())), None) if path.is_dir() else path.absolute()
     if file is None or file.name != LOCAL_FILE:
         raise PolicyError(f"There is no {LOCAL_FILE} at {path.absolute()}.")
@@ -103,10 +114,12 @@ def trust(
 
 @hook.command()
 def allow(
-    code: Annotated[str | None, typer.Argument(help="From the refusal. Left out, lists the calls.")] = None,
+    code: Annotated[
+        str | None, typer.Argument(help="The code in the refusal. Without it, the calls are listed.")
+    ] = None,
     policy: PolicyOption = None,
 ) -> None:
-    """Allow one refused call, once, in a host that cannot ask."""
+    """Allow one refused call, once, in a coding agent that cannot ask you itself."""
     from guardrail.adapters.hook.guards import installed_guard
     from guardrail.guard import Guard
     from guardrail.session.events import allow_by_code, calls_by_code
@@ -122,16 +135,23 @@ def allow(
 
 @hook.command()
 def stop() -> None:
-    """End the background process. The next event starts another."""
+    """End the hook's background process. The next event starts another."""
     process.stop(Path(client.hook_folder()))
 
 
 def doctor(
-    host: Annotated[HostName | None, typer.Option(help="Left out, each one that has the hook.")] = None,
-    program: Annotated[str | None, typer.Option(metavar="FILE", help="The host, if it is not on PATH.")] = None,
+    host: Annotated[
+        HostName | None, typer.Option(help="The coding agent. By default, each one that has the hook.")
+    ] = None,
+    program: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The coding agent's program, if it is not on PATH.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Prove that the coding agent does not run a call that the hook refuses. Exits 0 only then."""
+    """Prove that your coding agent does not run a call that the hook refuses.
+
+    The exit status is 0 only if every check passes.
+    """
     from guardrail.adapters.hook.doctor import examine
 
     only = HOSTS[host or DEFAULT_HOST.name] if host or program else None

@@ -39,9 +39,11 @@ class GuardrailState(AgentState[Any]):
 
 
 class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
-    """Takes a `Guard`, or the policy, judge and approver for one. The judge defaults to the agent's model.
+    """Guards an agent that LangChain's `create_agent` builds. Put it in the agent's `middleware`.
 
-    `project` is the folder that the agent's tools work in, by default the current one.
+    `policy` is a file, a shipped policy's name or a ready `Guard`. `judge` and `approver` are as for `Guard`, and the
+    judge defaults to the agent's own model. `project` is the folder that the agent's tools work in, by default the
+    current one. `agent` is a name for the log.
     """
 
     state_schema = GuardrailState

@@ -29,10 +29,10 @@ _batch: ContextVar[Batch] = ContextVar("guardrail_batch")
 
 
 class GuardedToolNode(ToolNode):
-    """Takes `ToolNode`'s arguments, and those of `GuardrailMiddleware`.
+    """A LangGraph `ToolNode` whose calls are guarded. It also takes the arguments of `GuardrailMiddleware`.
 
-    A resume runs the whole node again, and its parallel calls share one queue of answers. So the calls are judged
-    one by one, and none starts until the last has been answered.
+    A resume runs the whole node again, and its parallel calls share one queue of answers. So the calls are judged one
+    by one, and none starts until the last has been answered.
     """
 
     def __init__(

@@ -14,7 +14,8 @@ from guardrail.guard import Guard
 def mcp(
     server: Annotated[list[str], typer.Argument(metavar="-- COMMAND... | URL", help="The MCP server to guard.")],
     header: Annotated[
-        list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="Sent to a URL. $VARIABLES are filled in.")
+        list[str] | None,
+        typer.Option(metavar="'NAME: VALUE'", help="A header to send to the URL. $VARIABLES are filled in."),
     ] = None,
     project: Annotated[
         Path, typer.Option(metavar="DIR", exists=True, file_okay=False, help="The folder that the tools work in.")

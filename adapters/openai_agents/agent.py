@@ -48,8 +48,9 @@ def guard_agent(
 ) -> AgentT:
     """Guards the agent in place, with its clones, its handoffs and the agents that it runs as tools, and returns it.
 
-    Takes a `Guard`, or the policy, judge and approver for one. `project` is the folder that the tools work in.
-    `conversation` is a name, or a function that finds it in the run's context.
+    `policy` is a file, a shipped policy's name or a ready `Guard`. `judge` and `approver` are as for `Guard`, and the
+    judge defaults to the agent's own model. `project` is the folder that the agent's tools work in, by default the
+    current one. `conversation` is a name, or a function that finds the name in the run's context.
     """
     if not isinstance(agent, Agent):
         raise TypeError(f"`guard_agent` takes an `agents.Agent`, not {type(agent).__name__}.")

@@ -34,9 +34,11 @@ _PAUSES = (DeferredToolRequests, PendingModelResponse)
 
 
 class Guardrail(AbstractCapability[Any]):
-    """Takes a `Guard`, or the policy, judge and approver for one. The judge defaults to the agent's model.
+    """Guards a Pydantic AI agent. Put it in the agent's `capabilities`.
 
-    `project` is the folder that the agent's tools work in, by default the current one.
+    `policy` is a file, a shipped policy's name or a ready `Guard`. `judge` and `approver` are as for `Guard`, and the
+    judge defaults to the agent's own model. `project` is the folder that the agent's tools work in, by default the
+    current one. `agent` is a name for the log.
     """
 
     def __init__(

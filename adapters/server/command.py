@@ -23,15 +23,17 @@ def serve(
     host: Annotated[
         str, typer.Option(help=f"Any address but loopback needs a key in {KEY_VARIABLE}.")
     ] = serving.LOOPBACK,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8750,
-    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes. Use one for each core.")] = 1,
-    rate_limit: Annotated[int, typer.Option(min=1, help="Requests a second, for each client and worker.")] = 2000,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="With 0, any free port is used.")] = 8750,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="The number of processes. Use one for each core.")] = 1,
+    rate_limit: Annotated[
+        int, typer.Option(min=1, help="The requests a second that one client may send to one worker.")
+    ] = 2000,
     inbox: InboxOption = False,
     reload: ReloadOption = True,
     policy: PolicyOption = None,
     model: ModelOption = None,
 ) -> None:
-    """Answer steps and questions over HTTP."""
+    """Decide steps and answer questions over HTTP."""
     for module in ("starlette", "uvicorn", "prometheus_client", "zstandard"):
         require(module, "serve")
 

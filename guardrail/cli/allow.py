@@ -52,7 +52,10 @@ def allow(
     model: ModelOption = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Write the rule without asking.")] = False,
 ) -> None:
-    """Add a rule for the last ask, or the one with this id, to your policy. It is shown first."""
+    """Add a rule to your policy that allows the last call that asked.
+
+    Give an id to pick another call. The rule is shown before it is written.
+    """
     check_model(model)
     row = _find(row_id, policy)
     step = parse_step(row)

@@ -34,7 +34,10 @@ def check(
     model: ModelOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Explain the verdict on a shell command. Where the hook is installed, it is the hook's. Exits 0 only for allow."""
+    """Explain the verdict on a shell command, without running it.
+
+    If the hook is installed, its policy is used. The exit status is 0 only if the command is allowed.
+    """
     guard = audited((None if policy else _hooks_guard(model)) or local_guard(policy, model))
     guard.ledger = Ledger.of_existing_log(guard.policy.log.url)
     step = RiskStep(tool="bash", arguments={"command": command}, cwd=os.getcwd())

@@ -22,7 +22,7 @@ from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog
 
 PolicyOption = Annotated[
-    str | None, typer.Option("--policy", metavar="FILE", help="A policy file, or default, strict or observe.")
+    str | None, typer.Option("--policy", metavar="FILE", help="A policy file, or the name default, strict or observe.")
 ]
 ModelOption = Annotated[
     str | None, typer.Option("--model", metavar="DIR", help="A folder of trained models, `shipped`, or kind:source.")
@@ -30,8 +30,8 @@ ModelOption = Annotated[
 InboxOption = Annotated[bool, typer.Option("--inbox", help="Put asks into the inbox, and not to the client.")]
 ReloadOption = Annotated[bool, typer.Option(help="Pick up changes to the policy's file.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-GateOption = Annotated[str | None, typer.Option(help="The gate of rows that name none.")]
-ToolsOption = Annotated[Path | None, typer.Option("--tools", metavar="FILE", help="A JSON list of tools.")]
+GateOption = Annotated[str | None, typer.Option(help="The gate to use for rows that do not name one.")]
+ToolsOption = Annotated[Path | None, typer.Option("--tools", metavar="FILE", help="A JSON list of tool definitions.")]
 
 
 def local_guard(policy: str | None, model: str | None) -> Guard:

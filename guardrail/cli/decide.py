@@ -22,14 +22,19 @@ from guardrail.verdict import Cause, Verdict
 
 
 def decide(
-    file: Annotated[Path, typer.Argument(help="Steps as JSON Lines or CSV; - is standard input.", allow_dash=True)],
+    file: Annotated[
+        Path, typer.Argument(help="Steps as JSON Lines or CSV. Use - for standard input.", allow_dash=True)
+    ],
     policy: PolicyOption = None,
     model: ModelOption = None,
     tools: ToolsOption = None,
     gate: GateOption = None,
     _json: JsonOption = True,
 ) -> None:
-    """Print one verdict per step. Nobody is asked, nothing is logged. A malformed step is denied, with exit code 2."""
+    """Print a verdict for each step in a file.
+
+    Nobody is asked, and nothing is logged. A malformed step is denied, and the exit status is then 2.
+    """
     guard, catalogue = audited(local_guard(policy, model)), read_tools(tools) if tools else None
     malformed = False
     for where, row in read_rows(file, catalogue, gate or guard.policy.only_own_gate):

@@ -27,7 +27,7 @@ def evaluate(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Score labelled steps: accuracy, calibration, coverage against error, and the worst mistakes."""
+    """Measure how well a model answers labelled steps, and list its worst mistakes."""
     loaded, catalogue = load_policy(find_policy(policy)), read_tools(tools) if tools else None
     rows = {str(file): read_labelled(file, loaded, catalogue, gate, only_answers=False) for file in files}
     for model in models or ():

@@ -16,7 +16,7 @@ def export(
     out: Annotated[Path, typer.Option("--out", metavar="DIR", help="A new or empty folder.")],
     json: JsonOption = False,
 ) -> None:
-    """Export a Laya checkpoint to float32 ONNX, so that it runs without torch."""
+    """Convert a checkpoint of the Laya decision model to ONNX, so that it runs without torch."""
     with failing_as(f"Cannot export {bare(model)}"):
         if kind_of(model) != "laya":
             raise ModelError("only a Laya checkpoint can be exported. Name it as laya:DIR.")

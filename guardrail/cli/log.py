@@ -70,11 +70,11 @@ def log(
 
 def forget(
     policy: PolicyOption = None,
-    conversation: Annotated[str | None, typer.Option(help="Delete all of this conversation.")] = None,
+    conversation: Annotated[str | None, typer.Option(help="Delete this whole conversation.")] = None,
     context: Annotated[
         str | None, typer.Option(metavar="NAME=VALUE", help="Delete every conversation whose context had this value.")
     ] = None,
-    before: Annotated[datetime | None, typer.Option(help="Delete what is older; in local time.")] = None,
+    before: Annotated[datetime | None, typer.Option(help="Delete what is older than this local time.")] = None,
 ) -> None:
     """Delete decisions from the log for good, with their labels."""
     if sum(given is not None for given in (conversation, context, before)) != 1:

@@ -29,7 +29,10 @@ FileArgument = Annotated[str | None, typer.Argument(metavar="[FILE]", help="The 
 def init(
     file: FileArgument = None, policy: PolicyOption = None, model: ModelOption = None, tools: ToolsOption = None
 ) -> None:
-    """Write a commented policy, and its schema for editors. With --tools, draft a rule for each tool."""
+    """Write a commented policy file, and its schema for editors.
+
+    With --tools, it also drafts a rule for each of your agent's tools.
+    """
     target = Path(file or policy or LOCAL_FILE)
     if str(target) in SHIPPED:
         raise PolicyError(f"`{target}` names a shipped policy. Give `init` the file to write, such as {LOCAL_FILE}.")
@@ -53,9 +56,10 @@ def test(
     tools: ToolsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Validate a policy and run its `tests:`. With --tools, check its rules against the agent's real tools.
+    """Check that a policy is valid, and run its tests.
 
-    Tests are judged by their text, so they pass or fail alike everywhere.
+    With --tools, its rules are also checked against your agent's tools. Tests are judged by their text alone, so they
+    give the same result on every machine.
     """
     guard, listed = local_guard(file or policy, model), read_tools(tools) if tools else None
     load_models(guard)

@@ -31,17 +31,22 @@ _SHOWN = 20
 
 def replay(
     paths: Annotated[
-        list[Path] | None, typer.Argument(help="Exports, files of steps or a coding agent's transcripts; else the log.")
+        list[Path] | None, typer.Argument(help="Exports, files of steps or transcripts. The default is the log.")
     ] = None,
     policy: PolicyOption = None,
     model: ModelOption = None,
-    transcripts: Annotated[bool, typer.Option("--transcripts", help="All your coding agent's transcripts.")] = False,
-    gate: Annotated[str | None, typer.Option(help="This gate only; also the gate of rows that name none.")] = None,
+    transcripts: Annotated[
+        bool, typer.Option("--transcripts", help="Replay your coding agents' past sessions.")
+    ] = False,
+    gate: Annotated[str | None, typer.Option(help="Replay only this gate, and use it for rows that name none.")] = None,
     tools: ToolsOption = None,
-    since: Annotated[datetime | None, typer.Option(help="Of the log; in local time.")] = None,
+    since: Annotated[datetime | None, typer.Option(help="Replay the log from this local time on.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show what this policy and model would have changed in the log, or stopped in past transcripts."""
+    """Show which past steps this policy and model would decide differently.
+
+    The steps come from the log, from files, or from a coding agent's transcripts. Nothing is run.
+    """
     guard, catalogue = audited(local_guard(policy, model)), read_tools(tools) if tools else None
     if gate:
         guard.policy.check_gate(gate)

@@ -19,13 +19,16 @@ from guardrail.storage.copies import Copies, Copy, CopyError, holds
 def restore(
     path: Annotated[Path | None, typer.Argument(help="A file, or a folder whose missing files to put back.")] = None,
     id: Annotated[
-        str | None, typer.Option(help="The copy to put back, if not the latest. Its start is enough.")
+        str | None, typer.Option(help="Put back the copy whose id starts like this, and not the latest.")
     ] = None,
     only_list: Annotated[bool, typer.Option("--list", help="List the copies of PATH, and change nothing.")] = False,
     policy: PolicyOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the kept copies, or put back the latest of a path. What it replaces is kept too."""
+    """Put back a file from the copies that the guard has kept.
+
+    Without a path, the copies are listed. The content that a copy replaces is kept too.
+    """
     store = Copies(load_policy(find_policy(policy)).copies)
     wanted = os.path.realpath(path.expanduser()) if path else "/"
     copies = [c for c in store.listed() if is_within(os.path.realpath(c.path), wanted) and c.id.startswith(id or "")]

@@ -37,17 +37,21 @@ from guardrail.models.store import Store, Trained
 
 def train(
     files: Annotated[
-        list[Path] | None, typer.Argument(help="Labelled steps, as JSON Lines or CSV; else the log.")
+        list[Path] | None, typer.Argument(help="Labelled steps, as JSON Lines or CSV. The default is the log.")
     ] = None,
     policy: PolicyOption = None,
     model: ModelOption = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write here, whatever the comparison says.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the models here, even if they do worse.")
+    ] = None,
     gate: GateOption = None,
     tools: ToolsOption = None,
     with_log: Annotated[bool, typer.Option("--with-log", help="Use the log's labels as well as the files'.")] = False,
     full: Annotated[bool, typer.Option("--full", help="Fine-tune the model itself. Needs the train extra.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Take over even if it does worse.")] = False,
-    include_jev: Annotated[bool, typer.Option("--include-jev", help="Learn from Jev's answers too.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Use the new models even if they do worse.")] = False,
+    include_jev: Annotated[
+        bool, typer.Option("--include-jev", help="Also learn from the answers of a `jev:` judge.")
+    ] = False,
     draft: Annotated[
         int | None,
         typer.Option(metavar="N", min=1, max=MOST_DRAFTS, help="First have the judge write N examples of each answer."),
@@ -55,7 +59,10 @@ def train(
     judge: Annotated[str | None, typer.Option(metavar="PROVIDER:MODEL", help="The chat model for --draft.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Learn from labels, calibrate, and take over if that is no worse. Exits with 1 if a gate kept its model."""
+    """Train the gates on your labels, and use the new models if they are no worse.
+
+    The exit status is 1 if a gate kept its old model.
+    """
     guard, catalogue = local_guard(policy, model), read_tools(tools) if tools else None
     if gate:
         guard.policy.check_gate(gate)
@@ -94,7 +101,10 @@ def train(
 
 
 def rollback(policy: PolicyOption = None, model: ModelOption = None) -> None:
-    """Undo the last training. Running guards follow at their next decision."""
+    """Undo the last training.
+
+    Running guards go back to the earlier model at their next decision.
+    """
     guard = local_guard(policy, model)
     stores = [guard.models.trained_for(gate)[0] for gate in guard.policy.gate_names]  # a gate may have its own
     store = max(stores, key=lambda store: max((trained.head for trained in store.in_use), default=""))

@@ -62,27 +62,27 @@ class Reply(BaseModel, str_strip_whitespace=True):
 
 
 class Inbox:
-    """Its methods raise LogError if the log cannot be used."""
+    """Lists and answers the asks that wait for a person. Its methods raise `LogError` if the log cannot be used."""
 
     def __init__(self, database: Database, asks: Asks, recorder: Recorder, webhook: str | None) -> None:
         self._records, self._asks, self._recorder, self._webhook = Approvals(database), asks, recorder, webhook
 
     @classmethod
     def of_log(cls, log: DecisionLog, policy: Policy) -> Self:
-        """For a program that only answers, and so needs no gates or models."""
+        """Opens the inbox for a program that only answers asks, and so needs no gates or models."""
         recorder, redact = Recorder(log, policy, {}), Redactor(policy.log.redact.fields, policy.log.redact.patterns)
         return cls(log.database, Asks(log.database, recorder, policy, {}, redact), recorder, policy.approver.webhook)
 
     def waiting(self, conversation: str | None = None, *, most: int | None = None) -> list[Ask]:
-        """The asks that can still be answered, oldest first."""
+        """Returns the asks that can still be answered, oldest first."""
         return [self._shown(each) for each in self._records.waiting(in_inbox=True, conversation=conversation)[:most]]
 
     def get(self, ask_id: str) -> Ask:
-        """An ask in any state. Raises NoSuchAsk."""
+        """Returns an ask, whether or not it has been answered. An unknown id raises `NoSuchAsk`."""
         return self._shown(self._find(ask_id))
 
     def answer(self, ask_id: str, *, approved: bool, by: str, note: str | None = None) -> Ask:
-        """The first answer counts. Raises NoSuchAsk or Closed."""
+        """Records a person's answer. Only the first one counts: a later one raises `Closed`."""
         is_first = self._asks.answer(record := self._find(ask_id), Answer(approved is True, by, note))
         record = self._find(record.id)
         if not is_first:
@@ -100,7 +100,7 @@ class Inbox:
             self._tell("asked", record)
 
     def still_waits(self, ids: Sequence[str | None]) -> bool:
-        """The asks of one call outlast an outage of the log."""
+        """Says whether the asks of one call still lack an answer. While the log is down, they do."""
         with suppress(LogError):
             return is_undecided(self._records.get(*ids))
         return True

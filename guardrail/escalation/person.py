@@ -21,6 +21,8 @@ DO_NOT_RETRY = "Do not retry it or reach the same end another way; tell the user
 
 @dataclass(frozen=True)
 class ApprovalRequest:
+    """What an approver is given: the step, the verdict that asks about it, and the time that it has to answer."""
+
     step: Step  # as it would run, not redacted
     verdict: Verdict
     timeout: float  # seconds; a later answer is ignored

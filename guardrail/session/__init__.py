@@ -1,4 +1,4 @@
-"""One conversation as a host's adapter sees it: each moment of the loop, with every gate that belongs there."""
+"""`Session`, which runs the gates that belong to each moment of an agent's loop."""
 
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
@@ -47,6 +47,7 @@ NOTE = "[Guardrail] "  # starts whatever the guard adds to a conversation
 
 
 def withheld(what: str, verdict: Verdict) -> str:
+    """Returns the text that takes the place of something that the verdict has stopped, such as a result."""
     return f"Guardrail withheld {what}. {verdict.reason}"
 
 
@@ -67,24 +68,24 @@ class Advice(BaseModel, frozen=True, defer_build=True):
     call: DirectCall | None = None  # to be made next
 
     def added_to(self, result: str) -> str:
-        """A result, as the chat model is to read it."""
+        """Returns a tool's result as the chat model is to read it: with the note, or replaced by the refusal."""
         return self.refusal or (f"{result}\n\n{NOTE}{self.note}" if self.note else result)
 
 
 class Session:
-    """Fills in what the steps of a conversation share: `conversation`, `task`, `agent`, `cwd` and so on.
+    """Runs the gates at each moment of an agent's loop. Make one for each message from the user.
 
-    The conversation holds its state, so make one whenever it is needed.
-    `judge` and `timeout` go to `Guard.decide`.
-    The methods block, and those with an extra `a` before their names are async.
+    Keyword arguments such as `conversation`, `task`, `agent` and `cwd` go into every step. The conversation's state is
+    kept in the log and not in the session. `judge` and `timeout` go to `Guard.decide`. The methods block, and those
+    with an extra `a` before their names are async.
 
     The other options are for adapters:
     - `caller` is the session whose tool has started this agent. They share a conversation and the user's task.
     - `can_pause` says that the host can put a tool call aside while its ask is in the inbox.
-    - `pause` lets an ask wait in the middle of a hook.
+    - `pause` is a function that lets an ask wait in the middle of one of the host's hooks.
     - `patience` is the seconds for which an ask can be answered, in place of `approver.expires`.
-    - `saved_as` finds paused calls again, in place of the conversation.
-    - Without `makes_calls`, advice names a gate's direct call in its note, for the chat model to make.
+    - `saved_as` is the name under which paused calls are found again, in place of the conversation.
+    - `makes_calls` says that the host makes a gate's direct call itself. Otherwise a note tells the chat model to.
     """
 
     def __init__(
@@ -111,6 +112,7 @@ class Session:
         self._fetched: list[str] = []  # for when there is no conversation to remember them
 
     def step(self, gate: str, **fields: Any) -> Step:
+        """Builds a step for that gate, with the fields that the whole session shares."""
         return parse_step({**self._shared, "task": self.task, "gate": gate, **fields})
 
     def decide(self, step: Step) -> Verdict:
@@ -137,12 +139,16 @@ class Session:
                 note_values(self.guard.policy.risk, self.guard.ledger, history, self.task)
 
     def on_request(self, *, new_turn: bool = True) -> Verdict | None:
-        """Starts a turn with the session's `task`. The verdict, if there is one, stops the run or calls a tool."""
+        """Starts a turn with the session's `task`, and runs the policy's own gates on it.
+
+        It returns None, or a verdict that stops the run or calls a tool.
+        """
         if new_turn:
             self.new_turn()
         return self._check_own("request", self.task)
 
     def review_request(self, *, new_turn: bool = True) -> Advice:
+        """Does the same as `on_request`, and returns advice in place of a verdict."""
         verdict = self.on_request(new_turn=new_turn)
         if verdict and verdict.stops:
             return Advice(refusal=self.guard.policy.message_for(verdict), reason=verdict.reason)
@@ -151,7 +157,10 @@ class Session:
     # The chat model is about to be called.
 
     def before_model(self, tools: Sequence[Any], **fields: Any) -> Offer | None:
-        """None where there are too few tools to narrow. `fields` are the route step's `history` and `in_use`."""
+        """Picks the tools to show the chat model, or returns None if there are too few to narrow.
+
+        `fields` are the route step's `history` and `in_use`.
+        """
         if not self.guard.policy.route.narrows(len(tools)):
             return None
         try:
@@ -163,7 +172,10 @@ class Session:
         return Offer(self.guard, cast(RouteStep, step), self.decide(step), self._fetched)
 
     def before_request(self, tools: Sequence[Any]) -> Offer | None:
-        """For a host that never sees the request: only `route.always` is shown, and what this session has fetched."""
+        """Picks tools for a host that never sees the user's request.
+
+        The offer holds only `route.always` and the tools that this session has fetched.
+        """
         policy = self.guard.policy
         if policy.mode != "enforce" or not policy.route.narrows(len(tools)):
             return None
@@ -180,18 +192,23 @@ class Session:
     # A tool is about to run.
 
     def before_call(self, tool: str, arguments: Any, call_id: str | None = None, **fields: Any) -> Admission:
-        """Refuses a malformed call. A gate that wants another tool called in its place does too, and names that."""
+        """Decides whether a tool call may run. `arguments` is a dict or JSON text.
+
+        A malformed call is refused. So is one that a gate wants replaced, and the refusal then names the other call.
+        """
         return self.admit(Call(tool, arguments, call_id, fields))
 
     def admit(self, call: Call) -> Admission:
+        """Does the same as `before_call`, for a `Call`."""
         return self._undecided(call).decide()
 
     def admit_all(
         self, calls: Sequence[Call], call_to: Callable[[DirectCall, str | None], Call] | None = None
     ) -> list[Admission]:
-        """Gives the last word on each call: every ask is put to a person through `pause`.
+        """Decides each call for good, and puts every ask to a person through `pause`.
 
-        With `call_to` to build it, a gate or a person may put another call in its place: see the admission's `call`.
+        If `call_to` is given, a gate or a person may replace a call. `call_to` builds the new one, which becomes the
+        admission's `call`.
         """
 
         def instead(admission: Admission, direct: DirectCall) -> Admission:
@@ -202,14 +219,14 @@ class Session:
         return self._to_the_end(batch, instead if call_to else None)
 
     def held(self, call_id: str) -> list[Approval]:
-        """What is kept of a call for which the host has paused."""
+        """Returns the stored asks of a call for which the host has paused."""
         return self.guard.asks.with_key(self._key(call_id))
 
     def resume_call(self, call: Call, *, approved: bool) -> Admission:
-        """For a host that ends its run to ask, and comes back with the call. A no goes to `refuse_call`.
+        """Goes on with a call for which the host ended its run to ask a person. Report a no with `refuse_call`.
 
-        `approved` says that the host has a person's yes to the call, or to their own edit of it. It does not answer
-        an ask in the inbox: while that has no answer, the admission `waits` again.
+        `approved` says that the host has a person's yes to the call, or to their own edit of it. It does not answer an
+        ask in the inbox: while that has no answer, the admission `waits` again.
         """
         admission, held = self._undecided(call), self.held(str(call.id))
         answer = Answer(approved=True) if approved and not any(record.in_inbox for record in held) else None
@@ -233,10 +250,11 @@ class Session:
                 self.guard.asks.refuse(record, Answer(approved=False))
 
     def is_waiting(self, call_id: str) -> bool:
+        """Says whether a paused call's asks still lack an answer."""
         return is_undecided(self.held(call_id))
 
     def abandon_call(self, call_id: str) -> bool:
-        """Closes a paused call's asks, as the user has moved on. False if none was open."""
+        """Closes a paused call's asks, because the user has moved on. It returns False if none was open."""
         return self.guard.asks.withdraw(*(record.id for record in self.held(call_id)))
 
     # A tool has returned.
@@ -252,9 +270,10 @@ class Session:
         built_in: bool = True,
         own: bool = True,
     ) -> Verdict | None:
-        """A verdict that `stops` withholds the result. With `mark_failed`, its reason is a note for the agent.
+        """Checks a tool's result, and returns None if there is nothing to do.
 
-        `built_in` and `own` say whether the result gate runs, and the policy's own gates.
+        If the verdict `stops`, withhold the result. If its action is `mark_failed`, add its reason to the result.
+        `built_in` and `own` say whether to run the result gate and the policy's own gates.
         """
         own = own and bool(self.own_gates("tool_result"))
         try:
@@ -275,6 +294,7 @@ class Session:
             )
 
     def review_result(self, call: Call, result: Any, exit_code: int | None = None, **gates: bool) -> Advice:
+        """Does the same as `after_call`, and returns advice in place of a verdict."""
         arguments = call.fields.get("arguments", call.arguments)
         verdict = self.after_call(call.tool, arguments, result, call.id, exit_code, **gates)
         if verdict and verdict.stops:
@@ -290,9 +310,10 @@ class Session:
     def before_stop(
         self, message: str, last_result: Any = None, *, built_in: bool = True, own: bool = True
     ) -> Verdict | None:
-        """A verdict that `stops` rejects the reply. With `send_back`, its reason is the note that does so.
+        """Checks the reply with which the agent wants to end its turn, and returns None if it may.
 
-        `built_in` and `own` say whether the done gate runs, which reads prose only, and the policy's own gates.
+        Give a verdict that `stops`, or whose action is `send_back`, to the method `send_back`. `built_in` and `own` say
+        whether to run the done gate, which reads prose only, and the policy's own gates.
         """
         if (verdict := self._check_own("stop", message) if own else None) or not built_in:
             if self.guard.policy.risk.reads_requests:  # otherwise the done step does it
@@ -310,7 +331,10 @@ class Session:
         return verdict
 
     def send_back(self, verdict: Verdict) -> str:
-        """The note for a verdict of `before_stop`. Raises Refused once enough replies have been rejected."""
+        """Returns the note that sends the agent back to work, for a verdict of `before_stop`.
+
+        It raises `Refused` when a third reply is rejected.
+        """
         if not verdict.stops:
             return verdict.reason
         if self._nudge(f"stop:{self.task}") > MAX_NUDGES:
@@ -319,6 +343,7 @@ class Session:
         return f"That reply was not accepted. {verdict.reason} {NOT_APPROVAL}"
 
     def review_reply(self, message: str, last_result: Any = None, **gates: bool) -> Advice:
+        """Does the same as `before_stop`, and returns advice in place of a verdict."""
         return self.advise_on_reply(self.before_stop(message, last_result, **gates))
 
     def advise_on_reply(self, verdict: Verdict | None) -> Advice:
@@ -330,7 +355,10 @@ class Session:
             return Advice(refusal=str(refusal), reason=refusal.reason)
 
     def direct_call(self, verdict: Verdict | None) -> DirectCall | None:
-        """The verdict's call, if its gate has made none since the user's last message, so that it cannot loop."""
+        """Returns the tool call that a gate wants made, if there is one.
+
+        A gate gets one such call for each message from the user, so that it cannot loop.
+        """
         return verdict.call if verdict and verdict.call and self._nudge(f"call:{verdict.gate}") == 1 else None
 
     aon_request, abefore_stop = _async(on_request), _async(before_stop)

@@ -38,7 +38,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Admission:
-    """What the gates make of a moment's steps. It has verdicts once `decide` or `resume` has returned it."""
+    """The gates' verdicts on one moment, such as a tool call. It has them once `decide` or `resume` has returned it."""
 
     guard: Decider
     steps: Sequence[Step]  # for a tool call, the risk gate's comes last
@@ -54,6 +54,7 @@ class Admission:
 
     @property
     def verdict(self) -> Verdict:
+        """The verdict that the host must act on."""
         return weightiest(self.verdicts) or self.verdicts[-1]
 
     @property
@@ -67,14 +68,14 @@ class Admission:
 
     @property
     def question(self) -> str:
-        """The reason of every ask."""
+        """The reasons of all the asks, as one text to show to a person."""
         return " ".join(verdict.reason for verdict in self.verdicts if verdict.asks)
 
     def decide(self) -> "Admission":
         return self.resume((), None)
 
     def settle(self, *, approved: bool, by: str | None = None, note: str | None = None) -> "Admission":
-        """Gives a person's answer to every ask. It lifts no deny, and a yes serves once."""
+        """Gives a person's answer to every ask, and returns the final admission. A yes lifts no deny."""
         if not self.waits:
             return self
         return self.resume(self._held(), Answer(approved is True, by, note))
@@ -133,7 +134,7 @@ class Admission:
         self.guard.asks.withdraw(*(verdict.id for verdict in self.verdicts))
 
     def record_run(self, *, ran: bool = True) -> None:
-        """A call that did not run after all counts against no limit."""
+        """Notes in the log whether the call ran. A call that did not run counts against no limit."""
         self.guard.record_run(self.verdicts[-1], ran=ran)
         for case in () if ran else self.cases:
             case.history.release()

@@ -54,11 +54,12 @@ class Offer:
 
     @property
     def shown(self) -> list[str]:
-        """Within a turn this only grows at its end, so that a provider's prompt cache keeps its prefix."""
+        """The names of the tools to show. Within a turn the list only grows at its end, to keep prompt caches valid."""
         return self._offered if self.verdict.enforced else self._names
 
     @property
     def hidden(self) -> set[str]:
+        """The names of the tools that are left out."""
         return set(self._names) - set(self.shown)
 
     @property
