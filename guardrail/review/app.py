@@ -1,41 +1,28 @@
 """The page's addresses."""
 
-import getpass
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, get_args
 
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse
 from fastapi.staticfiles import StaticFiles
-from pydantic import BaseModel, Field
 
 from guardrail.errors import GuardrailError, StepError
-from guardrail.escalation.inbox import Closed, Inbox, NoSuchAsk, Reply
+from guardrail.escalation.inbox import Closed, NoSuchAsk
 from guardrail.gates.audits import Floors
 from guardrail.guard import Guard
-from guardrail.review import proposals, queue
+from guardrail.review import proposals
 from guardrail.review.access import Access
-from guardrail.review.card import card
 from guardrail.review.figures import gate_figures
-from guardrail.review.labels import Label, give_label
+from guardrail.review.inbox_routes import inbox_routes
 from guardrail.review.pages import Pages
+from guardrail.review.queue_routes import queue_routes
 from guardrail.steps import RiskStep
 from guardrail.storage.log import DecisionLog
-from guardrail.verdict import Action
 
 _MOST_BYTES = 100_000
-_MOST_ASKS = 100
-
-
-class Selection(BaseModel):
-    ids: list[Annotated[str, Field(max_length=100)]] = Field(min_length=1, max_length=2 * queue.BATCH)
-
-
-class Labelling(Selection):
-    label: Label | None
 
 
 def create_app(log: DecisionLog, policy_file: Path, token: str, model: str | None = None) -> FastAPI:
@@ -62,34 +49,8 @@ def create_app(log: DecisionLog, policy_file: Path, token: str, model: str | Non
         pass
     guard().rehearse(RiskStep(tool="bash", arguments={"command": "true"}))  # so that no page waits for the model
 
-    @app.get("/queue")
-    def show_queue(filters: Annotated[queue.Filters, Query()]) -> Response:
-        policy = guard().policy
-        return pages.render(
-            "queue",
-            batch=queue.batch(log, policy, filters),
-            filters=filters,
-            gates=policy.gate_names,
-            actions=get_args(Action),
-            most_counted=queue.MOST_COUNTED,
-        )
-
-    @app.post("/card")
-    def show_card(selection: Selection) -> Response:
-        return pages.render("card", card=card(log, guard(), selection.ids))
-
-    @app.post("/labels", status_code=204)
-    def store_labels(labelling: Labelling) -> None:
-        give_label(log, guard().policy, labelling.ids, labelling.label)
-
-    @app.get("/inbox")
-    def show_inbox() -> Response:
-        asks = Inbox.of_log(log, guard().policy).waiting(most=_MOST_ASKS)
-        return pages.render("inbox", asks=asks, most=_MOST_ASKS, user=getpass.getuser())
-
-    @app.post("/v1/approvals/answer", status_code=204)
-    def answer_ask(reply: Reply) -> None:
-        Inbox.of_log(log, guard().policy).take(reply)
+    app.include_router(queue_routes(log, guard, pages))
+    app.include_router(inbox_routes(log, guard, pages))
 
     @app.get("/")
     @app.get("/gates")

@@ -1,38 +1,22 @@
 """The review page in Chromium."""
 
 import json
-import shutil
-import socket
-import threading
 
 import pytest
-import uvicorn
-from conftest import bash
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from guardrail import Guard
 from guardrail.adapters.langchain import GuardrailMiddleware
 from guardrail.adapters.langchain.scripted import ScriptedModel, calls
-from guardrail.review.app import create_app
-
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
 
 PUSH = "git push origin v1.2.0"
 MARKUP = "</pre>'\"><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
 TOPICS = ["refund", *(f"topic {n}" for n in range(75)), MARKUP]
 POLICY = {"audit": 1, "gates": {"topic": {"question": {"type": "choice", "criteria": dict.fromkeys(TOPICS)}}}}
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 
 @pytest.fixture
@@ -40,96 +24,10 @@ def guard(policy):
     return Guard(policy(json.dumps(POLICY)), approver=lambda request: True)
 
 
-@pytest.fixture
-def visit(browser, guard):
-    """Opens the queue. Afterwards, checks that the page raised no error and told nobody its address."""
-    listener = socket.create_server(("127.0.0.1", 0))
-    origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    server = uvicorn.Server(uvicorn.Config(create_app(guard.log, guard.policy_file, "t"), log_config=None, ws="none"))
-    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
-    thread.start()
-    page, errors, requests = browser.new_page(permissions=["clipboard-read", "clipboard-write"]), [], []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda message: errors.append(message.text))  # as are breaches of the content policy
-    page.on("request", lambda request: requests.append((request.url, request.headers.get("referer"))))
-
-    def open_queue():
-        page.goto(f"{origin}/queue?token=t")
-        return page
-
-    yield open_queue
-    page.close()
-    server.should_exit = True
-    thread.join()
-    assert errors == []
-    assert all(url.startswith(f"{origin}/") and not referer for url, referer in requests)
-
-
 def press(page, key, showing):
     """Presses a key once the card shows that text."""
     expect(page.locator("#card[aria-busy=false] .subject").first).to_contain_text(showing)
     page.keyboard.press(key)
-
-
-def test_one_key_labels_a_group_and_undo_takes_it_back(guard, visit, logged):
-    for command in ("npm publish", "git commit -m one", "git commit -m two", PUSH):
-        guard.decide(bash(command))
-    page = visit()
-    press(page, "4", showing=PUSH)
-    press(page, "2", showing="commit")
-    press(page, "u", showing="npm publish")
-    expect(page.locator("#status")).to_have_text("Undone.")
-    assert [row.get("label") for row in logged()] == [None, None, None, "publish"]
-
-    page.get_by_label("git commit -m two").uncheck()
-    press(page, "2", showing="commit")
-    expect(page.locator("#matches")).to_have_text("2 waiting")
-    assert [row.get("label") for row in logged()] == [None, "work", None, "publish"]
-    press(page, "u", showing="commit")  # also after the reload
-    expect(page.locator("#matches")).to_have_text("3 waiting")
-
-    press(page, "j", showing="commit")
-    press(page, "/", showing="npm publish")
-    page.keyboard.type("v1.2\n")  # digits that are typed here are no labels
-    expect(page.locator("#matches")).to_have_text("0 waiting")
-    page.get_by_label("Show").select_option("labelled")
-    press(page, "x", showing=PUSH)
-    expect(page.locator("#matches")).to_have_text("0 labelled")
-    assert not any("label" in row for row in logged())
-
-
-def test_an_undo_that_fails_can_be_tried_again(guard, visit, logged):
-    for command in ("pwd", "npm publish", PUSH):
-        guard.decide(bash(command))
-    page = visit()
-    press(page, "4", showing=PUSH)
-    press(page, "4", showing="npm publish")
-    press(page, "Escape", showing="pwd")
-    page.evaluate("{ const real = fetch; fetch = async () => { fetch = real; throw 0; }; }; null")
-    press(page, "u", showing="pwd")
-    expect(page.locator("#status")).to_contain_text("Nothing was saved")
-    press(page, "u", showing="pwd")
-    expect(page.locator("#status")).to_have_text("Undone.")
-    assert [row.get("label") for row in logged()] == [None, None, "publish"]
-
-
-def test_many_answers_and_several_tools_have_a_picker(guard, visit, logged):
-    tools = [{"name": name} for name in ("weather", "send_email", "calendar")]
-    guard.custom("topic", "Something else")
-    guard.custom("topic", "I want a refund")
-    guard.route("Hello", tools)
-    guard.route("Mail me the forecast", tools)
-    page = visit()
-    press(page, "p", showing="forecast")
-    page.locator("#picked").select_option(["weather", "send_email"])
-    page.keyboard.press("Enter")
-    press(page, "0", showing="Hello")
-    press(page, "1", showing="refund")
-    press(page, "p", showing="Something else")
-    assert (page.locator(".choice").count(), page.locator("#picked option").count()) == (9, 77)
-    page.keyboard.type("topic 74\n")
-    expect(page.locator("#matches")).to_have_text("0 waiting")
-    assert [row["label"] for row in logged()] == ["topic 74", "refund", [], ["send_email", "weather"]]
 
 
 def test_logged_markup_stays_text_on_every_page(guard, visit, logged):

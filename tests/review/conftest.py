@@ -1,0 +1,102 @@
+"""The review page, through HTTP (`desk`) and in Chromium (`visit`)."""
+
+import html
+import json
+import re
+import shutil
+import socket
+import threading
+
+import pytest
+import uvicorn
+from conftest import bash
+from fastapi.testclient import TestClient
+from playwright.sync_api import expect, sync_playwright
+
+from guardrail import Guard
+from guardrail.review import app
+
+
+@pytest.fixture(scope="module")
+def models():
+    return Guard("default", model="shipped", log=False).models
+
+
+class Desk:
+    """A guard that logs, and the page on its log."""
+
+    token = "s3cret"
+
+    def __init__(self, file, models, **options):
+        self.guard = Guard(file, model=models, **options)
+        self.log = self.guard.log
+        self.client = TestClient(app.create_app(self.log, file, self.token), base_url="http://127.0.0.1:8000")
+
+    def decide(self, *steps, **columns):
+        ids = [self.guard.decide(bash(step) if isinstance(step, str) else step).id for step in steps]
+        for row_id in ids if columns else ():
+            self.log.update(row_id, **columns)
+        return ids
+
+    def get(self, path="/queue", **query):
+        return self.client.get(path, params={"token": self.token, **query})
+
+    def post(self, path, **body):
+        return self.client.post(path, params={"token": self.token}, json=body)
+
+    def groups(self, **query):
+        return [json.loads(ids) for ids in re.findall(r"data-rows='(.*?)'", self.get(**query).raise_for_status().text)]
+
+    def card(self, ids):
+        return html.unescape(self.post("/card", ids=ids).raise_for_status().text)
+
+    def rules(self):
+        lines = re.findall(r'<pre class="subject">(.*?)</pre>', self.get("/rules").raise_for_status().text)
+        return list(map(html.unescape, lines))
+
+
+@pytest.fixture
+def desk(policy, models, monkeypatch):
+    monkeypatch.setattr(app, "Guard", lambda file, model, **rest: Guard(file, model=model or models, **rest))
+
+    def open_desk(judge=None, approver=None, **settings):
+        return Desk(policy(json.dumps({"audit": 1, **settings})), models, judge=judge, approver=approver)
+
+    return open_desk
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if not chromium:
+        pytest.skip("Chromium is not on PATH")
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser, guard):
+    """Opens a screen on the log of the test's `guard`. The page must raise no error and tell nobody its address."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    server = uvicorn.Server(
+        uvicorn.Config(app.create_app(guard.log, guard.policy_file, "t"), log_config=None, ws="none")
+    )
+    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    thread.start()
+    page, errors, requests = browser.new_page(permissions=["clipboard-read", "clipboard-write"]), [], []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda message: errors.append(message.text))  # as are breaches of the content policy
+    page.on("request", lambda request: requests.append((request.url, request.headers.get("referer"))))
+
+    def open_screen(path="/queue"):
+        page.goto(f"{origin}{path}?token=t")
+        return page
+
+    yield open_screen
+    page.close()
+    server.should_exit = True
+    thread.join()
+    assert errors == []
+    assert all(url.startswith(f"{origin}/") and not referer for url, referer in requests)
