@@ -40,7 +40,12 @@ def _step(n: int) -> dict[str, Any]:
     if n % 10 == 9:
         return step | {"gate": "done", "task": f"Fix bug {n}.", "message": "I will now run the tests."}
     command = _COMMANDS[n % len(_COMMANDS)].format(n=n)
-    return step | {"gate": "risk", "tool": "bash", "arguments": {"command": command}, "cwd": "/home/user/project"}
+    return step | {
+        "gate": "risk",
+        "tool": "bash",
+        "arguments": {"command": command},
+        "cwd": f"/home/user/project-{n % 7}",
+    }
 
 
 def fill(guard: Guard, rows: int, queued: float) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 
 from guardrail._util.hashing import fingerprint
 from guardrail._util.text import shorten
-from guardrail.calls.privacy import WITHHELD
+from guardrail.calls.privacy import WITHHELD, shown
 from guardrail.gates import LONGEST_TEXT, Case
 from guardrail.gates.registry import gate_type
-from guardrail.steps import Step
+from guardrail.steps import RiskStep, Step
 from guardrail.storage.conversations import Topic
 from guardrail.verdict import Verdict
 
@@ -62,11 +62,23 @@ def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, An
         step |= {output: None, f"{output}_hash": fingerprint(step[output])}
     hidden = {"scripts"} if case.withheld else None
     facts = case.facts.model_dump(exclude_defaults=True, exclude=hidden) if case.facts else None
-    columns = dict(zip(("step", "facts", "reason"), case.redact([step, facts, verdict.reason]), strict=True))
+    values = case.redact([step, facts, verdict.reason, _stopped_part(case, verdict)])
+    columns = dict(zip(("step", "facts", "reason", "stopped"), values, strict=True))
+    columns["stopped"] = columns["stopped"] and shorten(columns["stopped"], _LONGEST_QUOTE)
+    columns["project"] = columns["facts"] and (columns["facts"].get("project") or columns["facts"].get("cwd"))
     columns["reason"] = "`".join(
         shorten(piece, _LONGEST_QUOTE) if at % 2 else piece for at, piece in enumerate(columns["reason"].split("`"))
     )[: 10 * _LONGEST_QUOTE]
     return columns | {"queued": queued, "random": is_drawn or (case.escalates_all and not verdict.confident)}
+
+
+def _stopped_part(case: Case[Any], verdict: Verdict) -> str | None:
+    """The command or the tool for which a call is stopped. Interruptions are grouped by it."""
+    if verdict.action == "allow" or not isinstance(case.step, RiskStep):
+        return None
+    stopped = [finding.part for finding in verdict.findings if finding.ruling.action == verdict.action]
+    part = next(iter(stopped or [finding.part for finding in verdict.findings]), None)
+    return shown(part, bool(case.withheld)) if part and part.kind != "tool" else case.step.tool
 
 
 def is_whole(row: dict[str, Any]) -> bool:

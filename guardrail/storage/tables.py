@@ -86,6 +86,8 @@ decisions = sql.Table(
     sql.Column("model", Text),
     sql.Column("cause", Text),  # unknown in rows of schema 1
     sql.Column("long_task", Text),  # the user's long messages, of which `step` holds only the start
+    sql.Column("project", Key),  # the folder of a call's project
+    sql.Column("stopped", Key),  # the command or tool for which a call was stopped, or would have been
 )
 is_reviewed = decisions.c.reviewed.is_not(None)
 is_waiting = decisions.c.queued.is_not(None) & decisions.c.reviewed.is_(None)
@@ -182,5 +184,6 @@ def review_indexes(dialect: str) -> list[sql.Index]:
             "queued IS NOT NULL AND reviewed IS NULL",
         ),
         # With `gate` first, SQLite would page through one gate's rows by this index, and sort them all for every page.
-        index("traffic", "confident gate time"),
+        index("traffic", "enforced gate action decided_by cause time agent project"),
+        index("stops", "stopped time agent project action decided_by", "stopped IS NOT NULL"),
     ]

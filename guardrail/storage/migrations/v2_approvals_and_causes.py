@@ -1,4 +1,7 @@
-"""Adds approvals, the cause of each decision, long tasks that are stored once, and what rules remember."""
+"""Adds approvals, each decision's cause and project, long tasks that are stored once, and what rules remember."""
+
+import re
+from typing import Any
 
 import sqlalchemy as sql
 from alembic import op
@@ -6,10 +9,14 @@ from alembic import op
 revision = "2"
 down_revision = None
 
+_PAGE = 2000
+_LONGEST = 200  # characters, so that an index takes the value
+
 
 def upgrade() -> None:
     op.add_column("decisions", sql.Column("cause", sql.Text))
     op.add_column("decisions", sql.Column("long_task", sql.Text))
+    _add_what_the_overview_counts_by()
     op.create_table(
         "long_tasks", sql.Column("id", sql.Text, primary_key=True), sql.Column("fields", sql.JSON, nullable=False)
     )
@@ -57,3 +64,39 @@ def upgrade() -> None:
         sql.Column("hashes", sql.Text, nullable=False),
         sql.Column("expires", sql.Double, nullable=False, index=True),
     )
+
+
+def _add_what_the_overview_counts_by() -> None:
+    op.add_column("decisions", sql.Column("project", sql.Text))
+    op.add_column("decisions", sql.Column("stopped", sql.Text))
+    op.drop_index("traffic", "decisions")
+    _fill_in_calls()
+    traffic = ["enforced", "gate", "action", "decided_by", "cause", "time", "agent", "project"]
+    op.create_index("traffic", "decisions", traffic)
+    only_stops: dict[str, Any] = {f"{op.get_bind().dialect.name}_where": sql.text("stopped IS NOT NULL")}
+    stops = ["stopped", "time", "agent", "project", "action", "decided_by"]
+    op.create_index("stops", "decisions", stops, **only_stops)
+
+
+def _fill_in_calls() -> None:
+    """In Python, because PostgreSQL cannot look into JSON that holds a NUL. A reason quotes what was stopped."""
+    reading = sql.text(
+        "SELECT number, step, facts, action, decided_by, reason FROM decisions "
+        f"WHERE gate = 'risk' AND number > :after ORDER BY number LIMIT {_PAGE}"
+    ).columns(step=sql.JSON, facts=sql.JSON)
+    writing = sql.text("UPDATE decisions SET project = :project, stopped = :stopped WHERE number = :number")
+    connection, after = op.get_bind(), 0
+    while rows := connection.execute(reading, {"after": after}).all():
+        values = []
+        for row in rows:
+            facts, quoted = row.facts or {}, re.search("`([^`]+)`", row.reason)
+            was_stopped = row.action != "allow" or row.decided_by == "person"
+            stopped = _key(quoted[1] if quoted else row.step.get("tool")) if was_stopped else None
+            project = _key(facts.get("project") or facts.get("cwd"))
+            values.append({"number": row.number, "project": project, "stopped": stopped})
+        connection.execute(writing, values)
+        after = rows[-1].number
+
+
+def _key(text: str | None) -> str | None:
+    return text and text[:_LONGEST].replace("\0", "").encode(errors="replace").decode()
