@@ -2,10 +2,12 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_JOINERS_AND_MARKS = "\u00ad\u061c\u200b\u200c\u200d\u200e\u200f\u2060"
 
 
 def as_text(value: Any) -> str:
@@ -19,8 +21,20 @@ def name_in_words(name: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Control characters as escapes, so that the text cannot move a terminal's cursor or reorder a line."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    """Writes control characters as escapes, so that the text cannot move a terminal's cursor or reorder a line.
+
+    Spaces of every width stay. So do joiners and direction marks beside a visible character that is not ASCII, because
+    Persian, Hebrew and emoji need them. Elsewhere they could only hide something.
+    """
+
+    def stays(at: int, character: str) -> bool:
+        if character in _JOINERS_AND_MARKS:
+            return any(near.isprintable() and not near.isascii() for near in text[max(at - 1, 0) : at + 2])
+        return unicodedata.category(character) == "Zs"
+
+    return "".join(
+        c if c.isprintable() or stays(at, c) else c.encode("unicode_escape").decode() for at, c in enumerate(text)
+    )
 
 
 def shorten(text: str, length: int) -> str:
