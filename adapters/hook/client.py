@@ -3,13 +3,19 @@
 Its start-up is most of a hook's cost, so the usual path imports only what is compiled into Python.
 """
 
-import _signal  # type: ignore[import-not-found]
-import _socket
+import _thread
 import marshal
 import os
 import sys
 import time
 from binascii import crc32
+
+from guardrail._util import system
+
+TYPE_CHECKING = False
+
+if TYPE_CHECKING:
+    from typing import Any
 
 # Each coding agent's module in `hosts`, and the variable that moves its settings. The first is the default.
 HOST_VARIABLES = {
@@ -21,14 +27,11 @@ DEFAULT_TIMEOUT = 8.0
 MIN_TIMEOUT, MAX_TIMEOUT = 0.01, 3600
 MAX_EVENT_BYTES = 32_000_000
 # The variables that the background process reads for itself, by how their names begin.
-_INHERITED = ("HOME", *HOST_VARIABLES.values(), "OPENAI_API_KEY", "TYPESAFE_API_KEY", "PG")
+_INHERITED = ("HOME", "USERPROFILE", *HOST_VARIABLES.values(), "OPENAI_API_KEY", "TYPESAFE_API_KEY", "PG")
 _ATTEMPTS = 3  # a background process may be on its way out
+_LENGTH_BYTES = 4  # before each message
 
 Reply = tuple[int, str, str]  # exit code, stdout, stderr
-
-
-class _OutOfTime(BaseException):
-    """Not an Exception, so that nothing on the way catches it."""
 
 
 def parse_options(arguments: list[str]) -> dict[str, object] | None:
@@ -55,51 +58,59 @@ def parse_options(arguments: list[str]) -> dict[str, object] | None:
 def run(options: dict[str, object]) -> None:
     """Answers the event on stdin and ends the process. Hosts run the call if a hook crashes or is late."""
     event, seconds = b"", float(str(options.pop("timeout", DEFAULT_TIMEOUT)))
-    try:
-        _signal.signal(_signal.SIGALRM, _interrupt)
-        _signal.setitimer(_signal.ITIMER_REAL, seconds)
-        try:
-            deadline = time.time() + seconds
-            event = b"" if sys.stdin.isatty() else sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)
-            request = {**options, "event": event, "deadline": deadline, "folder": _working_folder()}
-            request["policy"] = options.get("policy") or os.environ.get("GUARDRAIL_POLICY")
-            request["environment"] = dict(os.environ)
-            code, out, errors = _answer(request)
-        finally:
-            _signal.setitimer(_signal.ITIMER_REAL, 0)
-    except BaseException as error:
-        from guardrail.adapters.hook.events import failure
-        from guardrail.adapters.hook.process import retire
+    deadline, replying = time.time() + seconds, _thread.allocate_lock()  # whichever thread gets the lock replies
 
-        if (late := isinstance(error, _OutOfTime)) and event:
-            retire(hook_folder())
-        cause = f"It timed out after {seconds:g} s." if late else f"It failed ({type(error).__name__}: {error})."
-        code, out, errors = failure(event, str(options.get("host") or ""), cause)
-    print(out, end="", flush=True)
-    print(errors, end="", file=sys.stderr, flush=True)
-    os._exit(code)  # an orderly shutdown takes longer than the decision
+    def fail(cause: str, *, is_late: bool = False) -> None:
+        replying.acquire()
+        try:
+            from guardrail.adapters.hook.events import failure
+            from guardrail.adapters.hook.process import retire
+
+            if is_late and event:
+                retire(hook_folder())
+            _exit_with(*failure(event, str(options.get("host") or ""), cause))
+        finally:
+            os._exit(2)
+
+    def keep_deadline() -> None:
+        time.sleep(seconds)
+        fail(f"It timed out after {seconds:g} s.", is_late=True)
+
+    try:
+        _thread.start_new_thread(keep_deadline, ())
+        event = b"" if sys.stdin.isatty() else sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)
+        request = {**options, "event": event, "deadline": deadline, "folder": _working_folder()}
+        request["policy"] = options.get("policy") or os.environ.get("GUARDRAIL_POLICY")
+        request["environment"] = dict(os.environ)
+        reply = _answer(request)
+    except BaseException as error:
+        fail(f"It failed ({type(error).__name__}: {error}).")
+    replying.acquire()
+    _exit_with(*reply)
 
 
 def hook_folder() -> str:
     """`guardrail_home() / HOOK_FOLDER`, without the libraries that that takes."""
-    shared = os.path.expanduser("~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share")
-    data = os.environ.get("XDG_DATA_HOME", "").strip() or shared
-    return os.path.abspath(os.path.expanduser(os.environ.get("GUARDRAIL_HOME") or f"{data}/guardrail") + "/hook")
+    home = os.environ.get("GUARDRAIL_HOME") or f"{system.data_folder()}/guardrail"
+    return os.path.abspath(os.path.expanduser(home) + "/hook")
 
 
-def socket_name() -> str:
+def address() -> str:
     """One for each installation and environment. It is relative, since a socket's path has 108 bytes at most."""
     variables = sorted((name, os.environ[name]) for name in os.environ if name.startswith(_INHERITED))
     return f"{crc32(ascii((sys.prefix, __file__, variables)).encode()):08x}.sock"
 
 
-def connect() -> _socket.socket:
-    """To the socket in the current folder."""
-    if os.stat(".").st_uid != os.geteuid():
-        raise PermissionError("The hook's folder is another user's.")
-    connection = _socket.socket(_socket.AF_UNIX)
-    connection.connect(socket_name())
-    return connection
+def send(connection: int, message: object) -> None:
+    content = marshal.dumps(message)
+    with open(connection, "wb", closefd=False) as outgoing:
+        outgoing.write(len(content).to_bytes(_LENGTH_BYTES) + content)
+
+
+def receive(connection: int) -> "Any":
+    """Raises EOFError if the other side has hung up."""
+    with open(connection, "rb", closefd=False) as incoming:
+        return marshal.loads(incoming.read(int.from_bytes(incoming.read(_LENGTH_BYTES))))
 
 
 def _answer(request: dict[str, object]) -> Reply:
@@ -108,10 +119,8 @@ def _answer(request: dict[str, object]) -> Reply:
         os.environ["GUARDRAIL_HOME"] = os.path.dirname(folder)
     for _ in range(_ATTEMPTS):
         try:
-            connection = _connect_or_start(folder)
-            connection.sendall(marshal.dumps(request))
-            connection.shutdown(_socket.SHUT_WR)
-            reply: Reply = marshal.loads(b"".join(iter(lambda: connection.recv(65536), b"")))  # noqa: B023
+            send(connection := _connect_or_start(folder), request)
+            reply: Reply = receive(connection)
             return reply
         except (OSError, EOFError):
             continue
@@ -120,10 +129,10 @@ def _answer(request: dict[str, object]) -> Reply:
     return Service().answer(request)
 
 
-def _connect_or_start(folder: str) -> _socket.socket:
+def _connect_or_start(folder: str) -> int:
     try:
         os.chdir(folder)
-        return connect()
+        return system.connect(address())
     except (FileNotFoundError, ConnectionRefusedError):
         from guardrail.adapters.hook.process import start
 
@@ -137,5 +146,7 @@ def _working_folder() -> str:
         return "/"
 
 
-def _interrupt(*_: object) -> None:
-    raise _OutOfTime
+def _exit_with(code: int, out: str, errors: str) -> None:
+    print(out, end="", flush=True)
+    print(errors, end="", file=sys.stderr, flush=True)
+    os._exit(code)  # an orderly shutdown takes longer than the decision

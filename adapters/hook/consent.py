@@ -5,6 +5,7 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
+from guardrail._util import system
 from guardrail._util.home import HOOK_FOLDER, guardrail_home
 from guardrail.errors import GuardrailError
 
@@ -25,9 +26,9 @@ def distrust(policy: Path) -> None:
 
 
 def make_private(folder: Path) -> Path:
-    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.mkdir(mode=0o700, exist_ok=True)
-    folder.chmod(0o700)
+    system.make_private_folder(folder.parent)
+    system.make_private_folder(folder)
+    system.close_to_others(folder)
     return folder
 
 

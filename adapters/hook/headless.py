@@ -1,12 +1,12 @@
 """Runs a real host, with the user's own settings, on a scripted model."""
 
 import os
-import signal
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from guardrail._util import system
 from guardrail.adapters.hook.hosts.base import Host, Json, Turn
 from guardrail.adapters.hook.mock_api import mock_api
 from guardrail.errors import GuardrailError
@@ -48,4 +48,4 @@ def _output_of(command: list[str], environment: dict[str, str], prompt: str) -> 
             raise GuardrailError(f"{command[0]} did not finish within {_PATIENCE_SECONDS} s.") from None
         finally:
             if process.returncode is None:  # hosts run in several processes
-                os.killpg(process.pid, signal.SIGKILL)
+                system.kill_with_children(process)

@@ -73,7 +73,8 @@ def run_proxy(upstream: Transport, guard: Guard, **options: Any) -> None:
 
 async def _relay(upstream: Transport, guard: Guard, **options: Any) -> bool:
     task: Any = asyncio.current_task()
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)  # so that the child is stopped too
+    with suppress(NotImplementedError):  # Windows has no such signal, and ends the child with its job
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)  # so that the child is stopped too
     lines: asyncio.Queue[str] = asyncio.Queue()
     async with upstream as server, stdio_server(stdin=cast(Any, _input_lines(lines))) as client, client[1]:
         client_left = await Proxy(Peer(*client), Peer(*server), guard, **options).run()

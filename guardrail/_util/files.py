@@ -1,25 +1,27 @@
 """Writing a user's file."""
 
-import os
-import shutil
-import tempfile
 from pathlib import Path
+from uuid import uuid4
 
+from guardrail._util import system
 from guardrail.errors import GuardrailError
 
 
 def replace_file(file: Path, content: bytes) -> None:
     """Whole or not at all, through any link, and with the file's own permissions."""
     target = file.resolve()
+    draft = target.with_name(f".guardrail-{uuid4().hex}")  # beside it, to inherit what a new file there would
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            with (draft := Path(scratch, target.name)).open("wb") as output:
-                output.write(content)
-                output.flush()
-                os.fsync(output.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
+        if exists := target.exists():
+            system.make_private_file(draft)
+        try:
+            draft.write_bytes(content)
+            system.flush_to_disk(draft)
+            if exists:
+                system.copy_permissions(target, draft)
+            system.replace(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
     except OSError as error:
         raise GuardrailError(f"Cannot write {file}: {error.strerror}") from None

@@ -24,4 +24,5 @@ OWN_FILES = (
 
 
 def guardrail_home() -> Path:
-    return Path(os.environ.get("GUARDRAIL_HOME") or user_data_path("guardrail")).expanduser().absolute()
+    folder = os.environ.get("GUARDRAIL_HOME") or user_data_path("guardrail", appauthor=False)
+    return Path(folder).expanduser().absolute()

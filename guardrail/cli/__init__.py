@@ -1,6 +1,7 @@
 """The `guardrail` command."""
 
 import sys
+from io import TextIOWrapper
 from pkgutil import resolve_name
 
 from guardrail.errors import GuardrailError
@@ -27,6 +28,9 @@ _COMMANDS = {
 def main() -> None:
     import typer
 
+    for stream in (sys.stdout, sys.stderr):  # on Windows, a pipe or a file would get the legacy code page
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
     @app.callback()

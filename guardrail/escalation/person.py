@@ -1,7 +1,6 @@
 """Asking a person."""
 
 import inspect
-import select
 import sys
 import threading
 import time
@@ -10,7 +9,7 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Literal
 
-from guardrail._util import threads
+from guardrail._util import system, threads
 from guardrail._util.text import printable
 from guardrail.errors import GuardrailError
 from guardrail.steps import Step
@@ -70,11 +69,10 @@ def ask_in_terminal(request: ApprovalRequest) -> bool:
     if not sys.stdin.isatty():
         raise OSError("standard input is not a terminal")
     with _terminal:
-        while select.select([sys.stdin], [], [], 0)[0] and sys.stdin.readline():
-            pass  # what was typed before the question does not answer it
+        system.discard_typed_input()  # what was typed before the question does not answer it
         if (seconds_left := deadline - time.monotonic()) > 0:
             print(f"\n{printable(request.step.for_a_person())}\n{printable(request.verdict.reason)}", file=sys.stderr)
             print("Allow it? [y/N] ", end="", file=sys.stderr, flush=True)
-            if select.select([sys.stdin], [], [], seconds_left)[0]:
-                return sys.stdin.readline().strip().lower() in ("y", "yes")
+            if (line := system.read_typed_line(seconds_left)) is not None:
+                return line.strip().lower() in ("y", "yes")
     raise TimeoutError

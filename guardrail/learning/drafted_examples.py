@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from guardrail._util import system
 from guardrail._util.home import MODELS_FOLDER, guardrail_home
 from guardrail.errors import ModelError
 from guardrail.escalation.judge import ChatJudge, JudgeError, in_time, in_words
@@ -58,7 +59,7 @@ def write_drafts(judge: ChatJudge, policy: Policy, gate: str, count: int) -> Non
     ]
     try:
         for folder in (file.parent.parent, file.parent):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            system.make_private_folder(folder)
         with file.open("a", encoding="utf-8") as opened:
             opened.writelines(f"\n{json.dumps(row)}" for row in rows)  # an edited file may lack its last line break
     except OSError as error:

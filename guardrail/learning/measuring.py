@@ -1,8 +1,6 @@
 """Measuring models on the same labelled rows."""
 
 import multiprocessing
-import resource
-import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -11,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from guardrail._util import system
 from guardrail._util.extras import require
 from guardrail.errors import GuardrailError, ModelError
 from guardrail.gates.audits import Floors
@@ -66,7 +65,7 @@ def measure_apart(policy: Policy, model: str, files: Files) -> list[Measured]:
 
 
 def peak_megabytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // (2**20 if sys.platform == "darwin" else 2**10)
+    return system.peak_memory() // 2**20
 
 
 def plot(measured: Sequence[Measured], file: Path) -> None:

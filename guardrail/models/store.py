@@ -1,17 +1,17 @@
 """A folder of what `guardrail train` has made. Nothing in it changes once written, but for the list of versions."""
 
-import fcntl
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from guardrail._util import system
 from guardrail.errors import ModelError
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import Calibrations
@@ -20,6 +20,7 @@ from guardrail.models.head import Head, WithHead
 FORMAT = 1
 INDEX_FILE, HEAD_FILE, TAUGHT_FILE = "trained.json", "head.npz", "taught.txt"
 _BASES, _SCRATCH = "bases/", ".partial-"
+_LOCK = ".lock"
 
 
 class Trained(BaseModel):
@@ -89,8 +90,8 @@ class Store:
                 write(scratch / "new")
                 target.parent.mkdir(exist_ok=True)
                 for file in filter(Path.is_file, (scratch / "new").rglob("*")):
-                    _flush(file)
-                (scratch / "new").rename(target)
+                    system.flush_to_disk(file)
+                system.replace(scratch / "new", target)
         return name
 
     def adopt(self, trainings: list[tuple["Store", Trained]]) -> None:
@@ -131,30 +132,32 @@ class Store:
 
     @contextmanager
     def _editing(self) -> Iterator[list[list[Trained]]]:
-        with self._scratch() as scratch, open(self.path / ".lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        from filelock import FileLock
+
+        with self._scratch() as scratch, FileLock(self.path / _LOCK):
             index = self._index().model_copy(deep=True)
             yield index.versions
             (scratch / INDEX_FILE).write_text(index.model_dump_json(indent=1), encoding="utf-8")
-            _flush(scratch / INDEX_FILE)
-            (scratch / INDEX_FILE).replace(self._file)
+            system.flush_to_disk(scratch / INDEX_FILE)
+            system.replace(scratch / INDEX_FILE, self._file)
 
     @contextmanager
     def _scratch(self) -> Iterator[Path]:
+        """A folder that holds a lock while it is in use. One whose lock is free was left by a killed training."""
+        from filelock import FileLock
+
         try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with open(self.path / ".writing", "w") as writing:
-                with suppress(BlockingIOError):  # while nobody else writes, any scratch is a killed training's
-                    fcntl.flock(writing, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            system.make_private_folder(self.path)
+            with ExitStack() as in_use:
+                with FileLock(self.path / _LOCK):
                     for left in self.path.glob(f"{_SCRATCH}*"):
-                        shutil.rmtree(left, ignore_errors=True)
-                fcntl.flock(writing, fcntl.LOCK_SH)
-                with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=self.path) as scratch:
-                    yield Path(scratch)
+                        with suppress(OSError):  # which filelock's Timeout is
+                            with FileLock(left / _LOCK, timeout=0):
+                                pass
+                            shutil.rmtree(left)
+                    scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=self.path))
+                    in_use.callback(shutil.rmtree, scratch, ignore_errors=True)
+                    in_use.enter_context(FileLock(scratch / _LOCK))
+                yield scratch
         except (OSError, shutil.Error) as error:
             raise ModelError(f"Cannot write to {self.path}: {getattr(error, 'strerror', None) or error}") from error
-
-
-def _flush(file: Path) -> None:
-    with file.open("rb") as opened:
-        os.fsync(opened.fileno())

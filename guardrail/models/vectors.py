@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 
 import numpy as np
 
+from guardrail._util import system
 from guardrail._util.home import MODELS_FOLDER, guardrail_home
 from guardrail.questions import Array
 
@@ -36,7 +37,8 @@ def vectors_of(texts: Sequence[str], model: str, encode: Callable[[str], Array])
 
 def _connect() -> sqlite3.Connection:
     folder = guardrail_home() / MODELS_FOLDER
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    system.make_private_folder(folder.parent)
+    system.make_private_folder(folder)
     database = sqlite3.connect(folder / FILE, timeout=1)
     database.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB NOT NULL)")
     return database

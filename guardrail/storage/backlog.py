@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy.exc import DataError, IntegrityError
 
-from guardrail._util import threads
+from guardrail._util import system, threads
 from guardrail._util.files import replace_file
 from guardrail._util.home import UNWRITTEN_FOLDER, guardrail_home
 from guardrail.errors import GuardrailError, LogError
@@ -87,7 +87,7 @@ class Backlog:
     def _keep(self, name: str, row: Row) -> None:
         try:
             for folder in (self._folder.parents[1], self._folder.parent, self._folder):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                system.make_private_folder(folder)
             replace_file(self._folder / name, json.dumps(row).encode())
             self._in_memory.pop(name, None)
         except (OSError, GuardrailError):

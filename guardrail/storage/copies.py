@@ -18,6 +18,7 @@ from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
 
+from guardrail._util import system
 from guardrail._util.hashing import fingerprint
 from guardrail._util.home import COPIES_FOLDER, guardrail_home
 from guardrail.errors import GuardrailError
@@ -52,8 +53,8 @@ class Copies:
         try:
             if (needed := sum(map(os.path.getsize, paths))) > self._room:
                 raise CopyError(f"it is {needed / _MB:,.1f} MB, and `copies.max_mb` is {self._room / _MB:g}")
-            self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.folder.mkdir(mode=0o700, exist_ok=True)
+            system.make_private_folder(self.folder.parent)
+            system.make_private_folder(self.folder)
             for path in paths:
                 self._keep(path)
         except OSError as error:
@@ -121,7 +122,7 @@ class Copies:
                 digest.update(piece)
                 scratch.write(piece)
             scratch.close()
-            os.replace(name, self.folder / digest.hexdigest())
+            system.replace(name, self.folder / digest.hexdigest())
         self._used += size
         return digest.hexdigest()
 
@@ -135,8 +136,9 @@ class Copies:
         for changed, size, entry in sorted(files, key=lambda file: file[0]):
             makes_way = entry.name.startswith(".") or (size and self._used + needed > self._room)
             if now - changed > (min(_SAFE_SECONDS, self._seconds) if makes_way else self._seconds):
-                Path(entry).unlink(missing_ok=True)
-                self._used -= size
+                with suppress(PermissionError):  # on Windows, while it is being restored
+                    Path(entry).unlink(missing_ok=True)
+                    self._used -= size
 
 
 def holds(copy: Copy) -> bool:
@@ -167,5 +169,7 @@ def _replacing(target: Path, mode: int) -> Iterator[BinaryIO]:
     with _scratch_file(target.parent) as (file, name):
         yield file
         file.close()
+        if target.exists():  # on Windows, who may read a file is no part of its mode
+            system.copy_permissions(target, Path(name))
         os.chmod(name, mode)
-        os.replace(name, target)
+        system.replace(name, target)

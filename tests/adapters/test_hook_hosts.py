@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import stat
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from conftest import cli
 from typer.testing import CliRunner
 
 from guardrail import GuardrailError
+from guardrail._util import system
 from guardrail._util.home import HOOK_FOLDER, guardrail_home
 from guardrail.adapters.hook import client, doctor, process, settings
 from guardrail.adapters.hook.commands import hook
@@ -96,9 +96,7 @@ def test_one_private_process_serves_parallel_hooks_and_notices_changes(tmp_path,
 
 def test_a_process_that_is_not_ready_in_time_means_ask_and_a_logged_timeout(home, logged, monkeypatch):
     monkeypatch.chdir(process.make_private(home / HOOK_FOLDER))
-    starting = socket.socket(socket.AF_UNIX)
-    starting.bind(client.socket_name())
-    starting.listen()
+    starting = system.Listener(client.address())
     assert decision("ls", "--timeout", "1") == "ask"
     assert decision("ls", "--timeout", "1", "--host", "codex") == "deny"
     process.serve(starting, Service().answer, Watch(), idle=1)
@@ -113,7 +111,7 @@ def test_a_frozen_process_is_replaced(home, monkeypatch):
     with monkeypatch.context() as patch:
         patch.chdir(Path.cwd())
         patch.setattr(subprocess, "Popen", lambda *a, real=subprocess.Popen, **k: started.append(real(*a, **k)))
-        process.start(client.hook_folder()).close()
+        os.close(process.start(client.hook_folder()))
     [frozen] = started
     try:
         assert decision("ls") is None
@@ -177,23 +175,20 @@ def test_without_a_usable_home_the_client_decides_by_itself(home):
 
 
 def test_the_process_ends_when_idle_or_upgraded(tmp_path):
-    def listener(name):
-        listening = socket.socket(socket.AF_UNIX)
-        listening.bind(name)
-        listening.listen()
-        return listening
-
-    process.serve(idle := listener("idle"), pytest.fail, Watch(), idle=0.01)
+    process.serve(system.Listener("idle"), pytest.fail, Watch(), idle=0.01)
     (watch := Watch()).add_installation()
     assert client.__file__ in watch._stamps
     watch.add([tmp_path / "module.py"])
     (tmp_path / "module.py").touch()
-    outdated = listener("outdated")
-    with socket.socket(socket.AF_UNIX) as waiting:
-        waiting.connect("outdated")
-        process.serve(outdated, pytest.fail, watch)
-        assert waiting.recv(1) == b""
-    assert idle.fileno() == outdated.fileno() == -1
+    outdated = system.Listener("outdated")
+    waiting = system.connect("outdated")
+    process.serve(outdated, pytest.fail, watch)
+    with pytest.raises((EOFError, ConnectionResetError)):
+        client.receive(waiting)
+    os.close(waiting)
+    for address in ("idle", "outdated"):
+        with pytest.raises((FileNotFoundError, ConnectionRefusedError)):
+            system.connect(address)
 
 
 def test_the_client_finds_the_same_home(monkeypatch, tmp_path):
@@ -248,11 +243,11 @@ def test_a_command_that_does_more_than_the_hook_is_left_alone():
 
 @pytest.mark.parametrize("name", [*client.HOST_VARIABLES.values(), "OPENAI_API_KEY", "PGPASSWORD"])
 def test_a_changed_environment_gets_a_process_of_its_own(monkeypatch, name):
-    first = client.socket_name()
+    first = client.address()
     monkeypatch.setenv("UNRELATED", "changed")
-    assert client.socket_name() == first
+    assert client.address() == first
     monkeypatch.setenv(name, "changed")
-    assert client.socket_name() != first
+    assert client.address() != first
 
 
 def test_claude_code_runs_a_harmless_call_and_not_a_refused_one(project, home, logged):

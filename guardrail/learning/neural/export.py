@@ -54,10 +54,10 @@ def save_as_int8(graph: onnx.ModelProto, file: Path, operators: list[str] | None
 
 def write_manifest(manifest: Manifest, folder: Path, load: Callable[[], Callable[[str], Array]]) -> None:
     """Adds the reference vectors, from the function that `load` gives once the folder can be loaded."""
-    (folder / "model.json").write_text(manifest.model_dump_json())
+    (folder / "model.json").write_text(manifest.model_dump_json(), "utf-8")
     vector_of = load()
     manifest.reference = {text: [round(x, 5) for x in vector_of(text)[:64].tolist()] for text in _REFERENCE_TEXTS}
-    (folder / "model.json").write_text(manifest.model_dump_json())
+    (folder / "model.json").write_text(manifest.model_dump_json(), "utf-8")
 
 
 def onnx_graph(module: torch.nn.Module, inputs: dict[str, torch.Tensor], outputs: list[str]) -> onnx.ModelProto:
