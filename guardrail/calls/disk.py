@@ -77,9 +77,9 @@ class DiskFacts(Facts):
     def is_built(self, path: str) -> bool:
         """Whether it is named like build output, and does not lie in a folder by that name that git tracks."""
         root = self.root_of(path)
-        if root is None or not is_build_output(path[len(root) :]):
+        if root is None or not is_build_output(path, root):
             return False
-        while is_build_output((above := os.path.dirname(path))[len(root) :]):
+        while is_build_output(above := os.path.dirname(path), root):
             path = above
         repository = self.repository(above)
         return not (repository and repository.is_in_commit(path) and not repository.is_ignored(f"{path}/new"))

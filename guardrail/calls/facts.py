@@ -1,12 +1,12 @@
 """What is known about the project beyond the step's own text."""
 
-import posixpath
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from pydantic import BaseModel
 
+from guardrail.calls import paths
 from guardrail.calls.places import HOME_FOLDER, Place, Unreadable, is_credential, may_be_project, place_of, root_among
 from guardrail.steps import RiskStep
 
@@ -47,12 +47,19 @@ class Facts(BaseModel):
         """Facts from the step alone. `cwd` and `home` stand in where the step does not tell."""
 
         def absolute(path: str, base: str) -> str:
-            return posixpath.normpath(posixpath.join(base, home + path[1:] if path.startswith("~") else path))
+            path = _expanded(path, home)
+            path = f"./{path}" if path.startswith("$") else path
+            return paths.absolute(path, base) or base
 
+        home = absolute(home, "/")
+        is_windows = any(map(paths.is_folder_on_windows, filter(None, (step.project, step.cwd))))
+        cwd = "C:/" if is_windows and not paths.is_folder_on_windows(cwd) else absolute(cwd, "/")
         project = absolute(step.project or step.cwd or cwd, cwd)
         cwd = absolute(step.cwd, project if step.project else cwd) if step.cwd else project
         if own_home := HOME_FOLDER.match(project):
-            home = own_home[0]
+            home = own_home[0] if not project.startswith("/mnt/") else home  # WSL has a home of its own
+        elif paths.is_folder_on_windows(project) and not paths.is_windows(home):
+            home = paths.USUAL_WINDOWS_HOME
         others = [absolute(folder, project) for folder in (*(step.workspace or ()), *workspace)]
         if worktree := _AGENTS_WORKTREE.match(project):
             others += [worktree[0], worktree[1]]
@@ -66,6 +73,11 @@ class Facts(BaseModel):
     @property
     def roots(self) -> tuple[str, ...]:
         return (self.project, *self.workspace) if self.project else self.workspace
+
+    @property
+    def is_windows(self) -> bool:
+        """Whether the step runs on Windows itself, and not in WSL."""
+        return paths.is_folder_on_windows(self.cwd)
 
     def root_of(self, path: str) -> str | None:
         return root_among(self.roots, path)
@@ -83,7 +95,13 @@ class Facts(BaseModel):
         return "credential" if self.is_credential(path) else place_of(path, self.roots, self.home)
 
     def expand_home(self, text: str) -> str:
-        return self.home + text[1:] if text == "~" or text.startswith("~/") else text
+        """Fills in `~`. What is plainly a Windows path gets its variables and forward slashes too."""
+        return _expanded(text, self.home)
+
+    def shell_variable(self, name: str) -> str | None:
+        """The value that a POSIX shell inherits from Windows, as Git Bash does."""
+        is_inherited = self.is_windows or name in ("USERPROFILE", "APPDATA", "LOCALAPPDATA")
+        return paths.windows_variable(name, self.home) if is_inherited and name.isupper() else None
 
     def is_credential(self, path: str) -> bool:
         return is_credential(path) and path not in self.plain
@@ -124,3 +142,9 @@ class Facts(BaseModel):
     def variables_in(self, path: str) -> dict[str, str] | None:
         """What a dotenv file sets. It is never recorded, since it holds secrets."""
         return None
+
+
+def _expanded(text: str, home: str) -> str:
+    if paths.is_plainly_windows(text):
+        return paths.from_windows(text, home)
+    return home + text[1:] if text == "~" or text.startswith("~/") else text

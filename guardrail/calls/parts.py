@@ -1,6 +1,5 @@
 """The pieces into which a call is taken apart."""
 
-import posixpath
 import re
 import shlex
 from dataclasses import dataclass, field, replace
@@ -8,10 +7,12 @@ from enum import Enum
 from functools import lru_cache
 from typing import Literal
 
+from guardrail.calls.paths import absolute, is_plainly_windows
+
 Target = Literal["local", "remote", "production"]
 
 MAX_PATH = 4096  # no system opens a longer one
-_VERSION_SUFFIX = re.compile(r"(?<=^python)[\d.]+$|(?<=^pip)[\d.]+$|(?<=.)@[\w.^~]+$|\.exe$")
+_VERSION_SUFFIX = re.compile(r"(?<=^python)[\d.]+$|(?<=^pip)[\d.]+$|(?<=.)@[\w.^~]+$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +36,14 @@ def words_of(*texts: str) -> Words:
 
 
 def program_of(words: Words) -> str:
-    """`/usr/bin/python3.12` as `python`."""
+    """`/usr/bin/python3.12` and `C:/Python312/Python.exe` as `python`."""
     return _program_name(words[0].text[-256:]) if words else ""
 
 
 @lru_cache(1024)
 def _program_name(text: str) -> str:
+    if text.lower().endswith(".exe") or is_plainly_windows(text):
+        text = text.lower().replace("\\", "/").removesuffix(".exe")
     return _VERSION_SUFFIX.sub("", text.rpartition("/")[2])
 
 
@@ -84,6 +87,7 @@ class Scene:
     branch: Word | None = None  # the branch that the call has switched to; unresolved if that is unknown
     captured: bool = False  # its output goes to a pipe, a file or a variable, and not to the agent
     strays: tuple[str, ...] = ()  # where it runs instead, if a `cd` before it has failed or was not reached
+    windows: bool = False  # PowerShell or cmd runs it, so case does not count and `/x` is an option
 
     @property
     def is_local(self) -> bool:
@@ -91,10 +95,8 @@ class Scene:
 
     def path(self, text: str) -> str | None:
         """The absolute path that a word would name, or None if that cannot be told."""
-        if not text.startswith("/") and (self.cwd is None or text.startswith("$")):
-            return None
-        path = posixpath.normpath("/" + (text if text.startswith("/") else f"{self.cwd}/{text}").lstrip("/"))
-        return path if len(path) <= MAX_PATH else None
+        path = absolute(text, self.cwd, self.windows)
+        return path if path and len(path) <= MAX_PATH else None
 
     def within(self, wrapper: Words, tag: str | None = None) -> "Scene":
         tags = (*self.tags, tag) if tag and tag not in self.tags else self.tags

@@ -6,9 +6,11 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal
 
+from guardrail.calls.paths import DRIVE, folded, is_windows, parent
+
 Place = Literal["project", "build", "temp", "home", "system", "device", "credential", "unknown"]
 
-HOME_FOLDER = re.compile(r"/(?:home|Users)/[^/]+|/root(?=/|$)")
+HOME_FOLDER = re.compile(rf"(?:/home|/Users|{DRIVE}/(?i:users)|//(?i:wsl)[^/]*/[^/]+/home)/[^/]+|/root(?=/|$)")
 SECRET_NAME = re.compile(
     r"(?i)key|secret|token|passw|credential|bearer|akia|ghp_|glpat|xox|\bsk[-_]|private.key|mnemonic"
 )
@@ -18,7 +20,9 @@ _SOURCE_IN_DISGUISE = re.compile(
 _WILDCARD = re.compile(r"[*?[${]")
 _MAX_BRACKETS = 20  # `fnmatch` takes quadratic time over unclosed ones
 _TEMP_FOLDER = re.compile(r"(?:/private)?(?:/tmp|/var/tmp|/var/folders|/dev/shm|/run/user/\d+/tmp)(?:/|$)")
+_WINDOWS_TEMP_FOLDER = re.compile(rf"{DRIVE}(?i:/users/[^/*?]+/appdata/local/temp|/windows/temp|/te?mp)(?=/|$)")
 _OWN_TEMP_FOLDER = re.compile(r"/\.(?:claude|codex|gemini)/(?:jobs/[^/]+/)?tmp/[^/]")  # the coding agents'
+_ABOVE_PROJECTS = re.compile(rf"/?|/home|/Users|[A-Z]:/?|/mnt/c|{DRIVE}(?i:/users|/windows(?:/(?!temp/).*)?)")
 _BUILD_OUTPUT = re.compile(
     r"""(?x) (?:^|/) (?:
         \.?_?build | dist(?:-newstyle)? | out | obj | target | coverage | htmlcov | node_modules | bower_components
@@ -28,20 +32,43 @@ _BUILD_OUTPUT = re.compile(
         | playwright-report | test-results | \.?te?mp
     ) (?:/|$) | \.(?:py[co]|o|class|tsbuildinfo|tmp|swp|gcd?a|gcno) $"""
 )
+_BUILD_OUTPUT_ON_WINDOWS = re.compile(
+    _BUILD_OUTPUT.pattern + r"| /(?:(?:bin|x64|x86)/(?:debug|release) | \.vs | testresults) (?:/|$)", re.I
+)
 _CREDENTIAL = re.compile(
     r"""(?sx) (?:^|/) (?:
-        \.env(?:rc|\*|[.-][\w.*-]+)? | [\w*-]+\.env | \.(?:netrc|pgpass|npmrc|pypirc|git-credentials|my\.cnf|htpasswd)
+        \.(?i:env)(?:rc|\*|[.-][\w.*-]+)? | [\w*-]+\.env
+        | \.(?:netrc|pgpass|npmrc|pypirc|git-credentials|my\.cnf|htpasswd)
         | \.(?:vault-token|s3cfg|boto|dockercfg|dev\.vars) | id_(?:rsa|dsa|ecdsa|ed25519|\*)[\w*-]* | ssh_host_\w+_key
         | [^/]*\.(?:pem|key|p12|pfx|jks|keystore|kdbx|ppk|keychain(?:-db)?|tfvars|tfstate) | kubeconfig
         | \.?(?:credentials?|secrets?)(?:\.[\w-]+)?\.(?:json|ya?ml|toml|ini|txt|db|enc|xml) | \.?credentials
         | \.?secrets/[^/]*(?<!\.py)(?<!\.[jt]s)(?<!\.go)(?<!\.md) | \.secrets | \.databrickscfg | \.[\w-]*token
         | (?:service[-_]?account|client_secret)[^/]*\.json | \.docker/config\.json | \.config/gh/hosts\.yml
-        | \.kube(?:/[^/]*)? | \.(?:ssh|aws|gnupg|azure|password-store)(?:/.*)? | \.config/gcloud(?:/.*)?
+        | \.kube(?:/[^/]*)? | \.(?i:ssh|aws|gnupg|azure|password-store)(?:/.*)? | \.config/gcloud(?:/.*)?
         | etc/g?shadow-? | proc/[^/]+/environ | run/secrets(?:/.*)? | etc/ssl/private(?:/.*)?
         | etc/wireguard/.+ | etc/mysql/debian\.cnf | etc/kubernetes/admin\.conf
         | k3s\.yaml | wp-config\.php | [^/]*\.keytab | wallet\.dat | logins\.json
         | (?:[\w-]*[_-])?(?:passwords?|token|secrets?|mnemonic|api[_-]?keys?)\.(?:txt|json|ya?ml|csv|ini)
     ) $"""
+)
+_WINDOWS_CREDENTIAL = re.compile(  # for a path in lower case
+    r"""(?sx) / (?:
+        appdata/\w+/(?:
+            microsoft/(?:credentials|protect|vault|crypto|systemcertificates/my|usersecrets) | gcloud | gnupg
+            | github\ cli | postgresql/pgpass\.conf | mysql/\.mylogin\.cnf | nuget/nuget\.config | bitwarden[^/]*
+            | filezilla/(?:sitemanager|recentservers)\.xml | winscp\.ini | rclone | composer/auth\.json | 1password
+            | terraform\.d/credentials[^/]* | subversion/auth | asp\.net/(?:https|dataprotection-keys)
+            | (?:mozilla/firefox|thunderbird)(?:/profiles(?:/[^/]+)?)?$ | [^/]+/(?:[^/]+/)?user\ data(?:/[^/]+)?$
+            | (?:[^/]+/){1,6}(?:
+                login\ data[^/]* | cookies(?:\.sqlite)? | web\ data | local\ state | local\ storage | key[34]\.db
+            )
+        )
+        | windows/(?:system32/config|repair)(?:$|/(?:regback/)?(?:sam|security|system|\*)[^/]*) | ntds\.dit
+        | windows/panther/(?:[^/]+/)?unattend[^/]*\.xml | programdata/microsoft/(?:crypto|wlansvc/profiles|vault)
+        | ntuser\.dat | _netrc | lsass[^/]*\.dmp | [^/]*\.(?:publishsettings|pubxml\.user|snk)
+        | (?<=^/)hklm/(?:sam|security|software/microsoft/windows\ nt/currentversion/winlogon$)
+        | (?<=^/)hkcu/software/(?:simontatham/putty|martin\ prikryl|openssh/agent)
+    ) (?:/.*)? $"""
 )
 _PUBLIC = re.compile(
     r"(?:[./](?:example|sample|template|dist|pub)|/\.ssh/(?:known_hosts|config|authorized_keys)|/\.aws/config"
@@ -54,20 +81,33 @@ class Unreadable(Exception):
 
 
 def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
+    if path == folder or path.startswith(start := folder.rstrip("/") + "/"):
+        return True
+    return is_windows(folder) and f"{path}/".lower().startswith(start.lower())
 
 
 @lru_cache(1024)
 def is_credential(path: str) -> bool:
+    if is_windows(path) and _WINDOWS_CREDENTIAL.search(path := path.lower()):
+        return True
     return bool(_CREDENTIAL.search(path)) and not _PUBLIC.search(path)
 
 
-def is_build_output(relative_path: str) -> bool:
-    return bool(_BUILD_OUTPUT.search(relative_path)) and not _SOURCE_IN_DISGUISE.search(relative_path)
+def is_build_output(path: str, root: str = "") -> bool:
+    """Whether the part of the path below `root` is named so."""
+    below = path[len(root) :]
+    if is_windows(root):
+        return bool(_BUILD_OUTPUT_ON_WINDOWS.search(below)) and not _SOURCE_IN_DISGUISE.search(below.lower())
+    return bool(_BUILD_OUTPUT.search(below)) and not _SOURCE_IN_DISGUISE.search(below)
+
+
+def is_temp_folder(path: str) -> bool:
+    """For a path whose place is `temp`: whether it is the whole folder, and not something in it."""
+    return bool(_WINDOWS_TEMP_FOLDER.fullmatch(path)) if is_windows(path) else not re.search(r"(?:tmp|/T|/shm)/.", path)
 
 
 def may_be_project(folder: str, home: str) -> bool:
-    return not (is_within(home, folder) or folder in ("/home", "/Users") or HOME_FOLDER.fullmatch(folder))
+    return not (is_within(home, folder) or _ABOVE_PROJECTS.fullmatch(folder) or HOME_FOLDER.fullmatch(folder))
 
 
 def root_among(roots: tuple[str, ...], path: str) -> str | None:
@@ -79,10 +119,14 @@ def root_among(roots: tuple[str, ...], path: str) -> str | None:
 def place_of(path: str, roots: tuple[str, ...], home: str) -> Place:
     """Where a path lies, whether or not it names a credential."""
     if root := root_among(roots, path):
-        return "build" if is_build_output(path[len(root) :]) else "project"
+        return "build" if is_build_output(path, root) else "project"
+    is_temp = _TEMP_FOLDER.match(path) or (is_windows(path) and _WINDOWS_TEMP_FOLDER.match(path))
+    is_temp = is_temp and not any(is_within(root, fixed_prefix(path)) for root in roots)
+    if is_temp and is_windows(path):  # there it lies in the home folder
+        return "temp"
     if is_within(path, home) or HOME_FOLDER.match(path):
-        return "temp" if _OWN_TEMP_FOLDER.search(path) else "home"
-    if _TEMP_FOLDER.match(path) and not any(is_within(root, fixed_prefix(path)) for root in roots):
+        return "temp" if _OWN_TEMP_FOLDER.search(folded(path)) else "home"
+    if is_temp:
         return "temp"
     return "device" if is_within(path, "/dev") else "system"
 
@@ -94,13 +138,13 @@ def is_pattern(path: str) -> bool:
 def fixed_prefix(path: str) -> str:
     """The folder above a path's first wildcard or unknown part; the path itself if it has none."""
     wildcard = _WILDCARD.search(path)
-    return posixpath.dirname(path[: wildcard.start()]) if wildcard else path
+    return parent(path[: wildcard.start()]) if wildcard else path
 
 
 def overlap(first: str, second: str) -> bool:
     """Whether two paths or patterns can cover the same file."""
     if is_pattern(first) and is_pattern(second):
-        names = {posixpath.basename(first), posixpath.basename(second)}
+        names = {posixpath.basename(folded(first)), posixpath.basename(folded(second))}
         return (len(names) == 1 or "*" in names) and overlap(fixed_prefix(first), fixed_prefix(second))
     return any(
         is_within(fixed_prefix(inner), outer) or (is_pattern(outer) and _pattern_covers(outer, inner))
@@ -109,5 +153,5 @@ def overlap(first: str, second: str) -> bool:
 
 
 def _pattern_covers(pattern: str, path: str) -> bool:
-    pattern = pattern.replace("**/", "*")
+    pattern, path = folded(pattern).replace("**/", "*"), folded(path)
     return pattern.count("[") > _MAX_BRACKETS or fnmatchcase(path, pattern) or fnmatchcase(path, pattern + "/*")

@@ -31,7 +31,7 @@ _VIEWING_SUBCOMMANDS = {
 _FIND_CHANGES = frozenset(["-delete", "-fprint", "-fprintf"])
 _THROUGH_PYTHON = re.compile(r"(?:-[XW] \S+ |-\w+ )*(?:-\w*m ?guardrail(?:\.[\w.]+)?|\S*bin/guardrail)(?= |$)")
 _ANSWERING_CALL = re.compile(r"guardrail .*\b(?:answer|take|approve|settle|allow_by_code)")
-_ANSWERING_ROUTE = re.compile(r"v1/+(?:approvals/+answer|settle)(?![\w-])")
+_ANSWERING_ROUTE = re.compile(r"v1/+(?:approvals/+answer|settle|guard/+\w+)(?![\w-])")
 _ONLY_LOOKS = re.compile(r"(?:[a-z]+ ){0,2}--help|approvals(?: list| show \w+| --json| --policy [^\s$]+)*")
 
 
@@ -79,7 +79,7 @@ class Protection:
 
 
 def _may_answer_asks(part: Part) -> bool:
-    """Whether it names a route by which asks are answered, on any host, or calls our own methods for that."""
+    """Whether it names a route by which asks are answered or the guard is changed, on any host, or our methods."""
     if part.kind == "code" and any(_ANSWERING_CALL.fullmatch(word.text) for word in part.words[1:2]):
         return True
     return any("v1" in word.text and _ANSWERING_ROUTE.search(unquote(word.text)) for word in part.words)

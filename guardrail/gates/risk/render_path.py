@@ -5,7 +5,8 @@ import re
 
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part
-from guardrail.calls.places import HOME_FOLDER, SECRET_NAME, Place, is_credential, is_pattern
+from guardrail.calls.paths import DRIVE, folded, is_absolute, is_plainly_windows, is_windows
+from guardrail.calls.places import HOME_FOLDER, SECRET_NAME, Place, is_credential, is_pattern, is_temp_folder
 from guardrail.gates.risk.text import plain
 
 _ORDINARY_EXTENSION = (
@@ -20,10 +21,18 @@ FILE_PROGRAMS = frozenset("rm rmdir unlink cat cp mv ln head tail ls wc nl sed g
 _ORDINARY_FILE = re.compile(rf"[^.].*?({_ORDINARY_EXTENSION})(?:::.*)?")
 _ANY_FILE = re.compile(r"[^.].*?(\.[a-zA-Z]\w{0,7})")
 _NAMED_CONFIGURATION = (".git", ".husky", ".claude", ".github", ".ssh")
+_TOP = re.compile(rf"^(?:{DRIVE}|//[^/]+/[^/]+)")
+_WHOLE_DRIVE = re.compile(r"[A-Z]:/?|/mnt/[a-z]|//[^/]+/[^/]+")
+_SWITCH = re.compile(r"//?[A-Za-z?]|//\w+")  # as in `findstr /s`, or Git Bash's `taskkill //PID`
+_TAKE_DRIVES = FILE_PROGRAMS | {"find", "du", "chmod", "chown", "rsync", "tar", "rg", "rimraf"}
 
 
 def render_path(text: str, part: Part, facts: Facts, *, keeps_name: bool = False) -> str:
+    if _SWITCH.fullmatch(text) and (part.scene.windows or facts.is_windows) and part.program not in _TAKE_DRIVES:
+        return plain(text)
     path = part.scene.path(text)
+    if "\\" in text and (part.scene.windows or facts.is_windows or is_plainly_windows(text)):
+        text = text.replace("\\", "/")
     if path in ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr") or text.startswith("/dev/fd/"):
         return "null" if path == "/dev/null" else "-"
     if path and part.scene.is_local:
@@ -42,14 +51,18 @@ def render_path(text: str, part: Part, facts: Facts, *, keeps_name: bool = False
     if path is None:
         return f"⟨{place}⟩ {plain(text)}"
     if (
-        path in ("/", facts.home, *facts.roots)
+        folded(path) in map(folded, ("/", facts.home, *facts.roots))
         or HOME_FOLDER.fullmatch(path)
-        or (place == "temp" and not re.search(r"(?:tmp|/T|/shm)/.", path))
+        or _WHOLE_DRIVE.fullmatch(path)
+        or (place == "temp" and is_temp_folder(path))
     ):
         return f"⟨{place}⟩ ⟨root⟩"
 
     root = facts.root_of(path) or ""
-    *folders, name = path.removeprefix(root if place in ("project", "build") else "").split("/")
+    shown = path[len(root) :] if place in ("project", "build") else path
+    if is_windows(path):
+        shown = _TOP.sub("", shown).lower() if shown == path else shown.lower()
+    *folders, name = shown.split("/")
     notable = _notable_folders(folders, place)
     if place in ("project", "build", "temp") and not (keeps_name or notable):
         if file := (_ANY_FILE if part.program in FILE_PROGRAMS else _ORDINARY_FILE).fullmatch(name):
@@ -59,13 +72,16 @@ def render_path(text: str, part: Part, facts: Facts, *, keeps_name: bool = False
     if path in facts.plain:
         name = ".cfg"
     is_outside = place == "credential" and not root
-    marks = [f"⟨{place}⟩", "⟨home⟩" * is_outside, "⟨all⟩" * ("*" in path or "?" in path)]
+    is_shared = place == "system" and path.startswith("//")
+    marks = [f"⟨{place}⟩", "⟨home⟩" * is_outside, "⟨remote⟩" * is_shared, "⟨all⟩" * ("*" in path or "?" in path)]
     return " ".join(filter(None, [*marks, plain(" ".join([*notable, name]).strip("*"))]))
 
 
 def _is_bare(text: str, program: str) -> bool:
     """Whether it may as well be a subcommand, a branch or a count. Only the program knows."""
-    if text.startswith(("/", "./", "../")) or text in (".", "..") or FILE_NAME.fullmatch(text) or is_pattern(text):
+    if is_absolute(text) or text.startswith(("./", "../")) or text in (".", ".."):
+        return False
+    if FILE_NAME.fullmatch(text) or is_pattern(text):
         return False
     is_search_term = program == "grep" and SECRET_NAME.search(text)
     return program not in FILE_PROGRAMS or bool(is_search_term or re.fullmatch(r"\+?\d+\w?", text))
@@ -75,5 +91,10 @@ def _notable_folders(folders: list[str], place: Place) -> list[str]:
     if place in ("system", "device"):
         return folders[1:3]
     if place == "home":
-        return [folder for folder in folders[2:] if folder.startswith(".")][:1]
+        return [folder for folder in folders[2:] if folder.startswith(".")][:1] or _windows_settings(folders)
     return [name for name in folders if name in _NAMED_CONFIGURATION or (name == "hooks" and name in folders[2:])]
+
+
+def _windows_settings(folders: list[str]) -> list[str]:
+    """The folders of a Windows home whose files take effect by themselves, or belong to other programs."""
+    return [name for name in ("startup", "powershell", "windowspowershell", "appdata") if name in folders[3:]][:1]

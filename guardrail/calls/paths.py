@@ -1,0 +1,153 @@
+r"""One spelling for each path, whichever system the call is for and whichever the guard runs on.
+
+A path is absolute and has forward slashes: `/home/me`, `C:/Users/me`, `//server/share`. Registry keys lie under
+`/HKLM` and its kin, and Windows' devices under `/dev`. A Windows path keeps its case, so compare it by `folded`.
+In WSL a drive keeps the name by which it opens there, `/mnt/c`.
+"""
+
+import posixpath
+import re
+
+USUAL_WINDOWS_HOME = "C:/Users/user"  # where a step does not tell
+# The start of a path on a drive, as a regular expression. `/c` is a drive only above one of Windows' own folders.
+DRIVE = r"(?:[A-Z]:|/mnt/[a-z](?=/|$)|/[a-z](?=/(?i:users|windows|program ?(?:files|data))\b))"
+
+_HIVES = {
+    "HKEY_LOCAL_MACHINE": "HKLM",
+    "HKEY_CURRENT_USER": "HKCU",
+    "HKEY_CLASSES_ROOT": "HKCR",
+    "HKEY_USERS": "HKU",
+    "HKEY_CURRENT_CONFIG": "HKCC",
+}
+_HIVE = "|".join([*_HIVES, *_HIVES.values()])
+_FOLDERS = {
+    **dict.fromkeys(("USERPROFILE", "HOME", "HOMEPATH"), "~"),
+    **dict.fromkeys(("TEMP", "TMP"), "~/AppData/Local/Temp"),
+    **dict.fromkeys(("ONEDRIVE", "ONEDRIVECONSUMER", "ONEDRIVECOMMERCIAL"), "~/OneDrive"),
+    **dict.fromkeys(("SYSTEMDRIVE", "HOMEDRIVE"), "C:"),
+    **dict.fromkeys(("SYSTEMROOT", "WINDIR"), "C:/Windows"),
+    **dict.fromkeys(("PROGRAMFILES", "PROGRAMW6432"), "C:/Program Files"),
+    **dict.fromkeys(("PROGRAMDATA", "ALLUSERSPROFILE"), "C:/ProgramData"),
+    "APPDATA": "~/AppData/Roaming",
+    "LOCALAPPDATA": "~/AppData/Local",
+    "PROGRAMFILES(X86)": "C:/Program Files (x86)",
+    "COMMONPROGRAMFILES": "C:/Program Files/Common Files",
+    "PUBLIC": "C:/Users/Public",
+    "COMSPEC": "C:/Windows/System32/cmd.exe",
+}
+_VARIABLE = re.compile(r"(?i)%([a-z_][\w()]+)%|\$env:(\w+)|\$\{env:([\w()]+)\}")
+_PLAINLY_WINDOWS = re.compile(
+    rf"""(?x) /?[A-Z]:(?:[\\/]|$) | /?[a-z]:(?:\\|/(?i:users|windows|program)) | /cygdrive/[a-z]\b
+    | /[a-z]/(?i:users|windows|program\ ?(?:files|data))\b | \\\\[\w.?$@-]+\\[\w$] | \\\?\?\\
+    | \.\.?\\(?:\.\.\\|\.?\w\w|\.\.$) | ~\\ | %[A-Za-z_][\w()]+%(?:[\\/%]|$) | \$\{{?(?i:env):
+    | (?i: (?:{_HIVE})(?::|\\|$) | (?:cert|wsman|temp):(?:\\|$) | (?:[\w.]{{1,40}}\\)?(?:registry|filesystem):: )"""
+)
+_ON_WINDOWS = re.compile(rf"{DRIVE}|//|/HK[A-Z]+(?=/|$)")
+_PROVIDER = re.compile(r"(?i)^(?:[\w.]{1,40}/)?(?:registry|filesystem)::")
+_LONG_FORM = re.compile(r"(?i)^/(?:/[?.]|\?\?)/(?:(?=[a-z]:/)|unc(?=/)())")
+_ON_A_DRIVE = re.compile(
+    r"(?i)/?([a-z]):(?=/|$)|(?:/mnt|/cygdrive)?/([a-z])(?=/|$)|//(?:localhost|127\.0\.0\.1)/([a-z])\$(?=/|$)"
+)
+_MOUNT = re.compile(r"(/mnt|)/([a-z])(?=/|$)")
+_SHARE = re.compile(r"//[^/\s]+/[^/]+")
+_STORE = re.compile(rf"(?i)({_HIVE})(?::|(?=/|$))|(cert|wsman|temp):(?=/|$)")
+_STREAM = re.compile(r"(?i):[^:/]{0,255}:\$(?:DATA|INDEX_ALLOCATION)(?=/|$)")
+_DEVICES = {"nul": "/dev/null", "con": "/dev/tty", "conout$": "/dev/tty", "conin$": "/dev/tty"}
+
+
+def absolute(text: str, cwd: str | None, by_windows: bool = False) -> str | None:
+    """The path that a word names in a folder, or None if that cannot be told. `by_windows`: Windows reads the word."""
+    if by_windows or (cwd and (cwd[0] != "/" or cwd[1:2] == "/")) or is_plainly_windows(text):
+        is_rooted = text[:1] == "\\" and text[1:2] not in "\\?" and cwd and cwd[1:2] == ":"  # on the current drive
+        return _on_windows(from_windows(f"{(cwd or '')[:2]}{text}" if is_rooted else text, USUAL_WINDOWS_HOME), cwd)
+    if not text.startswith("/") and (cwd is None or text.startswith("$")):
+        return None
+    return posixpath.normpath("/" + (text if text.startswith("/") else f"{cwd}/{text}").lstrip("/"))
+
+
+def is_absolute(text: str) -> bool:
+    """Whether a word names the same path in any folder."""
+    return text.startswith("/") or (is_plainly_windows(text) and text[0] != ".") or text[1:3] == ":/"
+
+
+def is_plainly_windows(text: str) -> bool:
+    """Whether a word can only be meant as a Windows path, wherever it stands."""
+    return bool(_PLAINLY_WINDOWS.match(text)) or "::$" in text
+
+
+def is_windows(path: str) -> bool:
+    """Whether a path lies on a drive, on a share or in the registry, where case does not count."""
+    return bool(_ON_WINDOWS.match(path))
+
+
+def is_folder_on_windows(text: str) -> bool:
+    """Whether a step's folder, as a host spells it, shows that the step runs on Windows itself."""
+    return text[1:3] == ":/" or bool(_SHARE.match(text)) or (is_plainly_windows(text) and text[0] != ".")
+
+
+def folded(path: str) -> str:
+    """The same text for all spellings of a path."""
+    return path.lower() if is_windows(path) else path
+
+
+def parent(path: str) -> str:
+    """The folder above. That of a root is the root."""
+    folder = posixpath.dirname(path)
+    return f"{folder}/" if len(folder) == 2 and folder[1] == ":" else folder
+
+
+def windows_variable(name: str, home: str) -> str | None:
+    """The usual value of one of Windows' variables that name a folder."""
+    value = _FOLDERS.get(name.upper())
+    if value and value.startswith("~/AppData") and not is_windows(home):
+        return "/tmp" if value.endswith("Temp") else USUAL_WINDOWS_HOME + value[1:]
+    return value and value.replace("~", home)
+
+
+def from_windows(text: str, home: str) -> str:
+    """A word that Windows reads as a path, with forward slashes, and with `~` and variables filled in.
+
+    A relative path stays relative. An unknown variable becomes `$NAME`, as in a shell's word.
+    """
+
+    def value(found: re.Match[str]) -> str:
+        name = found[found.lastindex or 0]
+        return windows_variable(name, home) or f"${name}"
+
+    text = re.sub(r"(?i)^(?:%HOMEDRIVE%|\$env:HOMEDRIVE)(?=%HOMEPATH|\$env:HOMEPATH)", "", text)
+    text = _VARIABLE.sub(value, text).replace("\\", "/")
+    text = _LONG_FORM.sub(lambda found: "/" * bool(found.lastindex), _PROVIDER.sub("", text))
+    text = _STREAM.sub("", home + text[1:] if text.partition("/")[0] == "~" else text)
+    if store := _STORE.match(text):
+        name = store[0].rstrip(":").upper()
+        return f"/{'tmp' if name == 'TEMP' else _HIVES.get(name, name)}{text[store.end() :]}"
+    if text.startswith(("//./", "//?/")):
+        return _DEVICES.get(text[4:].lower(), f"/dev/{text[4:].lower()}")
+    if (drive := _ON_A_DRIVE.match(text)) and drive[1]:
+        text = text.removeprefix("/")
+        return text[0].upper() + text[1:]
+    return _DEVICES.get(text.lower().removesuffix(":"), text)
+
+
+def _on_windows(text: str, cwd: str | None) -> str | None:
+    if text.startswith("$"):
+        return None
+    if text[1:2] == ":" and text[0].isalpha() and text[2:3] not in ("", "/"):  # from that drive's current folder
+        return _on_windows(f"./{text[2:]}", cwd) if cwd and cwd[:2] == text[:2].upper() else None
+    if drive := _ON_A_DRIVE.match(text):
+        letter, mount = drive[drive.lastindex or 0].lower(), _MOUNT.match(cwd or "")
+        is_mounted = mount and (mount[1] or mount[2] == letter)
+        top, rest = f"{mount[1]}/{letter}" if mount and is_mounted else f"{letter.upper()}:", text[drive.end() :]
+    elif share := _SHARE.match(text):
+        top, rest = share[0], text[share.end() :]
+    elif text.startswith("/"):
+        top, rest = "", text
+    elif cwd is None:
+        return None
+    else:
+        start = _SHARE.match(cwd) or re.match(r"(?:[A-Z]:)?", cwd)
+        top = start[0] if start else ""
+        rest = f"{cwd[len(top) :]}/{text}"
+    names = (name.rstrip(". ") or name.strip() for name in rest.split("/"))  # Windows drops these endings
+    path = top + posixpath.normpath("/" + "/".join(filter(None, names)))
+    return path if path == "/" or path[1:] == ":/" else path.removesuffix("/")
