@@ -16,6 +16,11 @@ def is_trusted(policy: Path, content: bytes) -> bool:
     return False
 
 
+def was_ever_trusted(policy: Path) -> bool:
+    """With any content, and not revoked since."""
+    return _trust_file(policy).exists()
+
+
 def trust(policy: Path, content: bytes) -> None:
     """Holds for this content in this place."""
     _write(_trust_file(policy), sha256(content).digest())

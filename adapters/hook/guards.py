@@ -1,6 +1,7 @@
 """The guards that the background process keeps loaded."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -9,26 +10,41 @@ from guardrail._util.hashing import fingerprint
 from guardrail._util.home import USER_POLICY, guardrail_home
 from guardrail.adapters.hook import settings
 from guardrail.adapters.hook.hosts import DEFAULT_HOST, HOSTS, Host
-from guardrail.adapters.hook.policies import checkout_layers, host_layer, layered, user_layer
+from guardrail.adapters.hook.policies import checkout_layers, host_layer, layered, trust_in, user_layer
 from guardrail.adapters.hook.watch import Watch
 from guardrail.adapters.hook.workspace import additional_folders
 from guardrail.errors import GuardrailError, LogError
 from guardrail.gates.selection import Models
 from guardrail.guard import Guard
+from guardrail.policy.hooks import Installation
 from guardrail.policy.load import Layer
 from guardrail.policy.schema import Policy
 
 
 def installed_guard(folder: Path, model: str | None = None, *, log: bool = False) -> Guard | None:
     """What the hook would use in the folder. None without a hook or a policy of the user's own."""
-    if not (installed := _installed(folder)) and not os.path.lexists(guardrail_home() / USER_POLICY):
+    if not (installed := next(_installed(folder), None)) and not os.path.lexists(guardrail_home() / USER_POLICY):
         return None
-    host, options = installed or (DEFAULT_HOST, {})
-    user = user_layer(options.get("policy") or os.environ.get("GUARDRAIL_POLICY"), folder)
+    host, _, options = installed or (DEFAULT_HOST, None, {})
+    user = _user_layer(options, folder)
     policy = layered([user, host_layer(host)], checkout_layers(user, folder, folder))
     risk = policy.risk.model_copy(update={"workspace": [*policy.risk.workspace, *additional_folders(host, folder)]})
     policy = policy.model_copy(update={"risk": risk})
     return Guard(policy, model=model or options.get("model"), log=log, approver="interrupt", protect=_protected(user))
+
+
+def installations(folder: Path) -> Iterator[Installation]:
+    """Each place where the hook is installed, and the policies that it would use in the folder."""
+    for host, file, options in _installed(folder):
+        user = _user_layer(options, folder)
+        checkouts = checkout_layers(user, folder, folder)
+        trust = {layer.file: trust_in(layer) for layer in checkouts}
+        yield Installation(host.title, file, options.get("model"), user.file, trust, _layered(user, *checkouts))
+
+
+def policy_file(folder: Path) -> Path:
+    """The user's policy that the hook uses in the folder, or would if it were installed."""
+    return _user_layer(next((options for *_, options in _installed(folder)), {}), folder).file
 
 
 def own_policy(agent: str | None, project: Path) -> str | None:
@@ -44,17 +60,25 @@ def own_policy(agent: str | None, project: Path) -> str | None:
 
 def with_checkouts(user: Layer, project: Path, cwd: Path) -> Policy:
     """The user's policy, with those that the hook adds to it in that project."""
-    return layered([user], checkout_layers(user, project, cwd))
+    return _layered(user, *checkout_layers(user, project, cwd))
 
 
-def _installed(folder: Path) -> tuple[Host, dict[str, str]] | None:
-    """The first host that has the hook here, and the options of its command."""
+@lru_cache(32)
+def _layered(user: Layer, *checkouts: Layer) -> Policy:
+    return layered([user], checkouts)
+
+
+def _user_layer(options: dict[str, str], folder: Path) -> Layer:
+    return user_layer(options.get("policy") or os.environ.get("GUARDRAIL_POLICY"), folder)
+
+
+def _installed(folder: Path) -> Iterator[tuple[Host, Path, dict[str, str]]]:
+    """Each host that has the hook here, with its settings and the options of its command."""
     for host in HOSTS.values():
-        for file in (host.settings_file(folder), host.settings_file()):
+        for file in dict.fromkeys((host.settings_file(folder), host.settings_file())):
             with suppress(GuardrailError):
                 if command := settings.installed(file).get(host.call_event):
-                    return host, settings.options_in(command)
-    return None
+                    yield host, file, settings.options_in(command)
 
 
 def _protected(user: Layer) -> list[Path]:

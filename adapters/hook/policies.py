@@ -13,7 +13,8 @@ from guardrail.adapters.hook.hosts import Host
 from guardrail.adapters.hook.workspace import note_patterns
 from guardrail.calls.git import root_of, worktrees_of
 from guardrail.errors import PolicyError
-from guardrail.policy.load import LOCAL_FILE, SHIPPED, Layer, find_policy, load_layers
+from guardrail.policy.hooks import Trust
+from guardrail.policy.load import LOCAL_FILE, SHIPPED, Layer, find_policy, load_layers, load_policy
 from guardrail.policy.schema import Policy
 
 CANARY = "guardrail-doctor-canary"  # a file that every policy refuses to touch
@@ -94,6 +95,19 @@ def checkout_layers(user: Layer, project: Path, cwd: Path) -> list[Layer]:
             except (PolicyError, OSError) as error:
                 layers.append(_unusable(file, error))
     return layers
+
+
+def trust_in(layer: Layer) -> Trust:
+    """How far one of `checkout_layers` applies."""
+    if not layer.file.is_file():
+        return "unusable"
+    try:
+        load_policy(layer.file)
+    except PolicyError:
+        return "unusable"
+    if layer.trusted:
+        return "trusted"
+    return "lapsed" if any(map(consent.was_ever_trusted, in_every_worktree(layer.file))) else "untrusted"
 
 
 def asking_always(file: Path, reason: str) -> Layer:

@@ -10,7 +10,8 @@ from guardrail._util.text import as_text, brief
 from guardrail.cli.common import JsonOption, NoLog, PolicyOption, open_log, print_json, print_table
 from guardrail.errors import GuardrailError
 from guardrail.escalation.inbox import Ask, Inbox, Reply
-from guardrail.policy.load import find_policy, load_policy
+from guardrail.policy.hooks import policy_here
+from guardrail.policy.load import load_policy
 from guardrail.steps import describe
 
 
@@ -25,7 +26,7 @@ def approvals(
     """List the asks that wait in the inbox, show one in full, or answer it."""
     if (action == "list") != (ask_id is None):
         raise typer.BadParameter("`show`, `approve` and `refuse` take an ask's id, and `list` takes none.")
-    loaded = load_policy(find_policy(policy))
+    loaded = load_policy(policy_here(policy))
     try:
         inbox = Inbox.of_log(open_log(loaded), loaded)
     except NoLog as error:

@@ -16,13 +16,13 @@ from guardrail.cli.common import (
     PolicyOption,
     audited,
     check_model,
-    hooks,
     local_guard,
     print_json,
 )
 from guardrail.gates.risk.findings import Finding
 from guardrail.guard import Guard
 from guardrail.learning.call_rules import NoRule, rule_for
+from guardrail.policy.hooks import hooks
 from guardrail.policy.writing import rule_line
 from guardrail.steps import RiskStep
 from guardrail.storage.ledger import Ledger

@@ -1,10 +1,9 @@
 """Options and output that the commands share."""
 
 import json
+import os
 from collections.abc import Iterable
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Annotated, Any
 
 import typer
@@ -20,6 +19,7 @@ from guardrail.models.kinds import AS_SHIPPED, kind_of
 from guardrail.policy.schema import Policy
 from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog
+from guardrail.storage.traffic import Scope
 
 PolicyOption = Annotated[
     str | None, typer.Option("--policy", metavar="FILE", help="A policy file, or the name default, strict or observe.")
@@ -32,9 +32,15 @@ ReloadOption = Annotated[bool, typer.Option(help="Pick up changes to the policy'
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 GateOption = Annotated[str | None, typer.Option(help="The gate to use for rows that do not name one.")]
 ToolsOption = Annotated[Path | None, typer.Option("--tools", metavar="FILE", help="A JSON list of tool definitions.")]
+ProjectOption = Annotated[str | None, typer.Option(metavar="DIR", help="Only the calls in this project's folder.")]
+AgentOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's decisions.")]
+SinceOption = Annotated[
+    str | None, typer.Option(metavar="DAY", help="From today, yesterday, a day or a time on, in local time.")
+]
+UntilOption = Annotated[str | None, typer.Option(metavar="DAY", help="Up to the end of this day, or up to this time.")]
 
 
-def local_guard(policy: str | None, model: str | None) -> Guard:
+def local_guard(policy: str | Path | None, model: str | None) -> Guard:
     """A guard that asks nobody and logs nothing. An ask stays an ask."""
     check_model(model)
     guard = Guard(policy, model=model, approver="interrupt", log=False, reload=False)
@@ -42,13 +48,6 @@ def local_guard(policy: str | None, model: str | None) -> Guard:
     if model and kind_of(model):
         guard.models.base(guard.models.source_of(""))  # a wrong name is the user's mistake, so it ends the command
     return guard
-
-
-def hooks() -> list[ModuleType]:
-    """The modules that know a coding agent's policy. They register, since the core imports no adapter."""
-    from importlib.metadata import entry_points  # slow to import
-
-    return [import_module(entry.module) for entry in entry_points(group="guardrail.hooks")]
 
 
 def audited(guard: Guard) -> Guard:
@@ -74,6 +73,10 @@ def open_log(policy: Policy) -> DecisionLog:
     if database.file and not database.file.exists():
         raise NoLog(f"Nothing has been logged in {database.file}.")
     return DecisionLog(database)
+
+
+def scope_of(project: str | None, agent: str | None, since: str | None, until: str | None) -> Scope:
+    return Scope.of(project and os.path.abspath(os.path.expanduser(project)), agent, since, until)
 
 
 def print_json(value: Any) -> None:

@@ -8,10 +8,22 @@ from typing import Annotated
 import typer
 
 from guardrail._util.text import brief
-from guardrail.cli.common import NoLog, PolicyOption, open_log, print_json, print_table
+from guardrail.cli.common import (
+    AgentOption,
+    NoLog,
+    PolicyOption,
+    ProjectOption,
+    SinceOption,
+    UntilOption,
+    open_log,
+    print_json,
+    print_table,
+    scope_of,
+)
 from guardrail.errors import LogError
 from guardrail.learning.spreadsheets import write_table
-from guardrail.policy.load import find_policy, load_policy
+from guardrail.policy.hooks import policy_here
+from guardrail.policy.load import load_policy
 from guardrail.policy.schema import Policy
 from guardrail.redact import Redactor
 from guardrail.storage.retention import delete_before, delete_by_context, delete_conversation
@@ -25,9 +37,11 @@ def log(
     gate: str | None = None,
     action: Action | None = None,
     decided_by: DecidedBy | None = None,
-    agent: str | None = None,
+    project: ProjectOption = None,
+    agent: AgentOption = None,
     conversation: str | None = None,
-    since: Annotated[datetime | None, typer.Option(help="In local time.")] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     limit: Annotated[
         int | None, typer.Option(min=1, max=10**12, help=f"The newest rows only. A list shows {_LISTED}.")
     ] = None,
@@ -35,13 +49,14 @@ def log(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print every row, as CSV for a spreadsheet.")] = False,
 ) -> None:
     """List decisions, oldest first, or export them as steps."""
+    scope = scope_of(project, agent, since, until)
     try:
-        decisions = open_log(load_policy(find_policy(policy)))
+        decisions = open_log(load_policy(policy_here(policy)))
     except NoLog as error:
         typer.echo(error, err=True)
         return
-    filters = {"gate": gate, "action": action, "decided_by": decided_by, "agent": agent, "conversation": conversation}
-    rows = decisions.rows(since=since, last=limit if as_json or as_csv else limit or _LISTED, **filters)
+    filters = {"gate": gate, "action": action, "decided_by": decided_by, "conversation": conversation}
+    rows = decisions.rows(*scope.conditions(), last=limit if as_json or as_csv else limit or _LISTED, **filters)
     if as_csv:
         write_table(rows, codecs.getwriter("utf-8")(sys.stdout.buffer, "replace"))
         return
@@ -79,7 +94,7 @@ def forget(
     """Delete decisions from the log for good, with their labels."""
     if sum(given is not None for given in (conversation, context, before)) != 1:
         raise typer.BadParameter("Give either --conversation, --context or --before.")
-    loaded = load_policy(find_policy(policy))
+    loaded = load_policy(policy_here(policy))
     database = open_log(loaded).database
     if context is not None:
         count = delete_by_context(database, *_findable(context, loaded))

@@ -1,14 +1,58 @@
 """Writing a rule as YAML, and into a policy's text without disturbing the rest."""
 
 import json
-from typing import Any
+import os
+import threading
+from collections.abc import Iterable
+from difflib import unified_diff
+from functools import reduce
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 from ruamel import yaml
 
+from guardrail._util.files import replace_file
 from guardrail.errors import PolicyError
 from guardrail.policy.document import Document
-from guardrail.policy.load import Layer
+from guardrail.policy.load import SHIPPED, Layer, shipped_file
 from guardrail.policy.schema import Match, Rule
+
+_NEW_POLICY = b"version: 1\n"
+_saving = threading.Lock()
+
+
+class Edit(NamedTuple):
+    """A change to a policy's file, to be shown before it is saved."""
+
+    file: Path
+    before: bytes | None  # None if there is no such file yet
+    after: bytes
+
+    @classmethod
+    def adding(cls, rules: Iterable[Rule], layer: Layer) -> Self:
+        for name in SHIPPED:
+            if layer.file.resolve() == shipped_file(f"{name}.yaml").resolve():
+                raise PolicyError(f"`{name}` is a shipped policy, which is never changed. Use a copy of {layer.file}.")
+        before = layer.content if os.path.lexists(layer.file) else None
+        return cls(layer.file, before, reduce(with_rule, rules, layer).content)
+
+    @property
+    def diff(self) -> list[str]:
+        """The changed lines, which start with + or -, and those around them."""
+        texts = (content.decode(json.detect_encoding(content)) for content in (self.before or b"", self.after))
+        before, after = (text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else [] for text in texts)
+        return [line for line in list(unified_diff(before, after, n=2))[2:] if not line.startswith("@@")]
+
+    def save(self) -> None:
+        with _saving:
+            if (Layer.read(self.file).content if os.path.lexists(self.file) else None) != self.before:
+                raise PolicyError(f"{self.file} has changed meanwhile, so nothing is written. Try again.")
+            replace_file(self.file, self.after)
+
+
+def read_or_new(file: Path) -> Layer:
+    """A policy that does not exist yet changes nothing of the default."""
+    return Layer.read(file) if os.path.lexists(file) else Layer(file, _NEW_POLICY)
 
 
 def rule_line(rule: Rule) -> str:
