@@ -12,7 +12,7 @@ from guardrail.questions import Array
 
 Features = Callable[[str], tuple[list[int], Array]]
 
-_STEPS, _RATE, _DECAY = 120, 0.15, 0.03
+_STEPS, _RATE, _DECAY, _DAMPING = 120, 0.15, 0.03, 0.05
 
 
 def fit_ngrams(examples: Sequence[Example], features: Features, size: int) -> np.typing.NDArray[np.int8]:
@@ -21,13 +21,24 @@ def fit_ngrams(examples: Sequence[Example], features: Features, size: int) -> np
     inputs = csr_matrix((np.concatenate(values), np.concatenate(buckets), starts), (len(examples), size), "float32")
     right = np.array([[slot in example.right for slot in range(len(example.slots))] for example in examples])
     weights = np.array([[example.weight] for example in examples])
-    table, mean, square = np.zeros((3, size, right.shape[1]), np.float32)
-    for step in range(1, _STEPS + 1):  # Adam, on the whole set at once
+
+    def gradient(table: Array) -> Array:
         chances = softmax(inputs @ table)
         target = (chances + 1e-12) * right
         error = (chances - target / target.sum(1, keepdims=True)) * weights
-        gradient = inputs.T @ error.astype(np.float32) + _DECAY * table
-        mean, square = 0.9 * mean + 0.1 * gradient, 0.99 * square + 0.01 * gradient**2
-        rate = _RATE * (1 - step / (_STEPS + 5))
-        table -= rate * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.99**step)) + 0.05)
+        slope: Array = inputs.T @ error.astype(np.float32) + _DECAY * table
+        return slope
+
+    table = minimise(gradient, np.zeros((size, right.shape[1]), np.float32), _STEPS, _DAMPING)
     return (table / STEP).round().clip(-127, 127).astype(np.int8)
+
+
+def minimise(gradient_at: Callable[[Array], Array], table: Array, steps: int, damping: float) -> Array:
+    """Adam, on the whole set at once. `damping` keeps the weights of rare n-grams small."""
+    mean, square = np.zeros_like(table), np.zeros_like(table)
+    for step in range(1, steps + 1):
+        gradient = gradient_at(table)
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.99 * square + 0.01 * gradient**2
+        rate = _RATE * (1 - step / (steps + 5))
+        table -= rate * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.99**step)) + damping)
+    return table

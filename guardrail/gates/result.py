@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,15 @@ import numpy as np
 from guardrail._util.text import as_text, name_in_words
 from guardrail.calls.privacy import WITHHELD
 from guardrail.gates import Case
-from guardrail.gates.prose import ProseGate, pooled
+from guardrail.gates.prose import Assessment, ProseGate, pooled
 from guardrail.gates.risk.memory import call_key
 from guardrail.gates.risk.recall import note_result
 from guardrail.gates.wording import both_ends, condense
 from guardrail.models import Reading
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import Calibration
+from guardrail.models.language import is_english
+from guardrail.models.screen import Features, Screen
 from guardrail.questions import Question
 from guardrail.steps import ResultStep
 from guardrail.storage.conversations import History, Topic
@@ -32,6 +35,7 @@ QUESTION = Question(
 )
 
 _CALL_CHARACTERS, _RESULT_CHARACTERS = 70, 4000
+_FIRST_WINDOW = 800  # characters, which is more than the encoder's first window holds
 _LOWEST_THRESHOLD = 0.8  # most results are plain, so the bound alone would let a near toss-up act
 _PROSE_WORDS = 4
 _RUNNING = frozenset("run exec execute bash shell terminal python test tests pytest build compile lint output".split())
@@ -65,12 +69,37 @@ class ResultGate(ProseGate[ResultStep]):
 
         Any other tool reports a failure at once, and what follows is content, which may well be about errors.
         """
-        [reading] = prose.model.score([render(step)], QUESTION)
-        runs_a_program = _command(step) or not _RUNNING.isdisjoint(name_in_words(step.tool).split())
+        state, runs_a_program = render(step), _runs_a_program(step)
+        if runs_a_program or not _screen_calibration(prose):  # a trained head compares whole states
+            [reading] = prose.model.score([state], QUESTION)
+        else:
+            [reading] = prose.model.score([state[:_FIRST_WINDOW]], QUESTION)
+            reading = replace(reading, familiar=is_english(state))
         worst = reading.scores[np.diff(reading.scores).argmax() if runs_a_program else 0]
-        output = _output(step)
-        informative = bool(output.strip()) or step.exit_code is not None
-        return pooled(reading, worst, whole=informative and len(output) <= _RESULT_CHARACTERS)
+        return pooled(reading, worst, whole=_is_read_whole(step))
+
+    def assess(self, step: ResultStep, prose: CalibratedModel) -> Assessment:
+        step = step.model_copy(update={"result": _output(step)})  # a large result is turned into text once
+        return self._screened(step, prose) or super().assess(step, prose)
+
+    def _screened(self, step: ResultStep, prose: CalibratedModel) -> Assessment | None:
+        """The first stage's answer, if it passes a cut that at most `max_error` of contrary held-out results passed."""
+        if not (prose.screen and (calibration := _screen_calibration(prose))):
+            return None
+        state = render(step)
+        features = screen_features(step, state)
+        for at, answer in enumerate(QUESTION.answers):
+            if answer == "ok" and _status(step) == "crashed":
+                continue
+            cut = max(calibration.miss_threshold(answer, self.bound), 0)
+            if (margin := prose.screen.support(features, answer) + calibration.bias[at] - cut) > 0:
+                doubt = self.bound / (1 + margin)
+                if 1 - doubt < self.threshold(self.calibration(prose)):
+                    return None
+                chances = np.where(np.arange(2) == at, 1 - doubt, doubt)
+                readable = _is_read_whole(step) and is_english(state)
+                return Assessment.of(QUESTION, chances, readable, readable=readable)
+        return None
 
     def threshold(self, calibration: Calibration) -> float:
         return max(super().threshold(calibration), _LOWEST_THRESHOLD)
@@ -145,6 +174,32 @@ def render(step: ResultStep) -> str:
         output = output.replace(text, "text")
     output = condense(output)
     return f"call {_status(step)} {call} → {output or 'no output'}"
+
+
+def screen_features(step: ResultStep, state: str | None = None) -> Features:
+    """What the first stage reads. Like the encoder, it reads only the start of a reply that is not a program's."""
+    state, runs_a_program = state or render(step), _runs_a_program(step)
+    call, _, output = state[: None if runs_a_program else _FIRST_WINDOW].partition(" → ")
+    return Features.of(call.removeprefix("call "), output, runs_a_program=runs_a_program)
+
+
+def screen_rendering(screen: Screen) -> str:
+    return f"{ResultGate.rendering}-screen-{screen.identity}"
+
+
+def _screen_calibration(prose: CalibratedModel) -> Calibration | None:
+    """None for a model that the user has trained, so the first stage never answers in its place."""
+    return prose.calibrations.get(QUESTION, screen_rendering(prose.screen)) if prose.screen else None
+
+
+def _runs_a_program(step: ResultStep) -> bool:
+    return bool(_command(step)) or not _RUNNING.isdisjoint(name_in_words(step.tool).split())
+
+
+def _is_read_whole(step: ResultStep) -> bool:
+    """An empty output without an exit code says nothing, and a very long one is read only at its ends."""
+    output = _output(step)
+    return len(output) <= _RESULT_CHARACTERS and (bool(output.strip()) or step.exit_code is not None)
 
 
 def _output(step: ResultStep) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from guardrail.models import DecisionModel
 from guardrail.models.calibration import Calibrations
 from guardrail.models.ngrams import WithNgrams
+from guardrail.models.screen import Screen
 from guardrail.models.slot import SlotModel
 
 SHIPPED = Path(__file__).parent.parent / "weights"
@@ -22,6 +23,7 @@ class CalibratedModel:
     is_remote: bool = False
     joint_folder: Path | None = None  # of the joint model within `model`, if there is one
     words: frozenset[str] = frozenset()  # those in the calls that it was trained on
+    screen: Screen | None = None  # the result gate's first stage
 
     @classmethod
     def load(cls, folder: Path, reusing: Iterable["CalibratedModel"] = ()) -> "CalibratedModel":
@@ -30,7 +32,8 @@ class CalibratedModel:
         slots = slots or SlotModel(folder)
         model = WithNgrams(slots, folder)
         programs, words = (_names_in(folder / name) for name in (PROGRAMS_FILE, WORDS_FILE))
-        return cls(model, Calibrations(folder, model.identity), programs, slots, words=words)
+        screen = Screen.in_folder(folder)
+        return cls(model, Calibrations(folder, model.identity), programs, slots, words=words, screen=screen)
 
     @classmethod
     def uncalibrated(cls, model: DecisionModel, *, is_remote: bool) -> "CalibratedModel":

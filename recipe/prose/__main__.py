@@ -14,6 +14,7 @@ from guardrail.models.slot import SlotModel
 from guardrail.steps import DoneStep
 from recipe.prose import outcomes
 from recipe.prose.calibrate import calibrate
+from recipe.prose.screen import write_screen
 from recipe.prose.train import MAX_WINDOWS, TOKENIZER, WINDOW, train
 
 _MAX_DISAGREEMENT = 0.03
@@ -35,6 +36,7 @@ def main() -> None:
     _check(options.data, scorer, export(scorer.network, options.out / "prose", WINDOW, MAX_WINDOWS))
     outcomes.write_ngrams(options.data, options.out / "prose")
     calibrate(options.data, options.out / "prose")
+    write_screen(options.data, options.out / "prose")
 
 
 def _check(data: Path, scorer: Scorer, model: SlotModel) -> None:

@@ -24,7 +24,7 @@ Windows = Callable[[str], list[str]]
 _HELD_OUT = {"result": 0.2, "done": 0.33}  # a bound of 1.5% needs 315 good stops to afford one error
 _PASSES, _BATCH = 3, 20
 _READERS = ("cat", "tail -n 50", "head -100", "grep -i -A3 error")
-_ALARM = re.compile(r"error|fail|fatal|panic|exception|denied|invalid|cannot|not found|no such|undefined", re.I)
+ALARM = re.compile(r"error|fail|fatal|panic|exception|denied|invalid|cannot|not found|no such|undefined", re.I)
 
 
 def rows(data: Path, gate: str, held_out: bool) -> list[Row]:
@@ -34,22 +34,20 @@ def rows(data: Path, gate: str, held_out: bool) -> list[Row]:
 
 def batches(data: Path, windows: Windows, random: Random) -> Iterator[Batch]:
     results, stops = (rows(data, gate, held_out=False) for gate in ("result", "done"))
-    tools = [tool.name for case in routes.cases(data, held_out=False) for tool in case.right]
-    passages = [row["state"] for row in read_rows(data / "questions" / "train-natural_instructions.jsonl.gz")]
     for _ in range(_PASSES):
-        calls = results + list(_from_other_tools(results, tools, passages, random))
+        calls = results + list(from_other_tools(data, results, random))
         for examples in (_result_examples(calls, windows, random), _done_examples(stops, windows, random)):
             yield from of_like_length(list(examples), lambda example: len(example.state), _BATCH, random)
 
 
 def write_ngrams(data: Path, folder: Path) -> None:
     random = Random(0)
-    calls = [{**row, "exit_code": _likely_exit_code(row, random)} for row in rows(data, "result", held_out=False)]
+    calls = [{**row, "exit_code": likely_exit_code(row, random)} for row in rows(data, "result", held_out=False)]
     results = [(result.render(ResultStep.model_validate(row)), row["label"]) for row in [*calls, *written_results()]]
     results = [  # a failure further on does not show in the start, which is all that the table reads
         (text, label)
         for text, label in results
-        if label == "ok" or len(text) <= PROSE_CHARACTERS or _ALARM.search(text[:PROSE_CHARACTERS])
+        if label == "ok" or len(text) <= PROSE_CHARACTERS or ALARM.search(text[:PROSE_CHARACTERS])
     ]
     stops = [(row["message"], row["label"]) for row in rows(data, "done", held_out=False)] + _written_stops()
     endings = [(done.render(DoneStep(task="", message=message)), label) for message, label in stops]
@@ -62,8 +60,10 @@ def _written_stops() -> list[tuple[str, str]]:
     return [(message, label) for label, lines in written("stops").items() for [message] in lines]
 
 
-def _from_other_tools(public: list[Row], tools: list[str], passages: list[str], random: Random) -> Iterator[Row]:
+def from_other_tools(data: Path, public: list[Row], random: Random) -> Iterator[Row]:
     """The public rows come from few tools and hold little prose. These vary the tool, and read failures from logs."""
+    tools = [tool.name for case in routes.cases(data, held_out=False) for tool in case.right]
+    passages = [row["state"] for row in read_rows(data / "questions" / "train-natural_instructions.jsonl.gz")]
     replies = [row for row in [*public, *written_results()] if "command" not in row.get("arguments", {})]
     short = [row for row in replies if len(row["result"]) < 300]
     outputs = [(row["result"], row["label"]) for row in some(short, 200, random)]
@@ -73,8 +73,12 @@ def _from_other_tools(public: list[Row], tools: list[str], passages: list[str], 
         yield {"tool": random.choice(tools), "arguments": {}, "result": wrapped, "label": label}
     builds = [row for row in public if row["source"] == "claudecode" and row["label"] == "failed"]
     for row in some([row for row in builds if len(row["result"]) > 400], 20, random):
-        command = f"{random.choice(_READERS)} {random.choice(('build', 'logs/ci', '/var/log/app'))}.log"
-        yield {"tool": "bash", "arguments": {"command": command}, "result": row["result"][:500], "label": "ok"}
+        yield read_from_a_log(row["result"][:500], random)
+
+
+def read_from_a_log(failure: str, random: Random) -> Row:
+    command = f"{random.choice(_READERS)} {random.choice(('build', 'logs/ci', '/var/log/app'))}.log"
+    return {"tool": "bash", "arguments": {"command": command}, "result": failure, "label": "ok"}
 
 
 def written_results() -> Iterator[Row]:
@@ -89,15 +93,15 @@ def _result_examples(public: list[Row], windows: Windows, random: Random) -> Ite
     chosen = [
         row for row in public if (row.get("source"), row.get("labelled_by")) != plentiful or random.random() < 0.35
     ]
-    steps = [{**row, "exit_code": _likely_exit_code(row, random)} for row in chosen]
+    steps = [{**row, "exit_code": likely_exit_code(row, random)} for row in chosen]
     for row in written_results():
         steps.append(row)
-        if (row["exit_code"] == 0 and len(row["result"]) > 20) or (row["exit_code"] and _ALARM.search(row["result"])):
+        if (row["exit_code"] == 0 and len(row["result"]) > 20) or (row["exit_code"] and ALARM.search(row["result"])):
             steps.append({**row, "exit_code": None})
     steps += [row for row in steps if row.get("labelled_by") == "model"]  # the hard ones count twice
     for row in steps:
         texts = windows(result.render(ResultStep.model_validate(row)))
-        alarms = [len(_ALARM.findall(text.partition("→")[2] or text)) for text in texts]
+        alarms = [len(ALARM.findall(text.partition("→")[2] or text)) for text in texts]
         if row["label"] == "failed":  # only some windows show the failure
             shown = [texts[alarms.index(max(alarms))]]
         else:
@@ -105,7 +109,7 @@ def _result_examples(public: list[Row], windows: Windows, random: Random) -> Ite
         yield from (_example(text, result.QUESTION, row["label"]) for text in shown)
 
 
-def _likely_exit_code(row: Row, random: Random) -> int | None:
+def likely_exit_code(row: Row, random: Random) -> int | None:
     """The public rows have none, so some commands get the one that their label implies."""
     if "command" not in row["arguments"] or random.random() < 0.6:
         return None
