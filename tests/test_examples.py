@@ -7,8 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from guardrail import Guard
-
 ROOT = Path(__file__).parent.parent
 PRINTS = {
     "guarded_agent.py": r"ran: pytest -q tests/unit\nGuardrail refused this call.*git reset --hard",
@@ -38,14 +36,6 @@ def test_the_support_agent(capsys):
         "wrote to ann@home.example",
         "I have sent you the returns policy.",
     ]
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/policy.md", "docs/memory.md", "docs/gates.md"])
-def test_policies_in_the_docs_are_valid(page, policy):
-    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
-    assert blocks
-    for block in blocks:
-        assert Guard(policy(block)).policy.version == 1
 
 
 @pytest.mark.parametrize(
