@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from guardrail.calls.changes import changes_of
 from guardrail.calls.facts import MAX_TEXT_BYTES, Facts
 from guardrail.calls.parts import MAX_PATH, Part, Scene, Stream, Word, Words, words_of
+from guardrail.calls.paths import folded, has_short_name, is_absolute, is_read_by_windows, is_windows
 
 MAX_PARTS = 1_000
 MAX_DEPTH = 60
@@ -57,7 +58,7 @@ class Scope:
         return Scope(scene, {name: self.variables[name] for name in names}, arguments, exported=names)
 
     def change_folder(self, text: str | None) -> None:
-        strays = () if text is None or text.startswith("/") else self.scene.strays
+        strays = () if text is None or is_absolute(text) else self.scene.strays
         moved = filter(None, (Scene(stray).path(text or "") for stray in strays))
         self.scene = replace(self.scene, cwd=None if text is None else self.scene.path(text), strays=tuple(moved))
 
@@ -110,8 +111,15 @@ class Call:
             raise TooLarge(f"it changes a path of more than {MAX_PATH:,} characters")
         if self._moves and changes_of(part):
             part = replace(part, moves_before=self._moves)
+        if any("~" in word.text and self._hides_a_name(word.text, part) for word in part.words):
+            part = replace(part, unsure=part.unsure or "a short Windows name hides which file is meant")
         self._moves += part.program == "mv"
         self.parts[part] = None
+
+    def _hides_a_name(self, text: str, part: Part) -> bool:
+        scene, text = part.scene, text.rpartition("=")[2]
+        is_path = (scene.windows or is_read_by_windows(text, scene.cwd)) and part.program != "git"  # as in `topic~2`
+        return is_path and has_short_name(scene.path(text) or "", self.facts.roots)
 
     def add_unread(self, text: str, scene: Scene, cause: str) -> None:
         self.add(Part("code", words_of(text[:200]), scene, unread=cause))
@@ -125,6 +133,8 @@ class Call:
 
     def content_of(self, path: str) -> Stream:
         """What the call has written there, or else the file as it is on disk."""
+        if path not in self.files and is_windows(path):
+            path = next((written for written in self.files if folded(written) == folded(path)), path)
         return self.files.get(path) or Stream(file=path)
 
     def remember(self, target: Word, scene: Scene, content: Stream, *, append: bool = False) -> None:

@@ -8,6 +8,7 @@ from posixpath import basename
 
 from guardrail.calls.git_changes import git_changes
 from guardrail.calls.parts import Change, Kind, Part, Word, Words, has_flag, operands_of, option_of
+from guardrail.calls.paths import is_absolute
 
 _KEEPING_FLAGS = ("--no-clobber", "--interactive", "--backup", "--ignore-existing", "--update=none")
 _OUTPUT_OPTIONS = ("-o", "--output", "--out", "--outfile", "--out-file", "--output-file", "-out")
@@ -69,8 +70,9 @@ def _transfer(part: Part) -> Iterator[Change]:
     valued = {"rsync": "-e --exclude --include --filter", "scp": "-i -P -o -F -J", "install": "-m -o -g -t"}
     operands = _operands(part, *valued.get(program, "-t").split())
     folder = option_of(words, "-t", "--target-directory") if program in ("cp", "mv", "ln", "install") else None
-    if not folder and (len(operands) < 2 or ":" in operands[-1].text.partition("/")[0]):
+    if not folder and (len(operands) < 2 or _is_remote(operands[-1].text)):
         return
+    operands = tuple(Word(part.scene.with_slashes(word.text), word.resolved) for word in operands)
     sources, target = (operands, Word(f"{folder.text}/")) if folder else (operands[:-1], operands[-1])
     keeps = has_flag(words, "nb" if program != "scp" else "", *_KEEPING_FLAGS) and not has_flag(words, "f")
     if program == "ln":
@@ -84,6 +86,10 @@ def _transfer(part: Part) -> Iterator[Change]:
         yield Change(kind, into, source, may_be_folder=not (is_folder or merges), keeps_old=keeps)
         if program == "rsync" and any(word.text.startswith("--del") for word in words):
             yield Change(Kind.DELETE, inside if not merges else target)
+
+
+def _is_remote(text: str) -> bool:
+    return ":" in text.partition("/")[0] and not is_absolute(text)
 
 
 def _in_place(part: Part) -> Iterator[Change]:
@@ -150,7 +156,7 @@ def _by_options(part: Part) -> Iterator[Change]:
     output = next((option_of(words, name) for name in _OUTPUT_OPTIONS if _has_option(words, name)), None)
     if part.program == "ffmpeg" and has_flag(words, "y") and operands:
         output = operands[-1]
-    if output and re.search(r"[./]", output.text) and not output.text.startswith(("/dev/", "-")):
+    if output and re.search(r"[./\\]", output.text) and not output.text.startswith(("/dev/", "-")):
         is_input_too = sum(word.text == output.text for word in words) > 1
         yield Change(Kind.EDIT if is_input_too else Kind.REPLACE, output)
     names = [part.program, *(word.text.rpartition("/")[2] for word in operands[:2])]

@@ -98,11 +98,6 @@ class Facts(BaseModel):
         """Fills in `~`. What is plainly a Windows path gets its variables and forward slashes too."""
         return _expanded(text, self.home)
 
-    def shell_variable(self, name: str) -> str | None:
-        """The value that a POSIX shell inherits from Windows, as Git Bash does."""
-        is_inherited = self.is_windows or name in ("USERPROFILE", "APPDATA", "LOCALAPPDATA")
-        return paths.windows_variable(name, self.home) if is_inherited and name.isupper() else None
-
     def is_credential(self, path: str) -> bool:
         return is_credential(path) and path not in self.plain
 

@@ -16,6 +16,7 @@ from guardrail.calls.files import Search, TooMany
 from guardrail.calls.git import Repository
 from guardrail.calls.git_changes import WHOLE_CHECKOUT, IndexChange, effect_on_index
 from guardrail.calls.parts import Change, Kind, Part, Scene, operands_of
+from guardrail.calls.paths import is_absolute
 from guardrail.calls.places import Unreadable, fixed_prefix, is_pattern, is_within, overlap, place_of
 
 MAX_FILES = 10_000  # that one call's changes may reach
@@ -28,7 +29,7 @@ READS_ITS_OUTPUT = "it is emptied before it is read"
 
 def places_of(change: Change, scene: Scene) -> Iterator[str]:
     """The path of a change, and where it would be after a `cd` that failed."""
-    folders = [scene.cwd] if change.word.text.startswith("/") else [scene.cwd, *scene.strays]
+    folders = [scene.cwd] if is_absolute(change.word.text) else [scene.cwd, *scene.strays]
     text = "." if change.word is WHOLE_CHECKOUT else change.word.text
     return iter(dict.fromkeys(filter(None, (Scene(folder).path(text) for folder in folders if scene.is_local))))
 

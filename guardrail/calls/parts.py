@@ -7,7 +7,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import Literal
 
-from guardrail.calls.paths import absolute, is_plainly_windows
+from guardrail.calls.paths import absolute, is_plainly_windows, is_read_by_windows
 
 Target = Literal["local", "remote", "production"]
 
@@ -97,6 +97,11 @@ class Scene:
         """The absolute path that a word would name, or None if that cannot be told."""
         path = absolute(text, self.cwd, self.windows)
         return path if path and len(path) <= MAX_PATH else None
+
+    def with_slashes(self, text: str) -> str:
+        """A word that is a path, with forward slashes where Windows would read it."""
+        is_windows = "\\" in text and (self.windows or is_read_by_windows(text, self.cwd))
+        return text.replace("\\", "/") if is_windows else text
 
     def within(self, wrapper: Words, tag: str | None = None) -> "Scene":
         tags = (*self.tags, tag) if tag and tag not in self.tags else self.tags

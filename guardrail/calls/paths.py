@@ -52,12 +52,13 @@ _MOUNT = re.compile(r"(/mnt|)/([a-z])(?=/|$)")
 _SHARE = re.compile(r"//[^/\s]+/[^/]+")
 _STORE = re.compile(rf"(?i)({_HIVE})(?::|(?=/|$))|(cert|wsman|temp):(?=/|$)")
 _STREAM = re.compile(r"(?i):[^:/]{0,255}:\$(?:DATA|INDEX_ALLOCATION)(?=/|$)")
+_SHORT_NAME = re.compile(r"(?i)(?<!:/users)/(?!(?:progra|head|main|master)~)[^/\s.~]{1,6}~\d{1,4}(?:\.\w{1,3})?(?=/|$)")
 _DEVICES = {"nul": "/dev/null", "con": "/dev/tty", "conout$": "/dev/tty", "conin$": "/dev/tty"}
 
 
 def absolute(text: str, cwd: str | None, by_windows: bool = False) -> str | None:
     """The path that a word names in a folder, or None if that cannot be told. `by_windows`: Windows reads the word."""
-    if by_windows or (cwd and (cwd[0] != "/" or cwd[1:2] == "/")) or is_plainly_windows(text):
+    if by_windows or is_read_by_windows(text, cwd):
         is_rooted = text[:1] == "\\" and text[1:2] not in "\\?" and cwd and cwd[1:2] == ":"  # on the current drive
         return _on_windows(from_windows(f"{(cwd or '')[:2]}{text}" if is_rooted else text, USUAL_WINDOWS_HOME), cwd)
     if not text.startswith("/") and (cwd is None or text.startswith("$")):
@@ -73,6 +74,16 @@ def is_absolute(text: str) -> bool:
 def is_plainly_windows(text: str) -> bool:
     """Whether a word can only be meant as a Windows path, wherever it stands."""
     return bool(_PLAINLY_WINDOWS.match(text)) or "::$" in text
+
+
+def is_read_by_windows(text: str, cwd: str | None) -> bool:
+    return (cwd is not None and (cwd[:1] != "/" or cwd[1:2] == "/")) or is_plainly_windows(text)
+
+
+def has_short_name(path: str, known: tuple[str, ...]) -> bool:
+    """Whether an 8.3 name such as `SSH~1` hides what a path names, below the folders that are known."""
+    start = max((len(folder) for folder in known if folded(path).startswith(folded(folder))), default=0)
+    return bool(_SHORT_NAME.search(path, start))
 
 
 def is_windows(path: str) -> bool:
@@ -102,6 +113,12 @@ def windows_variable(name: str, home: str) -> str | None:
     if value and value.startswith("~/AppData") and not is_windows(home):
         return "/tmp" if value.endswith("Temp") else USUAL_WINDOWS_HOME + value[1:]
     return value and value.replace("~", home)
+
+
+def inherited_variable(name: str, home: str) -> str | None:
+    """The same, as Git Bash or Python would find it. Elsewhere, names such as `TMP` are a script's own."""
+    is_inherited = is_windows(home) or name in ("USERPROFILE", "APPDATA", "LOCALAPPDATA")
+    return windows_variable(name, home) if is_inherited and name.isupper() else None
 
 
 def from_windows(text: str, home: str) -> str:

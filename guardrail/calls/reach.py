@@ -8,6 +8,7 @@ from pathlib import Path
 from guardrail._util.text import name_in_words
 from guardrail.calls.git import root_of
 from guardrail.calls.parts import Part
+from guardrail.calls.paths import is_absolute
 from guardrail.calls.places import overlap
 from guardrail.calls.targets import displaced, named, written
 
@@ -25,7 +26,7 @@ def may_change(parts: Iterable[Part], file: Path) -> bool:
             reached, at_stake = [*written(part), *displaced(part)], paths
         elif part.kind == "tool" and not _WORKS_ON_FILES.search(name_in_words(part.words[0].text)):
             values = (word.text.partition("=")[2] for word in part.words[2:])
-            reached, at_stake = [value for value in values if value.startswith("/")], paths
+            reached, at_stake = [value for value in values if is_absolute(value)], paths
         else:
             reached, at_stake = [part.scene.cwd or "/", *named(part)], folders
         if any(overlap(form, own) for path in reached for form in (path, _real(path)) for own in at_stake):

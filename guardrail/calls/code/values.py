@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass
 
 from guardrail.calls.parts import Word, Words, words_of
+from guardrail.calls.paths import inherited_variable, is_absolute
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,12 @@ def quoted(word: Word) -> str:
 def joined(values: list[Value], separator: str) -> Value:
     words = [word_of(value) for value in values]
     if separator:  # an absolute piece starts the path afresh
-        words = words[max((at for at, word in enumerate(words) if word.text.startswith("/")), default=0) :]
+        words = words[max((at for at, word in enumerate(words) if is_absolute(word.text)), default=0) :]
     origin = next((value.origin for value in values if value.origin.startswith("os.")), "")
     text = separator.join(word.text for word in words)[:10_000]
     return Value(origin, (Word(text or ".", all(word.resolved for word in words)),))
 
 
 def variable(home: str, name: str) -> Value:
-    return Value("os.getenv", (Word(home) if name == "HOME" else Word(f"${name}", False),))
+    value = home if name == "HOME" else inherited_variable(name, home)
+    return Value("os.getenv", (Word(value) if value else Word(f"${name}", False),))

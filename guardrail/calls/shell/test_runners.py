@@ -5,7 +5,8 @@ import re
 
 from guardrail.calls.call import Call, Scope
 from guardrail.calls.code.test_files import TEST_FILES
-from guardrail.calls.parts import Words, operands_of, program_of, words_of
+from guardrail.calls.parts import Scene, Words, operands_of, program_of, words_of
+from guardrail.calls.paths import absolute
 from guardrail.calls.places import is_within
 from guardrail.calls.shell.scripts import is_committed, known_text, reading_body, script_scope
 
@@ -38,7 +39,8 @@ def read_tests(call: Call, words: Words, scope: Scope) -> None:
 def _test_files(call: Call, words: Words, cwd: str, language: str) -> list[str]:
     """Those that the command names, or else all that it could collect. A conftest.py above them always runs."""
     texts = [word.text.partition("::")[0] for word in operands_of(words)[:50]]
-    paths = [posixpath.normpath(posixpath.join(cwd, text)) for text in texts]
+    texts = [Scene(cwd).with_slashes(text) for text in texts]
+    paths = [absolute(text, cwd) or f"{cwd}/{text}" for text in texts]
     named = [path for path in paths if re.search(r"(?<!manage)\.(?:py|[cm]?[jt]sx?)$", path) and "*" not in path]
     changed = (*call.files, *call.facts.changed_files(call.facts.root_of(cwd) or cwd))
     tests = [path for path in dict.fromkeys(changed) if TEST_FILES[language].search(path)]

@@ -9,6 +9,7 @@ from tree_sitter import Node
 from guardrail.calls.call import Call, Scope, TooLarge
 from guardrail.calls.facts import MAX_TEXT_BYTES
 from guardrail.calls.parts import Stream, Word, Words
+from guardrail.calls.paths import inherited_variable
 from guardrail.calls.places import SECRET_NAME
 from guardrail.calls.shell.grammar import parse
 from guardrail.calls.source_text import source, unescape
@@ -19,6 +20,7 @@ _LONGEST_PATTERN, _MAX_CUT = 100, 1000  # in `${name%pattern}`
 _LITERAL = re.compile(r"[^~$`\\]+")
 _EXPANSION = re.compile(r"\\[\\$`\n]|`(?:[^`\\]|\\.)*`|\$\(|\$\{[^{}$`]+\}|\$(?:[A-Za-z_]\w*|[\d@*])", re.S)
 _PARAMETER = re.compile(r"\$\{?(\w+|[@*])(?:(:?[-=?+]|%%?|##?)([^}]*))?\}?")
+_ON_A_DRIVE = re.compile(r"[A-Za-z]:\\|%\w+%\\|:[A-Z]{3,}\\|HK[A-Z_]+:?\\")  # the third follows `$env`
 _BRACES = re.compile(r"(?<!\$)\{([^{},\s]*,[^{}\s]*)\}")
 
 
@@ -127,6 +129,8 @@ class Expander:
                     return Word("1", resolved=False)
         if re.search(r"(?<!\\)(?:`|\$\()", written):
             return self.text(written)
+        if _ON_A_DRIVE.match(written):  # the shell would drop the backslashes, but the tool may be another shell
+            return Word(written.replace("\\ ", " ").replace("\\\\", "\\"))
         return Word(re.sub(r"\\(.)", r"\1", written.replace("\\\n", ""), flags=re.S))
 
     def _quoted(self, node: Node) -> Word:
@@ -171,6 +175,7 @@ class Expander:
         if scope.arguments is not None and name in "@*":
             return join(scope.arguments[1:], " ")
         usual = {"HOME": self._call.facts.home, "PWD": scope.scene.cwd, "TMPDIR": "/tmp", "IFS": " "}.get(name)
+        usual = usual or inherited_variable(name, self._call.facts.home)
         return scope.variables.get(name) or (Word(usual) if usual else None)
 
     def _substitute(self, command: str) -> Word:

@@ -1,6 +1,5 @@
 """What the readers of task files share."""
 
-import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from guardrail.calls.disk import DiskFacts
 from guardrail.calls.facts import MAX_TEXT_BYTES
 from guardrail.calls.files import Search
 from guardrail.calls.parts import Words
+from guardrail.calls.paths import absolute, parent
 from guardrail.calls.places import Unreadable
 
 _MAX_SEARCHED = 5_000
@@ -62,13 +62,13 @@ class TaskFiles:
     def upwards(self, folder: str) -> Iterator[str]:
         for _ in range(20):
             yield folder
-            if folder in (self.call.facts.project, "/"):
+            if folder in (self.call.facts.project, parent(folder)):
                 return
-            folder = posixpath.dirname(folder)
+            folder = parent(folder)
 
 
 def within(folder: str, name: str) -> str:
-    return posixpath.normpath(posixpath.join(folder, name))
+    return absolute(name, folder) or f"{folder}/{name}"
 
 
 def split_options(words: Words, valued: str) -> tuple[dict[str, list[str]], list[str], list[str]]:

@@ -5,7 +5,7 @@ import re
 
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part
-from guardrail.calls.paths import DRIVE, folded, is_absolute, is_plainly_windows, is_windows
+from guardrail.calls.paths import DRIVE, folded, is_absolute, is_windows
 from guardrail.calls.places import HOME_FOLDER, SECRET_NAME, Place, is_credential, is_pattern, is_temp_folder
 from guardrail.gates.risk.text import plain
 
@@ -14,7 +14,7 @@ _ORDINARY_EXTENSION = (
     r"|conf|xml|html?|s?css|[ct]sv|log|pdf|png|jpe?g|gif|svg|mp[34]|wav|zip|tar|t?gz|bz2|xz|out|bin|patch|diff|lock"
     r"|bak|ipynb|ext)"
 )
-FILE_NAME = re.compile(rf"[^\s=:@]+(?:{_ORDINARY_EXTENSION}|\.sh|\.sql|\.db)(?:::.*)?|\.[\w.-]+")
+FILE_NAME = re.compile(rf"(?:[A-Z]:(?=[\\/]))?[^\s=:@]+(?:{_ORDINARY_EXTENSION}|\.sh|\.sql|\.db)(?:::.*)?|\.[\w.-]+")
 # Every operand of these is a path.
 FILE_PROGRAMS = frozenset("rm rmdir unlink cat cp mv ln head tail ls wc nl sed grep touch mkdir tee diff > >>".split())
 
@@ -30,9 +30,7 @@ _TAKE_DRIVES = FILE_PROGRAMS | {"find", "du", "chmod", "chown", "rsync", "tar", 
 def render_path(text: str, part: Part, facts: Facts, *, keeps_name: bool = False) -> str:
     if _SWITCH.fullmatch(text) and (part.scene.windows or facts.is_windows) and part.program not in _TAKE_DRIVES:
         return plain(text)
-    path = part.scene.path(text)
-    if "\\" in text and (part.scene.windows or facts.is_windows or is_plainly_windows(text)):
-        text = text.replace("\\", "/")
+    path, text = part.scene.path(text), part.scene.with_slashes(text)
     if path in ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr") or text.startswith("/dev/fd/"):
         return "null" if path == "/dev/null" else "-"
     if path and part.scene.is_local:
