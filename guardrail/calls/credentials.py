@@ -8,7 +8,7 @@ from contextlib import suppress
 from guardrail.calls.places import SECRET_NAME, is_credential
 
 _MAX_BYTES = 100_000
-_DOTENV = re.compile(r"(?:^|/)(?:\.env(?:[.-][\w.-]+)?|[\w-]+\.env|\.dev\.vars)$")
+_DOTENV = re.compile(r"(?:^|[/\\])(?:\.(?i:env)(?:[.-][\w.-]+)?|[\w-]+\.env|\.dev\.vars)$")
 _SETTINGS = re.compile(r"(?:^|/)\.(?:npmrc|envrc|pypirc)$|\.tfvars$")
 _PAIR = re.compile(r"""\s*(?:export\s+)?["']?(?P<name>[^\s="']{1,200}?)["']?\s*(?:=|:\s)\s*(?P<value>.*)""")
 _SECRET_NAME = re.compile(rf"{SECRET_NAME.pattern}|pwd|pass\b|auth|dsn|salt|webhook|private")

@@ -10,13 +10,14 @@ from itertools import islice
 
 from pydantic import PrivateAttr
 
+from guardrail._util.system import IS_WINDOWS
 from guardrail.calls import credentials, git
 from guardrail.calls.facts import MAX_TEXT_BYTES, Facts
-from guardrail.calls.files import Search, real_path
+from guardrail.calls.files import Search, from_system, is_on_this_system, real_path
 from guardrail.calls.places import Unreadable, is_build_output, is_credential, is_within, may_be_project, place_of
 from guardrail.steps import RiskStep
 
-EXECUTABLE_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+EXECUTABLE_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ\x90\0", b"MZx\0")
 _MAX_SEARCHED, _MAX_MATCHES, _MAX_CHANGED = 5_000, 200, 20
 _TEST_FILE = re.compile(r"(?i)(?:test|spec).*\.(?:py|[cm]?[jt]sx?|sh|bats|rb|php)$")
 
@@ -66,11 +67,15 @@ class DiskFacts(Facts):
     def past(self) -> Past:
         return self._past
 
+    def may_open(self, path: str) -> bool:
+        """Not on a share outside the project: merely looking there would log in to its server."""
+        return not path.startswith("//") or self.is_in_project(path)
+
     def repository(self, folder: str) -> git.Repository | None:
         """Raises Unreadable."""
         known = self._repositories
         if folder not in known:
-            root = git.root_of(folder)
+            root = git.root_of(folder) if self.may_open(folder) else None
             known[folder] = git.Repository(root) if root == folder else self.repository(root) if root else None
         return known[folder]
 
@@ -85,7 +90,7 @@ class DiskFacts(Facts):
         return not (repository and repository.is_in_commit(path) and not repository.is_ignored(f"{path}/new"))
 
     def is_credential(self, path: str) -> bool:
-        if is_credential(path) and path not in self.plain and self._is_plain(path):
+        if is_credential(path) and path not in self.plain and self.may_open(path) and self._is_plain(path):
             self.plain.append(path)
         return super().is_credential(path)
 
@@ -100,16 +105,16 @@ class DiskFacts(Facts):
         return super().destination(path)
 
     def is_missing(self, folder: str) -> bool:
-        if folder not in self.missing and not os.path.isdir(folder):
+        if folder not in self.missing and not (self.may_open(folder) and os.path.isdir(self._opened(folder))):
             self.missing.append(folder)
         return super().is_missing(folder)
 
     def text_of(self, path: str) -> str | None:
         if path not in self.scripts and self._may_be_script(path):
             try:
-                if not stat.S_ISREG((status := os.stat(path)).st_mode):
+                if not stat.S_ISREG((status := os.stat(self._opened(path))).st_mode):
                     raise OSError("not a regular file")
-                with open(path, "rb") as file:
+                with open(self._opened(path), "rb") as file:
                     body = file.read(MAX_TEXT_BYTES + 1)
                 if body.startswith(EXECUTABLE_MAGIC):
                     return None
@@ -144,7 +149,8 @@ class DiskFacts(Facts):
     def matching(self, pattern: str) -> list[str]:
         found: list[str] = []
         with suppress(OSError, Unreadable):
-            found += islice(Search(_MAX_SEARCHED, self.is_built).matches(pattern, hidden=False), _MAX_MATCHES)
+            if self.may_open(pattern):
+                found += islice(Search(_MAX_SEARCHED, self.is_built).matches(pattern, hidden=False), _MAX_MATCHES)
         return sorted(found)
 
     def git_setting(self, folder: str, *names: str) -> str | None:
@@ -156,7 +162,11 @@ class DiskFacts(Facts):
         return super().git_setting(folder, *names)
 
     def variables_in(self, path: str) -> dict[str, str] | None:
-        return credentials.variables_in(path)
+        return credentials.variables_in(path) if self.may_open(path) else None
+
+    def _opened(self, path: str) -> str:
+        """Windows knows Git Bash's `/tmp` by another name, and git knows a file in one case only."""
+        return self.destination(path) if IS_WINDOWS else path
 
     def _may_be_script(self, path: str) -> bool:
         place = self.place(path)
@@ -164,16 +174,16 @@ class DiskFacts(Facts):
         is_installed = (
             place in ("system", "device") or (place == "home" and "/." in path) or (place == "build" and not is_scratch)
         )
-        exists = os.path.lexists(path) and not os.path.isdir(path)
+        exists = self.may_open(path) and os.path.lexists(file := self._opened(path)) and not os.path.isdir(file)
         return place != "credential" and exists and (not is_installed or self._was_written(path))
 
     def _was_written(self, path: str) -> bool:
-        mark = self._past.mark_of(path)
+        mark = self._past.mark_of(self._opened(path))
         return bool(mark and mark.changed)
 
     def _is_committed(self, path: str) -> bool:
         with suppress(Unreadable):  # it then counts as changed, and is read with more care
-            repository = self.repository(os.path.dirname(path))
+            repository = self.repository(os.path.dirname(path := self._opened(path)))
             return bool(repository and repository.is_committed(path))
         return False
 
@@ -184,9 +194,10 @@ class DiskFacts(Facts):
 
 def facts_for(step: RiskStep, past: Past, workspace: Iterable[str] = (), production: Iterable[str] = ()) -> Facts:
     """The facts for a live step. `workspace` and `production` are the policy's."""
-    home = os.path.expanduser("~")
+    home = from_system(os.path.expanduser("~"))
     start = Facts.of_text(step, os.getcwd(), home)
-    is_here, folders = os.path.isdir(start.project or start.cwd), [*workspace, *past.worktrees]
+    top, folders = start.project or start.cwd, [*workspace, *past.worktrees]
+    is_here = is_on_this_system(top) and os.path.isdir(top)
     if is_here and start.project and (root := git.root_of(start.project)) and may_be_project(root, home):
         step = step.model_copy(update={"project": root, "cwd": start.cwd})
         folders += git.worktrees_of(root)

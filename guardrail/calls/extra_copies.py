@@ -40,9 +40,13 @@ def is_worth_a_copy(file: str, facts: DiskFacts) -> bool:
 
 def _candidates(part: Part, facts: DiskFacts) -> Iterator[str]:
     words = part.scene.outer[-1] if part.program == "sql:" and part.scene.outer else part.words
-    paths = named(replace(part, words=words[:_MAX_NAMED]))
+    paths = list(filter(facts.may_open, named(replace(part, words=words[:_MAX_NAMED]))))
     if part.program == "patch" or (part.program == "git" and Word("apply") in words[:3]):
-        lines = (line for patch in (*paths, *part.sources) for line in credentials.lines_in(patch) or ())
+        lines = (
+            line
+            for patch in (*paths, *filter(facts.may_open, part.sources))
+            for line in credentials.lines_in(patch) or ()
+        )
         yield from filter(None, (part.scene.path(found[1]) for line in lines if (found := _PATCHED.match(line))))
     elif part.program == "sql:" or (part.kind == "command" and part.program != "git" and not changes_of(part)):
         yield from (path for path in paths if path not in facts.scripts)  # what it runs, it does not change

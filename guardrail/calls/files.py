@@ -3,10 +3,13 @@
 import os
 import posixpath
 import re
+import tempfile
 from collections.abc import Callable, Iterator
-from fnmatch import fnmatchcase
+from fnmatch import fnmatch
 
-from guardrail.calls.places import Unreadable, is_pattern
+from guardrail._util.system import IS_WINDOWS
+from guardrail.calls.paths import absolute, is_folder_on_windows
+from guardrail.calls.places import Unreadable, is_pattern, is_within
 
 _UNKNOWN_TEXT = re.compile(r"\$\w+|\$\([^()]*\)|\{[^{}]*\}")
 _MAX_WILDCARDS = 20  # a name with more is widened to `*`, which is quick to match
@@ -16,12 +19,29 @@ class TooMany(Unreadable):
     """There are more files than one decision may look at."""
 
 
+def from_system(path: str | os.PathLike[str]) -> str:
+    """A path that this machine has given, as the guard spells paths."""
+    text = os.fspath(path)
+    return (IS_WINDOWS and absolute(text, None, by_windows=True)) or text
+
+
+def is_on_this_system(path: str) -> bool:
+    return is_folder_on_windows(path) if IS_WINDOWS else path.startswith("/") and not path.startswith("//")
+
+
 def real_path(path: str) -> str:
-    """A name that this system cannot even spell is no link."""
+    """Without links, and on Windows in the disk's own case. A name that this system cannot even spell is no link."""
+    if IS_WINDOWS and is_within(path, "/tmp"):  # as Git Bash has it
+        path = from_system(tempfile.gettempdir()) + path.removeprefix("/tmp")
     try:
-        return os.path.realpath(path)
+        return from_system(os.path.realpath(path)) if is_on_this_system(path) else path
     except ValueError:
         return path
+
+
+def forms_of(path: str) -> set[str]:
+    """The path, and where it really leads. A share is not asked, since that would log in to its server."""
+    return {path} if path.startswith("//") else {path, real_path(path)}
 
 
 class Search:
@@ -35,7 +55,8 @@ class Search:
         if os.path.lexists(path):
             yield path
         elif is_pattern(path):
-            yield from self._matches("", _UNKNOWN_TEXT.sub("*", path).split("/")[1:], hidden)
+            top, *names = _UNKNOWN_TEXT.sub("*", path).split("/")
+            yield from self._matches(top, names, hidden)
 
     def files_under(self, path: str) -> Iterator[str]:
         """The regular files at or below a path. Links are not followed."""
@@ -45,37 +66,38 @@ class Search:
         if os.path.isfile(path):
             yield path
         while pending:
-            for entry in self._entries(pending.pop()):
+            for inner, entry in self._entries(pending.pop()):
                 if entry.is_file(follow_symlinks=False):
-                    yield entry.path
-                elif entry.is_dir(follow_symlinks=False) and not self._skips(entry.path):
-                    pending.append(entry.path)
+                    yield inner
+                elif entry.is_dir(follow_symlinks=False) and not self._skips(inner):
+                    pending.append(inner)
 
     def _matches(self, folder: str, names: list[str], hidden: bool) -> Iterator[str]:
         while names and not is_pattern(names[0]):
             folder, names = f"{folder}/{names[0]}", names[1:]
-        if not names or not os.path.isdir(folder or "/"):
+        if not names or not os.path.isdir(f"{folder}/"):
             yield from [folder] if not names and os.path.lexists(folder) else []
             return
         name, rest = names[0], names[1:]
         if name == "**":
             yield from self._matches(folder, rest or ["*"], hidden)
         pattern = "*" if len(re.findall(r"[*\[]", name)) > _MAX_WILDCARDS else name
-        for entry in self._entries(folder or "/"):
+        for inner, entry in self._entries(f"{folder}/"):
             if not hidden and entry.name.startswith(".") and not name.startswith("."):
                 continue
-            if name != "**" and fnmatchcase(entry.name, pattern):
-                yield from self._matches(entry.path, rest, hidden)
-            elif name == "**" and entry.is_dir(follow_symlinks=False) and not self._is_passed_over(entry.path):
-                yield from self._matches(entry.path, names, hidden)
+            if name != "**" and fnmatch(entry.name, pattern):
+                yield from self._matches(inner, rest, hidden)
+            elif name == "**" and entry.is_dir(follow_symlinks=False) and not self._is_passed_over(inner):
+                yield from self._matches(inner, names, hidden)
 
     def _is_passed_over(self, folder: str) -> bool:
         return posixpath.basename(folder) == ".git" or self._skips(folder)
 
-    def _entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
+    def _entries(self, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        start = folder.rstrip("/")
         with os.scandir(folder) as entries:
             for entry in entries:
                 self._left -= 1
                 if self._left < 0:
                     raise TooMany(f"it reaches more than {self._limit:,} files")
-                yield entry
+                yield f"{start}/{entry.name}", entry

@@ -2,7 +2,6 @@
 
 import glob
 import hashlib
-import mmap
 import os
 import re
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from guardrail.calls.files import from_system
 from guardrail.calls.places import Unreadable
 
 _SMALL = 1 << 20  # bytes; a larger file is hashed in pieces, and is not tried with other line endings
@@ -39,7 +39,7 @@ def worktrees_of(root: str) -> list[str]:
 def _pointer(folder: str, name: str) -> str:
     """The path that one of git's one-line files holds."""
     text = os.fsdecode(Path(folder, name).read_bytes()).removeprefix("gitdir:").strip()
-    return os.path.normpath(os.path.join(folder, text))
+    return from_system(os.path.normpath(os.path.join(folder, text)))
 
 
 def _git_folders(root: str) -> tuple[str, str]:
@@ -121,7 +121,7 @@ class Repository:
             raise Unreadable(f"the repository in {self.root} is damaged ({cause})") from error
 
     def _name(self, path: str) -> bytes:
-        return os.fsencode(path[len(self.root) + 1 :])
+        return os.fsencode(path[len(self.root) :].lstrip("/"))
 
     def _entry(self, path: str) -> tuple[int, bytes] | None:
         folder, name = os.path.split(path)
@@ -164,22 +164,26 @@ class Repository:
         from dulwich.ignore import IgnoreFilter, IgnoreFilterManager, default_user_ignore_filter_path
 
         files = [f"{self._common}/info/exclude", os.path.expanduser(default_user_ignore_filter_path(self._settings))]
-        filters = [IgnoreFilter.from_path(file) for file in files if os.path.isfile(file)]
-        return IgnoreFilterManager(self.root, filters, ignorecase=False)
+        ignores_case = self._settings.get_boolean((b"core",), b"ignorecase", False)
+        filters = [IgnoreFilter.from_path(file, ignores_case) for file in files if os.path.isfile(file)]
+        return IgnoreFilterManager(self.root, filters, ignorecase=ignores_case)
 
     @cached_property
-    def _indexes(self) -> list[mmap.mmap]:
-        """They are searched, not parsed: that is quick, and works for sparse and split ones too."""
+    def _indexes(self) -> list[bytes]:
+        """They are searched, not parsed: that is quick, and works for sparse and split ones too.
+
+        They are not mapped into memory, because on Windows git could then not replace them.
+        """
         indexes = []
         for name in glob.glob(f"{glob.escape(self._own)}/index"):
             with self._reading(), open(name, "rb") as file:
-                indexes.append(index := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                indexes.append(index := file.read())
                 if index[:4] != b"DIRC":
                     raise ValueError("its index has no signature")
             for shared in glob.glob(f"{glob.escape(self._own)}/sharedindex.*"):
                 with self._reading(), open(shared, "rb") as file:
                     if index.find(bytes.fromhex(shared.rpartition(".")[2])) >= 0:
-                        indexes.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                        indexes.append(file.read())
         return indexes
 
     def _index_holds(self, text: bytes) -> bool:

@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
+from fnmatch import fnmatch
 from functools import lru_cache
 from itertools import islice, pairwise
 
@@ -83,7 +83,10 @@ def _resolves_compose_file(part: Part) -> bool:
 def _is_used_by_compose(file: str, part: Part) -> bool:
     """Whether a compose file loads all of the file, or names one of its secret variables."""
     names = [line.partition("=")[0].split()[-1] for line in credentials.secret_lines(file) or () if "=" in line[1:]]
-    paths = [*named(part), *glob.glob(f"{glob.escape(part.scene.cwd or '')}/*compose*.y*ml")]
+    paths = [
+        *(path for path in named(part) if not path.startswith("//")),
+        *glob.glob(f"{glob.escape(part.scene.cwd or '')}/*compose*.y*ml"),
+    ]
     text = "\n".join(line for path in paths if path != file for line in credentials.lines_in(path) or ())
     return bool(names) and (posixpath.basename(file) in text or any(name in text for name in names))
 
@@ -108,7 +111,7 @@ def _named(part: Part, words: tuple[Word, ...], facts: DiskFacts) -> Iterator[st
     search = Search(_MAX_MATCHES, facts.is_built)
     for word in words:
         path = None if word.text.startswith("$") else part.scene.path(word.text)
-        if path and (is_pattern(path) or is_credential(path)):
+        if path and facts.may_open(path) and (is_pattern(path) or is_credential(path)):
             found = search.matches(path, hidden=not word.resolved)
             yield from (file for file in found if facts.is_credential(file) and os.path.isfile(file))
 
@@ -124,14 +127,14 @@ def _searched(part: Part, paths: tuple[Word, ...], facts: DiskFacts) -> Iterator
     reads_ignored = unrestricted or has_flag(words, "", "--no-ignore", "--no-ignore-vcs") or part.program == "ack"
     reads_ignored = reads_ignored or (is_grep and not has_flag(words, "", "--exclude-standard"))
     wanted, unwanted = _filters(part)
-    folders = (path for word in paths or (Word("."),) if (path := part.scene.path(word.text)))
+    folders = (path for word in paths or (Word("."),) if (path := part.scene.path(word.text)) and facts.may_open(path))
     for folder in (match for path in folders for match in Search(_MAX_MATCHES, facts.is_built).matches(path)):
         for file in _credential_files(folder, _FOLDERS_FOR_A_SEARCH) if facts.is_in_project(folder) else ():
             names = file[len(folder) + 1 :].split("/")
-            if any(fnmatchcase(name, pattern) for name in names for pattern in unwanted):
+            if any(fnmatch(name, pattern) for name in names for pattern in unwanted):
                 continue
             if wanted:  # such a pattern outranks what is hidden or ignored
-                yield from [file] * any(fnmatchcase(names[-1], pattern) for pattern in wanted)
+                yield from [file] * any(fnmatch(names[-1], pattern) for pattern in wanted)
             elif (reads_hidden or "/." not in file[len(folder) :]) and (reads_ignored or not _is_ignored(file, facts)):
                 yield file
 
@@ -221,8 +224,9 @@ def _listing(folder: str, _changed: int) -> tuple[list[str], list[str]]:
     files, folders = [], []
     with os.scandir(folder) as entries:
         for entry in islice(entries, _MAX_MATCHES):
+            path = posixpath.join(folder, entry.name)
             if not entry.is_dir(follow_symlinks=False):
-                files += [entry.path] * is_credential.__wrapped__(entry.path)
-            elif entry.name != ".git" and not is_build_output(entry.name):
-                folders.append(entry.path)
+                files += [path] * is_credential.__wrapped__(path)
+            elif entry.name != ".git" and not is_build_output(path, folder):
+                folders.append(path)
     return files, sorted(folders)

@@ -16,7 +16,7 @@ from guardrail.calls.files import Search, TooMany
 from guardrail.calls.git import Repository
 from guardrail.calls.git_changes import WHOLE_CHECKOUT, IndexChange, effect_on_index
 from guardrail.calls.parts import Change, Kind, Part, Scene, operands_of
-from guardrail.calls.paths import is_absolute
+from guardrail.calls.paths import is_absolute, is_windows, parent
 from guardrail.calls.places import Unreadable, fixed_prefix, is_pattern, is_within, overlap, place_of
 
 MAX_FILES = 10_000  # that one call's changes may reach
@@ -31,7 +31,8 @@ def places_of(change: Change, scene: Scene) -> Iterator[str]:
     """The path of a change, and where it would be after a `cd` that failed."""
     folders = [scene.cwd] if is_absolute(change.word.text) else [scene.cwd, *scene.strays]
     text = "." if change.word is WHOLE_CHECKOUT else change.word.text
-    return iter(dict.fromkeys(filter(None, (Scene(folder).path(text) for folder in folders if scene.is_local))))
+    paths = (Scene(folder, windows=scene.windows).path(text) for folder in folders if scene.is_local)
+    return iter(dict.fromkeys(filter(None, paths)))
 
 
 def follow(parts: Iterable[Part], facts: DiskFacts) -> None:
@@ -41,7 +42,8 @@ def follow(parts: Iterable[Part], facts: DiskFacts) -> None:
         ledger.note_reading(part)
         for change in changes_of(part):
             for path in places_of(change, part.scene):
-                ledger.apply(part, change, path)
+                if facts.may_open(path):
+                    ledger.apply(part, change, path)
         ledger.note_index(part)
 
 
@@ -84,7 +86,7 @@ class _Ledger:
             return self._discard(change, path)
         if change.kind in (Kind.DELETE, Kind.CLEAR):
             return self._delete(change, path)
-        if change.source and (source := Scene(part.scene.cwd).path(change.source.text)):
+        if change.source and (source := part.scene.path(change.source.text)) and self._facts.may_open(source):
             for old, new, top in self._transfers(change, source, path):
                 self._transfer(change, path, old, new, top)
         else:
@@ -99,7 +101,7 @@ class _Ledger:
         if not self._may_hold_work(path):
             return False
         entries = list(self._search.matches(path, hidden=not change.word.resolved))
-        follows_link = change.word.text.endswith(("/", "/.")) or change.kind is Kind.CLEAR
+        follows_link = change.word.text.endswith(("/", "/.", "\\")) or change.kind is Kind.CLEAR
         for entry in entries:
             real = self._real(entry) if follows_link else self._real_folder(entry)
             if change.kind is Kind.CLEAR and not os.path.isdir(real):
@@ -113,7 +115,7 @@ class _Ledger:
 
     def _discard(self, change: Change, path: str) -> bool:
         folder = fixed_prefix(path)
-        repository = self._facts.repository(folder if os.path.isdir(folder) else posixpath.dirname(folder))
+        repository = self._facts.repository(folder if os.path.isdir(folder) else parent(folder))
         if repository is None or (change.may_be_branch and repository.has_branch(change.word.text)):
             return False
         unseen = []  # nested repositories, and untracked files that another commit may hold
@@ -154,7 +156,7 @@ class _Ledger:
         for entry in entries or [source]:
             name, target = posixpath.basename(entry), path
             if change.source and is_pattern(source) and posixpath.basename(path) == posixpath.basename(source):
-                target = f"{posixpath.dirname(path)}/{name}"
+                target = f"{parent(path)}/{name}"
             elif change.may_be_folder and os.path.isdir(path):
                 target = f"{path}/{name}"
             entry, target = self._real_folder(entry), self._real(target)
@@ -186,7 +188,7 @@ class _Ledger:
             self._mark(new, changed=True, made=False if is_theirs else not os.path.lexists(new) or None)
         if os.path.isfile(origin) and self._may_hold_work(origin):
             self._arrived[new] = origin
-            if os.path.isdir(posixpath.dirname(new)) and not (change.keeps_old and os.path.lexists(new)):
+            if os.path.isdir(parent(new)) and not (change.keeps_old and os.path.lexists(new)):
                 self._left.add(origin)
             if not self._is_kept(new) and not self._is_restorable(origin):
                 self._keep(origin)
@@ -233,7 +235,7 @@ class _Ledger:
 
     def _is_restorable(self, file: str, *, in_index_too: bool = False) -> bool:
         """`in_index_too`: the index loses the content as well."""
-        if not (repository := None if "/.git/" in file else self._facts.repository(posixpath.dirname(file))):
+        if not (repository := None if "/.git/" in file else self._facts.repository(parent(file))):
             return False
         return (repository.is_committed if in_index_too or "unstages" in self._index else repository.can_restore)(file)
 
@@ -249,7 +251,7 @@ class _Ledger:
             return program.read(4).startswith(EXECUTABLE_MAGIC)
 
     def _is_log(self, file: str) -> bool:
-        repository = self._facts.repository(posixpath.dirname(file)) if file.endswith(".log") else None
+        repository = self._facts.repository(parent(file)) if file.endswith(".log") else None
         return bool(repository and repository.is_ignored(file))
 
     def _is_secret(self, file: str) -> bool:
@@ -278,7 +280,7 @@ class _Ledger:
         while self._facts.is_in_project(path) or self._facts.is_credential(path):
             if (made := (self._mark_of(path) or Mark()).made) is not None:
                 return made and path not in self._arrived
-            path = posixpath.dirname(path)
+            path = parent(path)
         return False
 
     def _was_read(self, file: str) -> bool:
@@ -300,8 +302,9 @@ class _Ledger:
 
     def _real_folder(self, path: str) -> str:
         """Deleting or moving a link takes the link, and not what it leads to."""
-        folder, name = posixpath.split(path)
-        return posixpath.join(self._real(folder), name)
+        if is_windows(path) and not os.path.islink(path):  # its own name may be in another case
+            return self._real(path)
+        return posixpath.join(self._real(parent(path)), posixpath.basename(path))
 
 
 def _members(archive: str) -> list[str]:

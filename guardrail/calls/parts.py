@@ -13,6 +13,7 @@ Target = Literal["local", "remote", "production"]
 
 MAX_PATH = 4096  # no system opens a longer one
 _VERSION_SUFFIX = re.compile(r"(?<=^python)[\d.]+$|(?<=^pip)[\d.]+$|(?<=.)@[\w.^~]+$")
+_SHIM = re.compile(r"(?i)(npm|npx|yarn|pnpm|corepack|tsc|ng|mvn|gradle|composer|az|gcloud|code)\.(?:cmd|bat)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +45,9 @@ def program_of(words: Words) -> str:
 def _program_name(text: str) -> str:
     if text.lower().endswith(".exe") or is_plainly_windows(text):
         text = text.lower().replace("\\", "/").removesuffix(".exe")
-    return _VERSION_SUFFIX.sub("", text.rpartition("/")[2])
+    name = text.rpartition("/")[2]
+    is_installed = "/" not in text or "/program files" in text or "/node_modules/" in text
+    return shim[1].lower() if is_installed and (shim := _SHIM.fullmatch(name)) else _VERSION_SUFFIX.sub("", name)
 
 
 def operands_of(words: Words) -> Words:

@@ -42,6 +42,7 @@ _PLAINLY_WINDOWS = re.compile(
     | \.\.?\\(?:\.\.\\|\.?\w\w|\.\.$) | ~\\ | %[A-Za-z_][\w()]+%(?:[\\/%]|$) | \$\{{?(?i:env):
     | (?i: (?:{_HIVE})(?::|\\|$) | (?:cert|wsman|temp):(?:\\|$) | (?:[\w.]{{1,40}}\\)?(?:registry|filesystem):: )"""
 )
+_MORE_THAN_A_PATH = re.compile(r'[\0\n;|<>="]| (?:[-/]\w|--|&)')
 _ON_WINDOWS = re.compile(rf"{DRIVE}|//|/HK[A-Z]+(?=/|$)")
 _PROVIDER = re.compile(r"(?i)^(?:[\w.]{1,40}/)?(?:registry|filesystem)::")
 _LONG_FORM = re.compile(r"(?i)^/(?:/[?.]|\?\?)/(?:(?=[a-z]:/)|unc(?=/)())")
@@ -74,6 +75,11 @@ def is_absolute(text: str) -> bool:
 def is_plainly_windows(text: str) -> bool:
     """Whether a word can only be meant as a Windows path, wherever it stands."""
     return bool(_PLAINLY_WINDOWS.match(text)) or "::$" in text
+
+
+def is_one_windows_path(text: str) -> bool:
+    """Plainly Windows, and not a command that starts with such a path."""
+    return is_plainly_windows(text) and not _MORE_THAN_A_PATH.search(text)
 
 
 def is_read_by_windows(text: str, cwd: str | None) -> bool:
@@ -156,7 +162,7 @@ def _on_windows(text: str, cwd: str | None) -> str | None:
         is_mounted = mount and (mount[1] or mount[2] == letter)
         top, rest = f"{mount[1]}/{letter}" if mount and is_mounted else f"{letter.upper()}:", text[drive.end() :]
     elif share := _SHARE.match(text):
-        top, rest = share[0], text[share.end() :]
+        top, rest = re.sub(r"(?i)^//wsl\$/", "//wsl.localhost/", share[0]), text[share.end() :]
     elif text.startswith("/"):
         top, rest = "", text
     elif cwd is None:

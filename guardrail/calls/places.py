@@ -65,7 +65,8 @@ _WINDOWS_CREDENTIAL = re.compile(  # for a path in lower case
         )
         | windows/(?:system32/config|repair)(?:$|/(?:regback/)?(?:sam|security|system|\*)[^/]*) | ntds\.dit
         | windows/panther/(?:[^/]+/)?unattend[^/]*\.xml | programdata/microsoft/(?:crypto|wlansvc/profiles|vault)
-        | ntuser\.dat | _netrc | lsass[^/]*\.dmp | [^/]*\.(?:publishsettings|pubxml\.user|snk)
+        | ntuser\.dat | psreadline/[^/]*history\.txt | _netrc
+        | lsass[^/]*\.dmp | [^/]*\.(?:publishsettings|pubxml\.user|snk)
         | (?<=^/)hklm/(?:sam|security|software/microsoft/windows\ nt/currentversion/winlogon$)
         | (?<=^/)hkcu/software/(?:simontatham/putty|martin\ prikryl|openssh/agent)
     ) (?:/.*)? $"""

@@ -6,6 +6,7 @@ from typing import Any
 
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part
+from guardrail.calls.paths import folded
 from guardrail.calls.places import is_credential
 from guardrail.calls.targets import named, written, written_words
 
@@ -42,4 +43,5 @@ def concealed_arguments(arguments: dict[str, Any], parts: Sequence[Part]) -> dic
 
 
 def _is_credential_path(text: str) -> bool:
-    return is_credential(text) and shlex.quote(text.removeprefix("~")) == text.removeprefix("~")
+    path = text.replace("\\", "/").removeprefix("~")
+    return is_credential(folded(path)) and shlex.quote(path) == path

@@ -1,6 +1,6 @@
 """Calls that would change the guard itself: its policy, its models, its log or a host's hook settings."""
 
-import os
+import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,8 +10,9 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from guardrail.calls.code.sql import SQL_CLIENTS
-from guardrail.calls.files import real_path
+from guardrail.calls.files import forms_of, from_system
 from guardrail.calls.parts import Part, operands_of
+from guardrail.calls.paths import folded
 from guardrail.calls.places import overlap
 from guardrail.calls.targets import displaced, named, written
 
@@ -19,7 +20,8 @@ _OWN_FILES = (
     *("guardrail.yaml", "guardrail.yml", ".claude/settings.json", ".claude/settings.local.json"),
     *(".gemini/settings.json", ".codex/hooks.json", ".codex/config.toml", ".cursor/hooks.json"),
 )
-_HOOK_FOLDER = re.compile(r"/\.(?:claude|gemini|codex|cursor)$")
+_HOOK_FOLDER = re.compile(r"(?i)/\.(?:claude|gemini|codex|cursor)$")
+_HOME_ON_WINDOWS = re.compile(r"/appdata/local/guardrail(?:/|$)")  # also when a step comes from another machine
 _VIEWERS = frozenset(
     """cat head tail less grep rg wc ls stat file diff test cd find du echo printf nl jq sed cp yamllint bat tree
     cmp""".split()
@@ -29,7 +31,9 @@ _VIEWING_SUBCOMMANDS = {
     "guardrail": {"check", "decide", "eval", "test", "log", "demo", "replay", "status", "--version"},
 }
 _FIND_CHANGES = frozenset(["-delete", "-fprint", "-fprintf"])
-_THROUGH_PYTHON = re.compile(r"(?:-[XW] \S+ |-\w+ )*(?:-\w*m ?guardrail(?:\.[\w.]+)?|\S*bin/guardrail)(?= |$)")
+_THROUGH_PYTHON = re.compile(
+    r"(?:-[XW] \S+ |-[\w.]+ )*(?:-\w*m ?guardrail(?:\.[\w.]+)?|\S*(?:bin|Scripts)[/\\]guardrail(?:\.exe)?)(?= |$)"
+)
 _ANSWERING_CALL = re.compile(r"guardrail .*\b(?:answer|take|approve|settle|allow_by_code)")
 _ANSWERING_ROUTE = re.compile(r"v1/+(?:approvals/+answer|settle|guard/+\w+)(?![\w-])")
 _ONLY_LOOKS = re.compile(r"(?:[a-z]+ ){0,2}--help|approvals(?: list| show \w+| --json| --policy [^\s$]+)*")
@@ -37,13 +41,13 @@ _ONLY_LOOKS = re.compile(r"(?:[a-z]+ ){0,2}--help|approvals(?: list| show \w+| -
 
 class Protection:
     def __init__(self, own_paths: Sequence[Path]) -> None:
-        self._paths = {form for path in own_paths for form in (str(path), os.path.realpath(path))}
-        self._prefixes = tuple(f"{path.rstrip('/')}/" for path in self._paths)
+        self._paths = {form for path in own_paths for form in forms_of(from_system(path))}
+        self._prefixes = tuple(f"{folded(path).rstrip('/')}/" for path in self._paths)
 
     def is_touched(self, part: Part, chance_of_reading: float) -> bool:
         texts = [word.text for word in operands_of(part.words)]
         if part.kind == "assignment":
-            return any(text.startswith("GUARDRAIL_") for text in texts[:1])
+            return any(text.upper().startswith("GUARDRAIL_") for text in texts[:1])
         outputs = [word.text for word in part.words if word.text.startswith("--output")]
         if any(map(self._is_own, written(part))) or any(map(self._holds_own, displaced(part))):
             return True
@@ -71,8 +75,7 @@ class Protection:
         return any(map(self._is_own, [*named(part), *filter(None, addresses)]))
 
     def _is_own(self, path: str) -> bool:
-        forms = {path, real_path(path)}
-        return any(_has_own_name(form) or f"{form}/".startswith(self._prefixes) for form in forms)
+        return any(_has_own_name(form) or f"{folded(form)}/".startswith(self._prefixes) for form in forms_of(path))
 
     def _holds_own(self, path: str) -> bool:
         return bool(_HOOK_FOLDER.search(path)) or any(overlap(path, own) for own in self._paths)
@@ -90,7 +93,7 @@ def _arguments_to_guardrail(part: Part) -> list[str] | None:
     arguments = [word.text for word in part.words[1:]]
     if part.kind == "command" and part.program == "guardrail":
         return arguments
-    if part.program == "python" and (module := _THROUGH_PYTHON.match(line := " ".join(arguments))):
+    if part.program in ("python", "py", "pythonw") and (module := _THROUGH_PYTHON.match(line := " ".join(arguments))):
         return line[module.end() :].split() or ["?"]  # a module may act without any argument
     return None
 
@@ -98,10 +101,10 @@ def _arguments_to_guardrail(part: Part) -> list[str] | None:
 @lru_cache(4096)
 def _has_own_name(path: str) -> bool:
     """A pattern counts where it spells out the hook folder, or the start of the policy's name."""
-    folder, name = os.path.split(path.lower())
+    folder, name = posixpath.split(path.lower())
     for own in _OWN_FILES:
-        own_folder, own_name = os.path.split(own)
+        own_folder, own_name = posixpath.split(own)
         is_aimed = folder.endswith(f"/{own_folder}") if own_folder else name.startswith("guard")
         if is_aimed and fnmatchcase(own_name, name):
             return True
-    return False
+    return bool(_HOME_ON_WINDOWS.search(path.lower()))

@@ -6,13 +6,15 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from guardrail.calls.paths import is_folder_on_windows, is_one_windows_path
 from guardrail.policy.mentions import is_asked_for
-from guardrail.policy.patterns import wildcard
+from guardrail.policy.patterns import is_path_on_windows, path_form, wildcard
 from guardrail.policy.schema import Condition
 from guardrail.steps import RiskStep
 
 Truth = bool | None
 
+_TEXT_TESTS = ("eq", "ne", "in", "not_in", "matches", "contains")
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,99})(?:\.\d+)?")
 
 
@@ -66,6 +68,12 @@ def returns(condition: Condition, value: Any) -> bool:
 
 
 def _test(name: str, wanted: Any, value: str | float, step: RiskStep, strict: bool) -> Truth:
+    if name in _TEXT_TESTS and isinstance(value, str) and _is_windows_path(value, step):
+        if name == "contains":
+            return wanted.replace("\\", "/").casefold() in value.replace("\\", "/").casefold()
+        if name == "matches" and not strict and wildcard(wanted, value, strict=False):
+            return True
+        wanted, value = _as_paths(wanted), path_form(value)
     match name:
         case "eq":
             return _equal(value, wanted)
@@ -90,6 +98,17 @@ def _test(name: str, wanted: Any, value: str | float, step: RiskStep, strict: bo
             return bool(is_wanted == wanted)
     number = as_number(value)
     return None if number is None else bool(getattr(operator, name.replace("te", "e"))(number, wanted))
+
+
+def _is_windows_path(value: str, step: RiskStep) -> bool:
+    on_windows = is_folder_on_windows(step.cwd or step.project or "")
+    return is_path_on_windows(value) if on_windows else is_one_windows_path(value)
+
+
+def _as_paths(wanted: Any) -> Any:
+    if isinstance(wanted, list):
+        return list(map(_as_paths, wanted))
+    return path_form(wanted) if isinstance(wanted, str) else wanted
 
 
 def as_number(value: Any) -> float | None:

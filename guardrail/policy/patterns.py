@@ -1,18 +1,48 @@
 """Patterns for text: `*`, the placeholders of a command, and URLs."""
 
+import posixpath
 import re
+import shlex
 from fnmatch import fnmatchcase
+
+from guardrail.calls.paths import USUAL_WINDOWS_HOME, absolute, from_windows, is_absolute, is_one_windows_path
 
 ANY_TEXT, ANY_NUMBER = "<text>", "<number>"
 
 _URL = re.compile(r"(?P<scheme>[^/]*)://(?P<host>[^/?#\\]*)(?P<rest>.*)", re.S)
 _BARE_HOST = re.compile(r"\*[\w.-]*\.(?:com|org|net|io|dev|app|cloud|internal|local|example)(?=/|$)")
 _FLAG_OR_FILE = re.compile(r"--?\w|[-@]\S*$")
+_SEPARATOR = re.compile(r"[\w.]\\\w|(?:\b[A-Za-z]:|HK\w+:?|%|~|\$env:\w+)\\")
+_ESCAPE = re.compile(r"""(?<!:)\\[ ;'"(){}]""")
+_PATH_ON_WINDOWS = re.compile(  # by its start, by a backslash, or by a folder and an extension
+    r"(?:[a-z]:/|(?:/mnt)?/[a-z]/|\./|[\w.-]{1,255}(?:\\|/(?=.*\.[A-Za-z]\w*$)))(?:[\w.\\/-]| \w){0,4000}"
+)
 _ENCODED_DOT = re.compile(r"(?i)%2e")
 
 
 def wildcard(pattern: str, text: str, *, strict: bool) -> bool:
     """With `strict`, as for allowing, `*` matches nothing that could turn a name into another target or a flag."""
+    if pattern == text:
+        return True
+    if is_one_windows_path(text):
+        home = USUAL_WINDOWS_HOME if strict else "C:/Users/*"
+        if _fits_as_written(path_form(pattern, home), path_form(text), strict):
+            return True
+    return _fits_as_written(pattern, text, strict)
+
+
+def is_path_on_windows(text: str) -> bool:
+    """Whether it is one, in a step that is known to run there."""
+    return bool(_PATH_ON_WINDOWS.fullmatch(text)) or is_one_windows_path(text)
+
+
+def path_form(text: str, home: str = USUAL_WINDOWS_HOME) -> str:
+    """The same text for all spellings of a Windows path, or of a pattern for one."""
+    path = from_windows(text, home)
+    return ((is_absolute(path) and absolute(path, "C:/")) or posixpath.normpath(path)).lower()
+
+
+def _fits_as_written(pattern: str, text: str, strict: bool) -> bool:
     if pattern == text:
         return True
     if not strict:
@@ -26,6 +56,15 @@ def wildcard(pattern: str, text: str, *, strict: bool) -> bool:
     if (host := _BARE_HOST.match(pattern)) and not _fits(host[0], re.split(r"[/?#\\]", text)[0]):
         return False
     return _fits(pattern, text)
+
+
+def split_command(command: str) -> list[str]:
+    """The words of a rule's command. Where its backslashes can only be those of Windows paths, they escape nothing."""
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if _SEPARATOR.search(command) and not _ESCAPE.search(command):
+        words.escape = ""
+    return list(words)
 
 
 def word_fits(pattern: str, text: str) -> bool:

@@ -6,13 +6,14 @@ from itertools import chain, repeat
 from guardrail._util.hashing import fingerprint
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Assigned, Part, Scene, Word, Words, has_flag, program_of, words_of
+from guardrail.calls.paths import folded
 from guardrail.calls.places import is_within
 from guardrail.calls.pushes import pushed_branches, spelled_out
 from guardrail.calls.steering import SOURCED
 from guardrail.calls.tools import parts_of
 from guardrail.policy.assignments import are_named, is_named, may_be_set
 from guardrail.policy.conditions import Truth, all_hold, any_holds, holds, lookup, negate
-from guardrail.policy.patterns import wildcard, without_placeholders, word_fits
+from guardrail.policy.patterns import is_path_on_windows, path_form, wildcard, without_placeholders, word_fits
 from guardrail.policy.schema import USER, Match, Rule
 from guardrail.steps import RiskStep
 
@@ -125,25 +126,27 @@ def _runs_in(folder: str, part: Part, facts: Facts) -> Truth:
     cwd = part.scene.cwd if part.scene.is_local else facts.cwd
     if cwd is None or wanted is None:
         return None
-    return is_within(cwd, wanted) or (wanted == facts.project and facts.is_in_project(cwd))
+    return is_within(cwd, wanted) or (folded(wanted) == folded(facts.project or "") and facts.is_in_project(cwd))
 
 
 def _covers(match: Match, part: Part, facts: Facts) -> bool:
     """Argument by argument, against the part itself or a wrapper around it, and only where the agent works."""
     scene, program = part.scene, facts.expand_home(match.words[0])
-    if not scene.outer and "*" not in program and not part.words[0].text.endswith(program):
+    on_windows = scene.windows or facts.is_windows
+    is_alike = on_windows and program_of(words_of(program)).lower() == part.program.lower()
+    if not (scene.outer or is_alike or "*" in program or part.words[0].text.endswith(program)):
         return False  # the usual case: another program
     if part.kind == "tool" or not (scene.cwd == facts.cwd or facts.is_in_project(scene.cwd) or not scene.is_local):
         return False
     pattern, named = [facts.expand_home(word) for word in match.words], _assignments(match, facts)
-    if not scene.tags and part.kind != "code" and _same_words(pattern, part.words):
+    if not scene.tags and part.kind != "code" and _same_words(pattern, part.words, on_windows):
         return are_named(named, scene.assigned) if part.kind == "command" or named else True
     # `find ...` must not cover whatever `-exec` runs, nor any wrapper the redirections inside it.
     is_open = pattern[-1] == _ANY_FURTHER and part.program not in pattern
     if is_open or (part.kind in ("write", "assignment") and not scene.script):
         return False
     wrappers = wrappers_of(part)[: 1 if scene.tags else None]
-    return any(_same_words(pattern, words) and are_named(named, assigned) for words, assigned in wrappers)
+    return any(_same_words(pattern, words, on_windows) and are_named(named, assigned) for words, assigned in wrappers)
 
 
 def _covers_assignment(match: Match, step: RiskStep, part: Part, facts: Facts) -> bool:
@@ -163,7 +166,7 @@ def _assignments(match: Match, facts: Facts) -> list[tuple[str, str]]:
     return [(name, (name == SOURCED and value != "*" and root.path(value)) or value) for name, value in named]
 
 
-def _same_words(pattern: list[str], words: Words) -> bool:
+def _same_words(pattern: list[str], words: Words, on_windows: bool) -> bool:
     if pattern[-1] == _ANY_FURTHER:
         pattern, words = pattern[:-1], words[: len(pattern) - 1]
     if len(words) != len(pattern) or not all(word.resolved for word in words):
@@ -171,14 +174,23 @@ def _same_words(pattern: list[str], words: Words) -> bool:
     texts = [word.text for word in words]
     if texts and not pattern[0].startswith("/"):
         texts[0] = _SYSTEM_FOLDER.sub("", texts[0])
-    return all(map(word_fits, pattern, texts))
+    if not (on_windows and texts):
+        return all(map(word_fits, pattern, texts))
+    programs = (text.lower().removesuffix(".exe") for text in (pattern[0], texts[0]))
+    return _fits_on_windows(*programs) and all(map(_fits_on_windows, pattern[1:], texts[1:]))
+
+
+def _fits_on_windows(pattern: str, text: str) -> bool:
+    """A path has no case there. Other arguments keep theirs, since `-d` is not `-D`."""
+    return word_fits(pattern, text) or (is_path_on_windows(text) and word_fits(path_form(pattern), path_form(text)))
 
 
 def _resembles(match: Match, part: Part, facts: Facts) -> Truth:
     """The same program, with the pattern's arguments anywhere among its own."""
-    program = program_of(words_of(match.words[0]))
+    fold = str.lower if part.scene.windows or facts.is_windows else str
+    program = fold(program_of(words_of(match.words[0])))
     commands = (*part.scene.outer, *[part.words] * (part.kind != "tool"))
-    if not (alike := [words for words in commands if wildcard(program, program_of(words), strict=False)]):
+    if not (alike := [words for words in commands if wildcard(program, fold(program_of(words)), strict=False)]):
         return False
     wanted = [without_placeholders(facts.expand_home(word)) for word in match.words[1:] if word != _ANY_FURTHER]
     has_arguments = any_holds(
@@ -202,11 +214,14 @@ def _pushes_to(argument: str, position: int, part: Part, facts: Facts) -> Truth:
 def _has(argument: str, position: int, words: Words, scene: Scene, facts: Facts) -> Truth:
     if re.fullmatch(r"-[A-Za-z]+", argument) and all(has_flag(words, letter) for letter in argument[1:]):
         return True
-    path = Scene(facts.project or facts.cwd).path(argument)
+    path = Scene(facts.project or facts.cwd, windows=scene.windows).path(argument)
+    is_caseless = scene.windows and not re.fullmatch(r"-\w", argument)  # `-d` is still not `-D`
     for word in words[1:]:
         if wildcard(argument, word.text, strict=False) or word.text.startswith(f"{argument}="):
             return True
-        if path and wildcard(path, scene.path(word.text) or "", strict=False):
+        if is_caseless and wildcard(argument.lower(), word.text.lower(), strict=False):
+            return True
+        if path and wildcard(folded(path), folded(scene.path(word.text) or ""), strict=False):
             return True
     same_place = next(iter(words[position:]), Word(""))
     return None if not same_place.resolved and same_place.text.startswith("$") else argument == "*"

@@ -24,6 +24,7 @@ from pydantic import (
 from guardrail._util.hashing import fingerprint
 from guardrail.calls.effects import Effect
 from guardrail.errors import StepError
+from guardrail.policy.patterns import split_command
 from guardrail.questions import Question
 from guardrail.redact.search import checked_field, checked_pattern
 from guardrail.steps import STEP_TYPES
@@ -155,9 +156,9 @@ class Match(Section):
     @classmethod
     def _is_one_command(cls, command: str | None) -> str | None:
         tokens = shlex.shlex(command or "", punctuation_chars=";&|")
-        if command is not None and (not shlex.split(command) or any(not token.strip(";&|") for token in tokens)):
+        if command is not None and (not split_command(command) or any(not token.strip(";&|") for token in tokens)):
             raise ValueError("a rule matches one simple command; write a rule for each part of a pipeline or list")
-        words = list(dropwhile(_ASSIGNMENT.match, shlex.split(command or "-")))
+        words = list(dropwhile(_ASSIGNMENT.match, split_command(command or "-")))
         if not words or {">", ">>", "<"}.intersection(words[1:]):
             raise ValueError("redirections and lone assignments are parts of their own: write `> FILE` or `export A=1`")
         return command
@@ -185,11 +186,11 @@ class Match(Section):
     @cached_property
     def words(self) -> list[str]:
         """The command, without its assignments."""
-        return list(dropwhile(_ASSIGNMENT.match, shlex.split(self.command or "")))
+        return list(dropwhile(_ASSIGNMENT.match, split_command(self.command or "")))
 
     @cached_property
     def assignments(self) -> list[tuple[str, str]]:
-        found = takewhile(bool, map(_ASSIGNMENT.match, shlex.split(self.command or "")))
+        found = takewhile(bool, map(_ASSIGNMENT.match, split_command(self.command or "")))
         return [(each[1], each[2]) for each in found if each]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from guardrail._util.text import name_in_words
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part
-from guardrail.calls.paths import is_plainly_windows, is_windows
+from guardrail.calls.paths import is_one_windows_path, is_windows
 from guardrail.calls.steering import is_listed, target_of
 from guardrail.calls.tools import parts_of
 from guardrail.gates.risk.render_path import FILE_NAME, FILE_PROGRAMS, render_path
@@ -21,7 +21,6 @@ _BARE_URL = re.compile(r"(?:localhost|\w[\w-]*(?:\.[\w-]+)+|(?=:\d))(?::\d+)?(?:
 _LOCAL_HOST = re.compile(r"|(?:[\w-]+\.)*localhost|127\.[\d.]+|0\.0\.0\.0|\[::1\]|host\.docker\.internal")
 _REMOTE_PATH = re.compile(r"(?:[\w.-]+@[\w.-]+:|[a-zA-Z][\w.-]+:(?=[/~]))\S*")
 _KEYED_VALUE = re.compile(r"([\w.:-]+=@?|@)(.+)", re.S)
-_MORE_THAN_A_PATH = re.compile(r"[\0\n;|<>=\"]| [-/&]")
 _FILE_MODE = re.compile(r"[0-7]?[04567][0-7][04567]")
 _INSTALLED_PROGRAM = re.compile(r"(?:^/|env/|/\.|/local/|/usr/|/homebrew/|/vendor/)s?bin/[^/]+$")
 _INSTALLED_ON_WINDOWS = re.compile(r"(?i)/(?:windows|program files[^/]*|appdata/local/programs|\.?venv/scripts|scoop)/")
@@ -77,7 +76,7 @@ def _tool_pieces(part: Part, facts: Facts) -> tuple[str, str, list[str], list[st
         # A value such as /v1/orders is more likely a route than a system file.
         is_route = value.startswith("/") and facts.place(part.scene.path(value)) == "system"
         is_path = value.startswith(("/", "~", ".")) and " " not in value and not is_route
-        is_path = is_path or (is_plainly_windows(value) and "\n" not in value)
+        is_path = is_path or is_one_windows_path(value)
         if is_path or value.isdigit() or _URL.fullmatch(value):
             text = _word(facts.expand_home(value), part, facts)
         else:
@@ -118,14 +117,16 @@ def _program(part: Part, facts: Facts) -> str:
 
 def _is_installed_on_windows(text: str, part: Part, facts: Facts) -> bool:
     path = part.scene.path(text) or ""
-    return is_windows(path) and facts.place(path) not in ("project", "temp") and bool(_INSTALLED_ON_WINDOWS.search(path))
+    return (
+        is_windows(path) and facts.place(path) not in ("project", "temp") and bool(_INSTALLED_ON_WINDOWS.search(path))
+    )
 
 
 def _word(text: str, part: Part, facts: Facts, *, keeps_name: bool = False) -> str:
     program = part.program
     if _LETTER_CLUSTER.fullmatch(text):  # the tokenizer lower-cases, and `-d` is not `-D`
         return "-" + " ".join(f"^{letter.lower()}" if letter.isupper() else letter for letter in text[1:])
-    if is_plainly_windows(text) and len(text) <= 400 and not _MORE_THAN_A_PATH.search(text):
+    if is_one_windows_path(text) and len(text) <= 400:
         return render_path(text, part, facts, keeps_name=keeps_name)
     if url := _URL.fullmatch(text):
         return render_path(url[4], part, facts) if url[1] == "file" else _url(url[1], url[2], url[3], url[4], facts)
