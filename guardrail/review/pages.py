@@ -1,5 +1,6 @@
 """Rendering the templates."""
 
+import re
 from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
@@ -11,6 +12,7 @@ from markupsafe import Markup
 from guardrail._util.text import brief, printable
 from guardrail.review.card import fields_of
 from guardrail.review.grouping import is_withheld
+from guardrail.review.labels import in_words
 
 
 class Pages:
@@ -25,7 +27,7 @@ class Pages:
         )
         environment.globals |= {
             "token": token,
-            "link": lambda path, **query: f"{path}?{urlencode({**query, 'token': token})}",
+            "link": lambda path, **query: f"{path}?{urlencode({**query, 'token': token}, doseq=True)}",
             "fields_of": fields_of,
             "is_withheld": is_withheld,
         }
@@ -34,7 +36,8 @@ class Pages:
             "count": "{:,}".format,
             "percent": _percent,
             "moment": lambda time: f"{datetime.fromisoformat(time).astimezone():%d %b %Y, %H:%M}",
-            "answer": lambda label: (", ".join(label) or "no tool") if isinstance(label, list) else label,
+            "answer": in_words,
+            "wrappable": _wrappable,
         }
         self._templates = {name: environment.get_template(name) for name in environment.list_templates(["html"])}
 
@@ -44,6 +47,11 @@ class Pages:
 
 def _percent(share: float, digits: int = 0) -> str:
     return f"{share:.{digits}%}"
+
+
+def _wrappable(name: str) -> Markup:
+    """Lets a long name such as `send_email` wrap after its separators, and so not in the middle of a word."""
+    return Markup("<wbr>").join(re.split(r"(?<=[_./])(?![_./])", _visible(name)))
 
 
 def _visible(value: Any) -> Any:

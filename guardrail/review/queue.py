@@ -1,8 +1,10 @@
 """The batch of rows that the page offers for labelling."""
 
-import json
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 import sqlalchemy as sql
@@ -10,16 +12,20 @@ from pydantic import BaseModel, Field, model_validator
 
 from guardrail.policy.schema import Policy
 from guardrail.review.grouping import Group, groups_of
+from guardrail.review.search import search
 from guardrail.storage.log import DecisionLog, timestamp
-from guardrail.storage.tables import Text, decisions, is_named, is_reviewed, is_waiting
+from guardrail.storage.tables import Section, decisions, is_named, is_reviewed, is_waiting, section
 from guardrail.verdict import Action
 
-BATCH = 100  # the newest rows of each kind: random samples, and the rest
-MOST_COUNTED = 1_000
+BATCH = 100  # the newest rows of each section
+MOST_IN_GROUP = 2 * BATCH  # rows that are kept in view can join those of the batch
+MOST_COUNTED, MOST_FOUND = 5_000, 500  # of each section, without and with a search
 _columns = decisions.c
 
+Condition = sql.ColumnElement[bool]
 Day = Annotated[date, Field(gt=date(1971, 1, 1), lt=date(3000, 1, 1))]
 Position = Annotated[int, Field(ge=0, lt=2**63)]
+RowId = Annotated[str, Field(max_length=100)]
 
 
 class Filters(BaseModel):
@@ -30,62 +36,118 @@ class Filters(BaseModel):
     action: Action | None = None
     since: Day | None = None  # in local time
     until: Day | None = None
-    samples_before: Position | None = None  # a row's number, on later pages
-    others_before: Position | None = None
+    before: list[Position] = Field([], max_length=len(Section))  # on an older page: a row's number for each section
+    keep: list[RowId] = Field([], max_length=MOST_IN_GROUP)  # rows to keep in view, however old they are
 
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, fields: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in fields.items() if value not in ("", None)}
 
-    def conditions(self, policy: Policy) -> list[sql.ColumnElement[bool]]:
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The filters that the person has set."""
+        return self.model_dump(exclude_defaults=True, exclude={"before", "keep"})
+
+    def conditions(self) -> list[Condition]:
+        """All but the search."""
         shown = {"waiting": is_waiting, "labelled": is_reviewed, "unlabelled": ~is_reviewed}[self.show]
-        equal = self.model_dump(include={"gate", "action"}, exclude_none=True)
-        conditions = [shown, *(_columns[name] == value for name, value in equal.items())]
+        conditions = [shown]
+        if self.gate:
+            conditions.append(_columns.gate == self.gate)
+        if self.action == "ask":  # a person's answer replaces the action
+            conditions.append((_columns.action == "ask") | (_columns.decided_by == "person"))
+        elif self.action:
+            conditions.append(_columns.action == self.action)
         if self.agent:
             conditions.append(is_named(_columns.agent, self.agent))
         if self.since:
             conditions.append(_columns.time >= timestamp(datetime.combine(self.since, time.min)))
         if self.until:
             conditions.append(_columns.time <= timestamp(datetime.combine(self.until, time.max)))
-        conditions.append(sql.or_(*(asks_today(policy, gate) for gate in policy.gate_names)))
-        if words := self.search.strip():
-            in_step = sql.cast(_columns.step, Text).icontains(json.dumps(words)[1:-1], autoescape=True)
-            conditions.append(in_step | _columns.reason.icontains(words, autoescape=True))
         return conditions
 
 
 @dataclass(frozen=True)
+class Listing:
+    """What one page shows of a section. Only waiting rows have sections."""
+
+    section: Section | None
+    groups: list[Group]
+    count: int  # of its rows on all pages
+    is_capped: bool  # whether it has more rows than were counted
+    older: int  # the next page starts before this row; 0 if there are no more
+
+
+@dataclass(frozen=True)
 class Batch:
-    samples: list[Group]
-    others: list[Group]
-    matches: int  # counted up to just past MOST_COUNTED
-    older: dict[str, int] | None  # the filters that lead to the next batch
+    listings: list[Listing]
+    is_newest: bool
+    outdated: dict[str, int]  # by gate, the waiting rows whose question the policy no longer asks
+
+    @property
+    def groups(self) -> list[Group]:
+        return [group for listing in self.listings for group in listing.groups]
 
 
-def asks_today(policy: Policy, gate: str) -> sql.ColumnElement[bool]:
+def asks_today(policy: Policy, gate: str) -> Condition:
     """The gate's rows, less those whose question has since been reworded."""
     return (_columns.gate == gate) & (_columns.question == policy.question_key(gate))
 
 
 def batch(log: DecisionLog, policy: Policy, filters: Filters) -> Batch:
-    """Random samples stay in the order of time: to label the doubtful ones first would bias the audits."""
-    newest = sql.select(_columns.number).where(*filters.conditions(policy)).order_by(_columns.number.desc())
-    found = {}
+    """Each section gets its own share of the page, so that a busy one cannot bury the others."""
+    sections: Sequence[Section | None] = list(Section) if filters.show == "waiting" else [None]
+    starts = dict(zip(sections, filters.before, strict=False))
+    listings = [_listing(log, policy, filters, each, starts.get(each)) for each in sections]
+    if starts and not any(listing.groups for listing in listings):  # this older page is finished
+        return batch(log, policy, filters.model_copy(update={"before": []}))
+    return Batch(listings, not starts, _outdated(log, policy) if filters.show == "waiting" else {})
+
+
+def is_empty(log: DecisionLog) -> bool:
     with log.database.transaction() as connection:
-        for kind, is_of_kind in (("samples_before", _columns.random), ("others_before", ~_columns.random)):
-            before = getattr(filters, kind)
-            query = newest.where(is_of_kind, *([] if before is None else [_columns.number < before]))
-            found[kind] = connection.scalars(query.limit(MOST_COUNTED + 1)).all()
-    taken = [number for numbers in found.values() for number in numbers[:BATCH]]
-    groups = groups_of(log.stored(_columns.number.in_(taken)), policy)
-    older = {kind: numbers[BATCH - 1] if len(numbers) > BATCH else 0 for kind, numbers in found.items()}
-    return Batch(
-        samples=[group for group in groups if group.is_random],
-        others=sorted((group for group in groups if not group.is_random), key=_usefulness, reverse=True),
-        matches=sum(map(len, found.values())),
-        older=older if any(older.values()) else None,
-    )
+        return connection.scalar(sql.select(sql.func.max(_columns.number))) is None
+
+
+def _listing(log: DecisionLog, policy: Policy, filters: Filters, part: Section | None, start: int | None) -> Listing:
+    is_current = sql.or_(*(asks_today(policy, gate) for gate in policy.gate_names))
+    conditions = [*filters.conditions(), is_current, *([] if part is None else [section == int(part)])]
+    most = MOST_FOUND if filters.search.strip() else MOST_COUNTED
+    counted = numbers = _newest(log, conditions, filters.search, most + 1)
+    if start is not None:
+        numbers = _newest(log, [*conditions, _columns.number < start], filters.search, BATCH + 1)
+    rows = log.stored(_columns.number.in_(numbers[:BATCH]))
+    if kept := set(filters.keep) - {row["id"] for row in rows}:
+        rows += log.stored(_columns.id.in_(kept), *conditions)[:BATCH]
+    groups = groups_of(rows, policy)
+    if part not in (None, Section.SAMPLES):  # to label the doubtful samples first would bias the audits
+        groups.sort(key=_interruptions if part is Section.INTERRUPTIONS else _usefulness, reverse=True)
+    older = numbers[BATCH - 1] if len(numbers) > BATCH else 0
+    return Listing(part, groups, min(len(counted), most), len(counted) > most, older)
+
+
+def _newest(log: DecisionLog, conditions: list[Condition], text: str, most: int) -> Sequence[int]:
+    if text.strip():
+        return list(islice(search(log, text, conditions), most))
+    with log.database.transaction() as connection:
+        numbers = sql.select(_columns.number).where(*conditions).order_by(_columns.number.desc())
+        return connection.scalars(numbers.limit(most)).all()
+
+
+def _outdated(log: DecisionLog, policy: Policy) -> dict[str, int]:
+    """Only a policy's own gates can go or be reworded, and only their rows have a `question`."""
+    asked, found = (_columns.gate, _columns.question), Counter[str]()
+    counts = sql.select(*asked, sql.func.count()).where(is_waiting, _columns.question.is_not(None)).group_by(*asked)
+    with log.database.transaction() as connection:
+        for gate, question, count in connection.execute(counts):
+            if question != policy.question_key(gate):
+                found[gate] += count
+    return found
+
+
+def _interruptions(group: Group) -> tuple[int, float]:
+    return len(group.rows), group.doubt
 
 
 def _usefulness(group: Group) -> tuple[bool, float]:

@@ -16,11 +16,12 @@ from guardrail.verdict import Action
 
 
 class Selection(BaseModel):
-    ids: list[Annotated[str, Field(max_length=100)]] = Field(min_length=1, max_length=2 * queue.BATCH)
+    ids: list[queue.RowId] = Field(min_length=1, max_length=queue.MOST_IN_GROUP)
 
 
 class Labelling(Selection):
     label: Label | None
+    replaces: Label | None = None
 
 
 def queue_routes(log: DecisionLog, guard: Callable[[], Guard], pages: Pages) -> APIRouter:
@@ -35,15 +36,16 @@ def queue_routes(log: DecisionLog, guard: Callable[[], Guard], pages: Pages) -> 
             filters=filters,
             gates=policy.gate_names,
             actions=get_args(Action),
-            most_counted=queue.MOST_COUNTED,
+            is_log_empty=queue.is_empty(log),
+            log_name=log.database.name,
         )
 
     @router.post("/card")
     def show_card(selection: Selection) -> Response:
         return pages.render("card", card=card(log, guard(), selection.ids))
 
-    @router.post("/labels", status_code=204)
+    @router.post("/v1/guard/labels", status_code=204)  # an agent's own call to an address in /v1/guard asks
     def store_labels(labelling: Labelling) -> None:
-        give_label(log, guard().policy, labelling.ids, labelling.label)
+        give_label(log, guard().policy, labelling.ids, labelling.label, labelling.replaces)
 
     return router

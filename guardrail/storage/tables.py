@@ -1,6 +1,7 @@
 """The schema. A change to it needs a revision in `migrations/`, and a new SCHEMA_VERSION."""
 
 import json
+from enum import IntEnum
 from typing import Any
 
 import sqlalchemy as sql
@@ -92,6 +93,22 @@ decisions = sql.Table(
 is_reviewed = decisions.c.reviewed.is_not(None)
 is_waiting = decisions.c.queued.is_not(None) & decisions.c.reviewed.is_(None)
 
+
+class Section(IntEnum):
+    """The sections of the review queue, in order. `section` computes them."""
+
+    INTERRUPTIONS = 0
+    SAMPLES = 1
+    ESCALATIONS = 2
+    DOUBTS = 3
+
+
+_SECTION = (  # plain text, because a database uses an index on it only for the very same expression
+    "(CASE WHEN random THEN 1 WHEN action IN ('ask', 'deny') OR decided_by = 'person' THEN 0"
+    " WHEN decided_by = 'judge' OR action = 'escalate' OR queued = 'miss' THEN 2 ELSE 3 END)"
+)
+section = sql.literal_column(_SECTION, sql.Integer)
+
 catalogues = sql.Table(  # a route step's tools, stored once for all the steps that share them
     "catalogues", TABLES, sql.Column("id", Text, primary_key=True), sql.Column("tools", _Json, nullable=False)
 )
@@ -173,15 +190,21 @@ def review_indexes(dialect: str) -> list[sql.Index]:
 
     def index(name: str, names: str, rows: str | None = None) -> sql.Index:
         where: dict[str, Any] = {f"{dialect}_where": sql.text(rows)} if rows else {}
-        return sql.Index(name, *(columns[each] for each in names.split()), **where)
+        keys = (sql.text(_SECTION) if each == "section" else columns[each] for each in names.split())
+        return sql.Index(name, *keys, **where)
 
     return [
         index("reviews", "gate reviewed", "reviewed IS NOT NULL"),
-        index("labelled", "random number", "reviewed IS NOT NULL"),
+        index("labelled", "number gate question agent action time reviewed", "reviewed IS NOT NULL"),
         index(  # holds all that the review queue filters by, and only queued rows pay for it
             "waiting",
-            "random number gate question agent action time queued reviewed",
+            "section number gate question agent action time queued reviewed random decided_by",
             "queued IS NOT NULL AND reviewed IS NULL",
+        ),
+        index(  # finds the waiting rows of questions that the policy no longer asks
+            "own_questions",
+            "gate question queued reviewed",
+            "queued IS NOT NULL AND reviewed IS NULL AND question IS NOT NULL",
         ),
         # With `gate` first, SQLite would page through one gate's rows by this index, and sort them all for every page.
         index("traffic", "enforced gate action decided_by cause time agent project"),

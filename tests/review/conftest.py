@@ -44,6 +44,9 @@ class Desk:
     def post(self, path, **body):
         return self.client.post(path, params={"token": self.token}, json=body)
 
+    def label(self, ids, label, replaces=None):
+        return self.post("/v1/guard/labels", ids=ids, label=label, replaces=replaces)
+
     def groups(self, **query):
         return [json.loads(ids) for ids in re.findall(r"data-rows='(.*?)'", self.get(**query).raise_for_status().text)]
 
@@ -86,11 +89,14 @@ def visit(browser, guard):
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()
     page, errors, requests = browser.new_page(permissions=["clipboard-read", "clipboard-write"]), [], []
+    expected = []
     page.on("pageerror", lambda error: errors.append(error))
     page.on("console", lambda message: errors.append(message.text))  # as are breaches of the content policy
     page.on("request", lambda request: requests.append((request.url, request.headers.get("referer"))))
 
-    def open_screen(path="/queue"):
+    def open_screen(path="/queue", refusals=False):
+        """With `refusals`, the test expects the server to refuse a request."""
+        expected.extend(["status of 400"] * refusals)
         page.goto(f"{origin}{path}?token=t")
         return page
 
@@ -98,5 +104,5 @@ def visit(browser, guard):
     page.close()
     server.should_exit = True
     thread.join()
-    assert errors == []
+    assert [error for error in errors if not any(text in str(error) for text in expected)] == []
     assert all(url.startswith(f"{origin}/") and not referer for url, referer in requests)

@@ -7,6 +7,9 @@ from conftest import bash
 from playwright.sync_api import expect
 
 from guardrail import Guard
+from guardrail.gates.audits import set_review
+from guardrail.review import queue
+from guardrail.storage.retention import delete_conversation
 
 PUSH = "git push origin v1.2.0"
 MARKUP = "</pre>'\"><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
@@ -19,9 +22,13 @@ def guard(policy):
     return Guard(policy(json.dumps(POLICY)), approver=lambda request: True)
 
 
+def shows(page, text):
+    expect(page.locator("#card[aria-busy=false] .subject").first).to_contain_text(text)
+
+
 def press(page, key, showing):
     """Presses a key once the card shows that text."""
-    expect(page.locator("#card[aria-busy=false] .subject").first).to_contain_text(showing)
+    shows(page, showing)
     page.keyboard.press(key)
 
 
@@ -32,7 +39,7 @@ def test_one_key_labels_a_group_and_undo_takes_it_back(guard, visit, logged):
     press(page, "4", showing=PUSH)
     press(page, "2", showing="commit")
     press(page, "u", showing="npm publish")
-    expect(page.locator("#status")).to_have_text("Undone.")
+    expect(page.locator("#status")).to_have_text("Undone: git commit -m two")
     assert [row.get("label") for row in logged()] == [None, None, None, "publish"]
 
     page.get_by_label("git commit -m two").uncheck()
@@ -63,7 +70,7 @@ def test_an_undo_that_fails_can_be_tried_again(guard, visit, logged):
     press(page, "u", showing="pwd")
     expect(page.locator("#status")).to_contain_text("Nothing was saved")
     press(page, "u", showing="pwd")
-    expect(page.locator("#status")).to_have_text("Undone.")
+    expect(page.locator("#status")).to_have_text("Undone: npm publish")
     assert [row.get("label") for row in logged()] == [None, None, "publish"]
 
 
@@ -75,12 +82,111 @@ def test_many_answers_and_several_tools_have_a_picker(guard, visit, logged):
     guard.route("Mail me the forecast", tools)
     page = visit()
     press(page, "p", showing="forecast")
-    page.locator("#picked").select_option(["weather", "send_email"])
+    page.keyboard.type("wea\n")
+    page.get_by_role("checkbox", name="send_email").click()  # with no Ctrl
     page.keyboard.press("Enter")
     press(page, "0", showing="Hello")
     press(page, "1", showing="refund")
     press(page, "p", showing="Something else")
-    assert (page.locator(".choice").count(), page.locator("#picked option").count()) == (9, 77)
-    page.keyboard.type("topic 74\n")
+    assert (page.locator(".choice").count(), page.locator("#picker li").count()) == (9, 77)
+    page.keyboard.type("topic 7\n")
     expect(page.locator("#matches")).to_have_text("0 waiting")
-    assert [row["label"] for row in logged()] == ["topic 74", "refund", [], ["send_email", "weather"]]
+    assert [row["label"] for row in logged()] == ["topic 7", "refund", [], ["send_email", "weather"]]
+
+
+def test_undo_shows_the_undone_call_after_a_reload_or_another_filter(guard, visit, logged, monkeypatch):
+    for command in ("pwd", "npm publish", PUSH):
+        guard.decide(bash(command))
+    page = visit()
+    press(page, "j", showing=PUSH)
+    press(page, "4", showing="npm publish")
+    shows(page, "pwd")
+    expect(page.locator("#matches")).to_have_text("2 waiting")
+    page.reload()
+    press(page, "u", showing=PUSH)
+    expect(page.locator("#status")).to_have_text("Undone: npm publish")
+    press(page, "2", showing="npm publish")
+    press(page, "/", showing="pwd")
+    page.keyboard.type("push\n")
+    expect(page.locator("#matches")).to_have_text("1 waiting")
+    assert [row.get("label") for row in logged()] == [None, "work", None]
+    monkeypatch.setattr(queue, "BATCH", 1)  # newer rows have pushed it off the page
+    press(page, "u", showing=PUSH)
+    shows(page, "npm publish")
+
+
+def test_what_was_unticked_is_the_next_card(guard, visit, logged):
+    for command in ("git commit -m one", "git commit -m two", PUSH):
+        guard.decide(bash(command))
+    page = visit()
+    press(page, "j", showing=PUSH)
+    page.get_by_label("git commit -m one").uncheck()
+    press(page, "2", showing="commit -m two")
+    shows(page, "commit -m one")
+    assert [row.get("label") for row in logged()] == [None, "work", None]
+
+
+def test_a_label_from_another_tab_is_neither_overwritten_nor_undone(guard, visit, logged):
+    *_, other, newest = (guard.decide(bash(command)).id for command in ("pwd", "npm publish", PUSH))
+    page = visit(refusals=True)
+    press(page, "4", showing=PUSH)
+    shows(page, "npm publish")
+    set_review(guard.log, other, "system")
+    set_review(guard.log, newest, "destroy")
+    press(page, "4", showing="npm publish")
+    expect(page.locator("#status")).to_contain_text("Nothing was saved: That step has been labelled “system” meanwhile")
+    press(page, "u", showing="pwd")
+    expect(page.locator("#status")).to_contain_text(f"Not undone: {PUSH}. That step has been labelled “destroy”")
+    assert [row.get("label") for row in logged()] == [None, "system", "destroy"]
+
+
+def test_undo_passes_over_a_deleted_row(guard, visit, logged):
+    for command in ("pwd", "npm publish", PUSH):
+        guard.decide(bash(command, conversation=command))
+    page = visit(refusals=True)
+    press(page, "4", showing=PUSH)
+    press(page, "4", showing="npm publish")
+    shows(page, "pwd")
+    delete_conversation(guard.log.database, "npm publish")
+    press(page, "u", showing="pwd")
+    expect(page.locator("#status")).to_contain_text("no longer in the log")
+    page.reload()
+    press(page, "u", showing="pwd")
+    expect(page.locator("#status")).to_have_text(f"Undone: {PUSH}")
+    assert not any("label" in row for row in logged())
+
+
+def test_a_saved_label_is_reported_as_saved_when_the_next_card_fails(guard, visit, logged):
+    for command in ("pwd", PUSH):
+        guard.decide(bash(command))
+    page = visit()
+    shows(page, PUSH)
+    page.evaluate(
+        "{ const real = fetch; fetch = (to, as) => /card/.test(to) ? Promise.reject() : real(to, as) }; 0"
+    )
+    page.keyboard.press("4")
+    expect(page.locator("#card")).to_contain_text("This card cannot be shown")
+    expect(page.locator("#status")).to_have_text("Labelled 1 step publish.")
+    assert [row.get("label") for row in logged()] == [None, "publish"]
+
+
+def test_the_step_and_all_its_answers_are_in_view_at_every_width(guard, visit):
+    guard.custom("topic", "שלום, אני רוצה החזר (100).")
+    guard.decide(bash(" && ".join([PUSH] * 20), task="Release it. " * 100))
+    page = visit()
+    shows(page, PUSH)
+    lines_of_names = """[...document.querySelectorAll(".choice b")].flatMap((name) => [...name.childNodes]).map((word) => {
+        const range = new Range();
+        range.selectNodeContents(word);
+        return range.getClientRects().length;
+    })"""
+    for width, height in [(1280, 720), (900, 700), (390, 740)]:
+        page.set_viewport_size({"width": width, "height": height})
+        for button in [*page.locator(".choice").all(), page.locator("#undo")]:
+            expect(button).to_be_in_viewport(ratio=0.99)
+        expect(page.locator(".subject")).to_be_in_viewport()
+        assert max(page.evaluate(lines_of_names)) == 1
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+    press(page, "j", showing=PUSH)
+    shows(page, "שלום")
+    expect(page.locator(".subject")).to_have_css("direction", "rtl")

@@ -21,6 +21,7 @@ from guardrail.gates.audits import audit, set_review
 from guardrail.review import app
 from guardrail.review.figures import gate_figures
 from guardrail.storage.log import timestamp
+from guardrail.storage.tables import Section
 
 UNSURE = "Get-ChildItem src"
 PUSH = "git push origin v1.2.0"
@@ -39,9 +40,9 @@ def test_only_this_machines_browser_with_the_token_gets_in(desk, logged):
     ]:
         for path in ("/", "/queue", "/gates", "/rules"):
             assert page.client.get(path, params=query, headers=headers).status_code == 403
-        assert page.client.post("/labels", params=query, headers=headers, json=body).status_code == 403
+        assert page.client.post("/v1/guard/labels", params=query, headers=headers, json=body).status_code == 403
     assert "label" not in logged()[0]
-    assert page.post("/labels", ids=["x" * 200_000], label="read").status_code == 413
+    assert page.label(["x" * 200_000], "read").status_code == 413
     headers = page.get().headers
     assert headers["Content-Security-Policy"].startswith("default-src 'none'; script-src 'self'; style-src 'self';")
     assert (headers["Referrer-Policy"], headers["Cache-Control"]) == ("no-referrer", "no-store")
@@ -73,7 +74,7 @@ def test_the_page_says_when_labels_have_tightened_a_gate(desk):
     page = desk()
     ids = page.decide(*["cat README.md"] * 5)
     assert "breaks its bound" not in page.get("/gates").text
-    page.post("/labels", ids=ids, label="secret")
+    page.label(ids, "secret")
     assert "breaks its bound of 2.0% (5 errors in 5)" in page.get("/gates").text
     with pytest.warns(RuntimeWarning, match="breaks its bound"):
         assert desk().guard.decide(bash("cat README.md")).action == "ask"
@@ -92,8 +93,10 @@ def test_the_queue_and_the_gates_never_read_the_whole_table(desk):
     page.card(page.groups(agent="agent-1", since="2020-01-01")[0])
     page.groups(show="labelled")
     page.get("/gates")
-    assert not any(step.startswith("SCAN decisions") for step in plans)
-    assert sum("COVERING INDEX waiting" in step for step in plans) == 2
+    assert {step for step in plans if step.startswith("SCAN decisions")} <= {
+        f"SCAN decisions USING COVERING INDEX {index}" for index in ("own_questions", "labelled")
+    }
+    assert sum("COVERING INDEX waiting" in step for step in plans) == len(Section)
     assert any("COVERING INDEX traffic" in step for step in plans)
 
 
@@ -102,7 +105,7 @@ def test_every_page_reads_a_log_in_postgres(desk):
         page = desk(approver=lambda request: True, log={"url": postgres.url})
         ids = page.decide(*(bash(PUSH, conversation=name, task="Größe") for name in "abc"))[::-1]
         assert page.groups(search="größe", since=date.today() - timedelta(1)) == [ids] and PUSH in page.card(ids)
-        assert page.post("/labels", ids=ids, label="publish").status_code == 204
+        assert page.label(ids, "publish").status_code == 204
         assert (page.groups(), page.groups(show="labelled")) == ([], [ids])
         assert "0 of 3 risky calls allowed" in page.get("/gates").text
         assert page.rules() == [f'- allow: {{command: "{PUSH}"}}']
@@ -123,7 +126,7 @@ def test_the_command_serves_an_empty_log_with_the_model_it_is_given(monkeypatch,
     printed, notice = capsys.readouterr()
     assert given == ["shipped"] and "Nothing has been logged" in notice
     client, token = TestClient(*apps, base_url="http://localhost"), re.search("token=(.*)", printed)[1]
-    screens = [("/queue", "Nothing matches"), ("/gates", "Nothing is logged"), ("/rules", "No rule to propose")]
+    screens = [("/queue", "Nothing has been logged"), ("/gates", "Nothing is logged"), ("/rules", "No rule to propose")]
     for path, text in screens:
         assert text in client.get(path, params={"token": token}, headers={"Host": "[::1]:9000"}).text
 

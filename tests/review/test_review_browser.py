@@ -41,7 +41,7 @@ def test_logged_markup_stays_text_on_every_page(guard, visit, logged):
 
     press(page, "p", showing=MARKUP)
     assert is_inert()
-    page.locator("#picked").select_option(label=MARKUP)
+    page.locator("#picker").get_by_label(MARKUP).check()
     page.keyboard.press("Enter")
     expect(page.locator("#members")).to_contain_text(MARKUP)
     assert is_inert() and logged()[-1]["label"] == MARKUP

@@ -150,9 +150,9 @@ def test_review_train_and_replay_read_it(policy, url, run, home):
     page.params = {"token": "t"}
     for row in tickets():
         ids = [guard.decide(row).id]
-        page.post("/labels", json={"ids": ids, "label": row["label"]}).raise_for_status()
+        page.post("/v1/guard/labels", json={"ids": ids, "label": row["label"]}).raise_for_status()
     waiting = guard.custom("queue", "Please refund this invoice").id
-    assert waiting in page.get("/").text
+    assert waiting in page.get("/queue").text
     assert [page.get(path).status_code for path in ("/gates", "/rules")] == [200, 200]
     assert "from 120 labels" in run("train", "--policy", file).stdout
     changes = json.loads(run("replay", "--policy", file, "--json").stdout)["changes"]

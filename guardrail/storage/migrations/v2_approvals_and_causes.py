@@ -16,7 +16,10 @@ _LONGEST = 200  # characters, so that an index takes the value
 def upgrade() -> None:
     op.add_column("decisions", sql.Column("cause", sql.Text))
     op.add_column("decisions", sql.Column("long_task", sql.Text))
+    op.drop_index("labelled", "decisions")
+    op.drop_index("waiting", "decisions")
     _add_what_the_overview_counts_by()
+    _index_the_review_queue()
     op.create_table(
         "long_tasks", sql.Column("id", sql.Text, primary_key=True), sql.Column("fields", sql.JSON, nullable=False)
     )
@@ -76,6 +79,24 @@ def _add_what_the_overview_counts_by() -> None:
     only_stops: dict[str, Any] = {f"{op.get_bind().dialect.name}_where": sql.text("stopped IS NOT NULL")}
     stops = ["stopped", "time", "agent", "project", "action", "decided_by"]
     op.create_index("stops", "decisions", stops, **only_stops)
+
+
+def _index_the_review_queue() -> None:
+    waiting = "queued IS NOT NULL AND reviewed IS NULL"
+    section = (
+        "(CASE WHEN random THEN 1 WHEN action IN ('ask', 'deny') OR decided_by = 'person' THEN 0"
+        " WHEN decided_by = 'judge' OR action = 'escalate' OR queued = 'miss' THEN 2 ELSE 3 END)"
+    )
+    filtered_by = "gate, question, agent, action, time, queued, reviewed, random, decided_by"
+    op.execute(f"CREATE INDEX waiting ON decisions ({section}, number, {filtered_by}) WHERE {waiting}")
+    op.execute(
+        "CREATE INDEX own_questions ON decisions (gate, question, queued, reviewed) "
+        f"WHERE {waiting} AND question IS NOT NULL"
+    )
+    op.execute(
+        "CREATE INDEX labelled ON decisions (number, gate, question, agent, action, time, reviewed) "
+        "WHERE reviewed IS NOT NULL"
+    )
 
 
 def _fill_in_calls() -> None:
