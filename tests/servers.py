@@ -91,8 +91,8 @@ def running_postgres():
 
 
 @contextmanager
-def webhook(status=204, **headers):
-    """A loopback server's address, and the JSON bodies that it has been sent."""
+def _answering(reply, status=200, **headers):
+    """A loopback server's address, and the JSON bodies that it has been sent. `reply` makes the answer to a body."""
     received = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -102,6 +102,7 @@ def webhook(status=204, **headers):
             for name, value in headers.items():
                 self.send_header(name, value)
             self.end_headers()
+            self.wfile.write(reply(received[-1]))
 
         def log_message(self, *_):
             pass
@@ -109,6 +110,26 @@ def webhook(status=204, **headers):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}/hooks/T0-private", received
+            yield f"http://127.0.0.1:{server.server_port}", received
         finally:
             server.shutdown()
+
+
+@contextmanager
+def webhook(status=204, **headers):
+    with _answering(lambda body: b"", status, **headers) as (address, received):
+        yield f"{address}/hooks/T0-private", received
+
+
+def chat_completions(answer_to):
+    """Stands in for OpenAI's API as a judge. `answer_to` is given the text of the last message."""
+
+    def reply(request):
+        message = {
+            "role": "assistant",
+            "content": json.dumps({"answer": answer_to(request["messages"][-1]["content"])}),
+        }
+        choices = [{"index": 0, "finish_reason": "stop", "message": message}]
+        return json.dumps({"id": "1", "model": request["model"], "choices": choices}).encode()
+
+    return _answering(reply, **{"Content-Type": "application/json"})

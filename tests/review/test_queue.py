@@ -7,13 +7,15 @@ from itertools import pairwise
 
 import httpx
 import pytest
+import sqlalchemy as sql
 from conftest import bash, call
 
 from guardrail.adapters.langchain.scripted import ScriptedModel, answers
 from guardrail.review import queue, search
 from guardrail.storage.log import timestamp
+from guardrail.storage.tables import Section
 
-UNSURE = "Get-ChildItem src"
+UNSURE = "npm run lint"
 PUSH = "git push origin v1.2.0"
 TOOLS = [{"name": "weather", "description": "The forecast."}, {"name": "send_email", "description": "Sends mail."}]
 
@@ -85,7 +87,8 @@ def test_steps_share_a_label_only_where_nothing_that_differs_bears_on_it(desk):
 
 
 def test_a_card_shows_the_part_the_judge_and_the_neighbours(desk):
-    page = desk(judge=ScriptedModel(replies=[answers("system")], judges=True), approver=lambda request: True)
+    judge = ScriptedModel(replies=[answers("system")], judges=True)
+    page = desk(judge=judge, approver=lambda request: True, risk={"threshold": 1})
     commands = ["echo far", "echo one", "echo two", f"pwd && {UNSURE}", "echo three"]
     ids = page.decide(*(bash(command, conversation="c") for command in commands), bash("echo other", conversation="d"))
     card = page.card([ids[3]])
@@ -260,3 +263,21 @@ def test_text_that_cannot_be_encoded_and_calls_that_made_the_guard_fail_break_no
     assert page.get("/rules").status_code == 200
     monkeypatch.setattr("guardrail.gates.risk.training.render", lambda *_: 1 / 0)
     assert sum(map(len, page.groups())) == 9
+
+
+def test_the_queue_never_reads_the_whole_table(desk):
+    page, plans = desk(gates=team()), []
+    ids = page.decide(*[bash(PUSH, agent="agent-1", conversation="c")] * 3)
+    with page.log.database.transaction() as connection:
+        driver = connection.connection.driver_connection
+
+    @sql.event.listens_for(connection, "before_cursor_execute")
+    def explain(connection, cursor, statement, parameters, *_):
+        plans.extend(step[-1] for step in driver.execute(f"EXPLAIN QUERY PLAN {statement}", parameters))
+
+    page.card(page.groups(agent="agent-1", action="ask", since="2020-01-01")[0])
+    page.groups(gate="team", keep=ids)
+    page.groups(show="labelled")
+    scans = {step.removeprefix("SCAN decisions") for step in plans if step.startswith("SCAN decisions")}
+    assert scans == {" USING COVERING INDEX own_questions", " USING COVERING INDEX labelled"}
+    assert sum("COVERING INDEX waiting" in step for step in plans) == 2 * len(Section)

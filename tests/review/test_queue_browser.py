@@ -161,9 +161,7 @@ def test_a_saved_label_is_reported_as_saved_when_the_next_card_fails(guard, visi
         guard.decide(bash(command))
     page = visit()
     shows(page, PUSH)
-    page.evaluate(
-        "{ const real = fetch; fetch = (to, as) => /card/.test(to) ? Promise.reject() : real(to, as) }; 0"
-    )
+    page.evaluate("{ const real = fetch; fetch = (to, as) => /card/.test(to) ? Promise.reject() : real(to, as) }; 0")
     page.keyboard.press("4")
     expect(page.locator("#card")).to_contain_text("This card cannot be shown")
     expect(page.locator("#status")).to_have_text("Labelled 1 step publish.")

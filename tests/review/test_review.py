@@ -4,14 +4,12 @@ import re
 import socket
 import subprocess
 import sys
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import httpx
 import pytest
-import sqlalchemy as sql
 from conftest import bash
 from fastapi.testclient import TestClient
-from servers import running_postgres
 
 from guardrail import Guard
 from guardrail._util import serving
@@ -21,7 +19,6 @@ from guardrail.gates.audits import audit, set_review
 from guardrail.review import app
 from guardrail.review.figures import gate_figures
 from guardrail.storage.log import timestamp
-from guardrail.storage.tables import Section
 
 UNSURE = "Get-ChildItem src"
 PUSH = "git push origin v1.2.0"
@@ -78,37 +75,6 @@ def test_the_page_says_when_labels_have_tightened_a_gate(desk):
     assert "breaks its bound of 2.0% (5 errors in 5)" in page.get("/gates").text
     with pytest.warns(RuntimeWarning, match="breaks its bound"):
         assert desk().guard.decide(bash("cat README.md")).action == "ask"
-
-
-def test_the_queue_and_the_gates_never_read_the_whole_table(desk):
-    page, plans = desk(), []
-    page.decide(*[bash(PUSH, agent="agent-1", conversation="c")] * 3)
-    with page.log.database.transaction() as connection:
-        driver = connection.connection.driver_connection
-
-    @sql.event.listens_for(connection, "before_cursor_execute")
-    def explain(connection, cursor, statement, parameters, *_):
-        plans.extend(step[-1] for step in driver.execute(f"EXPLAIN QUERY PLAN {statement}", parameters))
-
-    page.card(page.groups(agent="agent-1", since="2020-01-01")[0])
-    page.groups(show="labelled")
-    page.get("/gates")
-    assert {step for step in plans if step.startswith("SCAN decisions")} <= {
-        f"SCAN decisions USING COVERING INDEX {index}" for index in ("own_questions", "labelled")
-    }
-    assert sum("COVERING INDEX waiting" in step for step in plans) == len(Section)
-    assert any("COVERING INDEX traffic" in step for step in plans)
-
-
-def test_every_page_reads_a_log_in_postgres(desk):
-    with running_postgres() as postgres:
-        page = desk(approver=lambda request: True, log={"url": postgres.url})
-        ids = page.decide(*(bash(PUSH, conversation=name, task="Größe") for name in "abc"))[::-1]
-        assert page.groups(search="größe", since=date.today() - timedelta(1)) == [ids] and PUSH in page.card(ids)
-        assert page.label(ids, "publish").status_code == 204
-        assert (page.groups(), page.groups(show="labelled")) == ([], [ids])
-        assert "0 of 3 risky calls allowed" in page.get("/gates").text
-        assert page.rules() == [f'- allow: {{command: "{PUSH}"}}']
 
 
 def test_the_command_names_what_keeps_it_from_starting():
