@@ -77,13 +77,26 @@ def test_every_row_is_exported_as_it_was(url):
     assert_whole(url)
 
 
-def test_the_migrated_schema_is_that_of_a_new_log(url):
+def indexes(database):
+    """As the database words them, because Alembic compares no expressions or conditions."""
+    query = {
+        "sqlite": "SELECT sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL",
+        "postgresql": "SELECT replace(indexdef, schemaname, '') FROM pg_indexes WHERE schemaname = current_schema()",
+    }
+    with database.transaction() as connection:
+        return set(connection.scalars(sql.text(query[database.dialect])))
+
+
+@pytest.mark.filterwarnings("ignore:Skipped unsupported reflection of expression-based index")
+def test_the_migrated_schema_is_that_of_a_new_log(url, request):
     with Database.of_log(url).transaction() as connection:
         differences = compare_metadata(MigrationContext.configure(connection), TABLES)
         # The release reads just this, and refuses the log if it is above 1.
         assert connection.scalar(sql.text("SELECT max(version) FROM schema_version")) == SCHEMA_VERSION > 1
     apart = {("remove_index", index.name) for index in review_indexes("sqlite")}  # they are not in TABLES
-    assert {(change, subject.name) for change, subject in differences} == apart
+    assert {(change, subject.name) for change, subject in differences} <= apart
+    new = Database(request.getfixturevalue("postgres").new_schema() if url else None)
+    assert indexes(Database.of_log(url)) == indexes(new)
 
 
 def test_a_conversation_goes_on_with_its_limits_and_refusals(url, policy):

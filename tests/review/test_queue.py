@@ -87,13 +87,13 @@ def test_steps_share_a_label_only_where_nothing_that_differs_bears_on_it(desk):
 
 
 def test_a_card_shows_the_part_the_judge_and_the_neighbours(desk):
-    judge = ScriptedModel(replies=[answers("system")], judges=True)
+    judge = ScriptedModel(replies=[answers("destroy")] * 6, judges=True)
     page = desk(judge=judge, approver=lambda request: True, risk={"threshold": 1})
     commands = ["echo far", "echo one", "echo two", f"pwd && {UNSURE}", "echo three"]
     ids = page.decide(*(bash(command, conversation="c") for command in commands), bash("echo other", conversation="d"))
     card = page.card([ids[3]])
     assert re.findall(r'class="marked">.*?<code.*?>(.*?)</code>', card, re.S) == [UNSURE]
-    assert "said <b>system</b>" in card and "is not a label" in card and 'aria-pressed="true"' not in card
+    assert "said <b>destroy</b>" in card and "is not a label" in card and 'aria-pressed="true"' not in card
     assert re.findall(r"echo \w+", card) == ["echo one", "echo two", "echo three"]
     assert sum(map(float, re.findall(r'<progress value="(.*?)"', card))) == pytest.approx(1)
     assert [ids[3]] in page.groups()  # consent did not label it

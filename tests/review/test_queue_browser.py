@@ -173,7 +173,7 @@ def test_the_step_and_all_its_answers_are_in_view_at_every_width(guard, visit):
     guard.decide(bash(" && ".join([PUSH] * 20), task="Release it. " * 100))
     page = visit()
     shows(page, PUSH)
-    lines_of_names = """[...document.querySelectorAll(".choice b")].flatMap((name) => [...name.childNodes]).map((word) => {
+    lines_of_names = """[...document.querySelectorAll(".choice b")].flatMap((b) => [...b.childNodes]).map((word) => {
         const range = new Range();
         range.selectNodeContents(word);
         return range.getClientRects().length;

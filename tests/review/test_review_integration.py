@@ -32,7 +32,7 @@ def provider():
 
 @pytest.fixture
 def guard(policy, postgres, provider, models):
-    doubting = {"audit": 0, "risk": {"threshold": 1}, "gates": {"team": TEAM}}
+    doubting = {"audit": 0, "risk": {"threshold": 0.9999}, "gates": {"team": TEAM}}
     file = policy(json.dumps({"log": {"url": postgres.new_schema()}, **doubting}))
     judge = ChatOpenAI(model="gpt-4.1", base_url=provider[0], api_key="test")
     return Guard(file, model=models, judge=judge, approver=lambda request: True)
