@@ -29,6 +29,7 @@ caller: ContextVar[Session | None] = ContextVar("guardrail_caller", default=None
 
 
 def guard_for(policy: Policy, guard: Guard | None, judge: Any, approver: ApproverLike | None) -> Guard:
+    """Returns the ready guard that an adapter was given, or builds one from its other arguments."""
     if isinstance(policy, Guard) and not (guard or judge or approver):
         return policy
     if isinstance(policy, Guard) or (guard and (policy or judge or approver)):

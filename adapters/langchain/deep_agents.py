@@ -45,7 +45,10 @@ def translate(tool: BaseTool | None, call: Call, guard: Guard, middleware: Agent
 
 
 def _guard_sub_agent(tool: Any, name: str, middleware: AgentMiddleware[Any, Any]) -> bool:
-    """False for one that its user has compiled. deepagents has no way to reach the others but the tool's closure."""
+    """Adds the middleware to a sub-agent, or returns False if its user has compiled it.
+
+    deepagents offers no way to reach its sub-agents, so this goes through the tool's closure.
+    """
     names = _closure(_closure(tool.func)["_validate_and_prepare_state"])
     specs, builder = names["subagents_by_name"], _closure(names["_select_subagent"])
     if name not in specs or "runnable" in (spec := specs[name]):
@@ -89,7 +92,7 @@ def _on_its_backend(call: Call, backend: Any, guard: Guard) -> Call:
 
 
 def _cleared(reason: str) -> Callable[[Verdict], Verdict]:
-    """Overrules what the guard infers from a call's words, but no rule, and not that it shows a secret."""
+    """Returns an amendment that allows a call, unless a rule has decided it or it surely shows a secret."""
 
     def amend(verdict: Verdict) -> Verdict:
         if verdict.cause not in _GUESSES or (verdict.answer == "secret" and verdict.confident):

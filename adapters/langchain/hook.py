@@ -14,7 +14,11 @@ from guardrail.session import Advice, Session
 
 
 class Hook:
-    """An ask in `session` pauses the graph. `unpaused` is for moments at which a resume would run a tool again."""
+    """The sessions for one hook of the middleware.
+
+    An ask in `session` pauses the graph. `unpaused` never does, and is for moments at which a resume would run a tool
+    again.
+    """
 
     def __init__(self, guard: Guard, state: Mapping[str, Any], **options: Any) -> None:
         config = get_config()
@@ -35,7 +39,7 @@ class Hook:
         return self.pauses and bool(self.session.own_gates(when))
 
     def review_once(self, when: Moment, review: Callable[[], Advice]) -> Advice:
-        """A later pause in the same hook runs it again. Finished reviews are then not repeated."""
+        """Runs a review, and checkpoints its advice so that it is not repeated when a later pause reruns the hook."""
         if not self.may_pause(when):
             return review()
         return Advice.model_validate(GraphPause().once(f"guardrail_{when}", lambda: review().model_dump(mode="json")))

@@ -1,4 +1,4 @@
-"""`GuardrailMiddleware`: puts each gate at its seam in the agent's loop."""
+"""`GuardrailMiddleware`, which runs each gate at its point in the agent's loop."""
 
 import copy
 import os
@@ -79,7 +79,7 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
 
     @hook_config(can_jump_to=["end"])
     def before_model(self, state: GuardrailState, runtime: Any) -> Update:
-        """Ends a loop of refusals, and runs the policy's own gates on new results, as here an ask can pause."""
+        """Ends a loop of refusals, and runs the policy's own gates on new results, since an ask can pause here."""
         hook = self._hook(state)
         transcript, session = hook.transcript, hook.session
         if refusal := transcript.endless_refusal:

@@ -23,10 +23,10 @@ _UNSTREAMED: RunnableConfig = {"tags": ["nostream"], "run_name": "guardrail_repl
 
 
 class ModelCall:
-    """Call `take(send(handler))` until there is a `response`.
+    """One guarded model call. Call `take(send(handler))` until there is a `response`.
 
-    Where a gate can reject the reply, it is not streamed. A rejected one, and the note that sends the agent back, go
-    to the next attempt only, so that neither the stream nor the state ever holds them.
+    If a gate can reject the reply, it is not streamed. A rejected reply, and the note that sends the agent back, go
+    only to the next attempt, so that neither the stream nor the state ever holds them.
     """
 
     def __init__(self, hook: Hook, request: ModelRequest[Any], tools: list[Tool]) -> None:

@@ -20,7 +20,7 @@ def checkpointed(name: str, work: Callable[[], Any]) -> Any:
 
 
 def has_checkpointer(config: RunnableConfig) -> bool:
-    """Without one, a paused graph could never be resumed."""
+    """Whether the graph has a checkpointer, without which it could never be resumed after a pause."""
     return config.get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER) is not None
 
 

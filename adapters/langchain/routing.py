@@ -30,7 +30,7 @@ def is_way_out(given: object) -> bool:
 
 
 def answer_to_fetch(request: ToolCallRequest) -> ToolMessage | None:
-    """It was worked out when the model replied, since only a model call knows which tools there are."""
+    """Finds the answer to a fetch. It was worked out in the model call, which alone knows all the tools."""
     call_id = request.tool_call["id"]
     for message in reversed(request.state["messages"]):
         if text := message.response_metadata.get(_FETCHED, {}).get(call_id):
@@ -49,7 +49,7 @@ class Catalogue:
         self._known: dict[str, tuple[BaseTool, Tool]] = {}
 
     def describe(self, request: ModelRequest[Any]) -> list[Tool]:
-        """A provider's own tools come as dicts. They are never hidden."""
+        """Describes the tools that may be hidden. A provider's own tools, which come as dicts, never are."""
         tools = {t.name: t for t in request.tools if isinstance(t, BaseTool) and not is_way_out(t)}
         for name, given in tools.items():
             if name not in self._known or self._known[name][0] is not given:
@@ -73,7 +73,7 @@ class Routing:
             self.request = request.override(tools=[*providers, *own, *(by_name[name] for name in offer.shown)])
 
     def note_misses(self, response: ModelResponse[Any]) -> None:
-        """A hidden tool still runs when the model names it."""
+        """Logs the reply's calls to hidden tools, which still run, and works out the answers to its fetches."""
         if self._offer:
             replies = [message for message in response.result if isinstance(message, AIMessage)]
             self._offer.note_calls({call["name"] for reply in replies for call in reply.tool_calls})

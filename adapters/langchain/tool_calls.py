@@ -25,7 +25,10 @@ Translate = Callable[[ToolCallRequest, Call], Call]  # adds what is known about 
 def admit(
     hook: Hook, requests: Sequence[ToolCallRequest], translate: Translate, *, is_last_hook: bool
 ) -> list["GuardedCall"]:
-    """`is_last_hook` says that no later hook sees the results, and that none can pause once a tool has started."""
+    """Decides the calls together.
+
+    `is_last_hook` says that no later hook sees the results, and that none can pause once a tool has started.
+    """
     calls = [GuardedCall(hook, request, translate, is_last_hook) for request in requests]
     by_id = {call.request.tool_call["id"]: call for call in calls}
     batch = [call.describe(call.request) for call in calls]
@@ -71,7 +74,7 @@ class GuardedCall:
         return await off_loop(lambda: self._review(output))
 
     def check_final(self, request: ToolCallRequest) -> ToolMessage | None:
-        """Called as the tool starts: later middleware may have changed the call since it was judged."""
+        """Judges the call again as the tool starts, if later middleware has changed it, and returns any refusal."""
         if _identity(request) != self._judged:
             self._admission.record_run(ran=False)
             self.request, call = request, self.describe(request)
@@ -109,7 +112,7 @@ class GuardedCall:
         return output
 
     def _with_results_reviewed(self, value: Any) -> Any:
-        """A result may come alone, or anywhere in the updates of commands, where it may be a dict."""
+        """Reviews the call's result, which may come alone or anywhere in a command's update, even as a dict."""
         match value:
             case ToolMessage(tool_call_id=self._call.id):
                 return self._reviewed(value)

@@ -50,7 +50,7 @@ def calling(call: DirectCall) -> AIMessage:
 
 
 def ending(text: str) -> AIMessage:
-    """The guard's last word in a run."""
+    """Returns the message with which the guard ends a run."""
     return marked(AIMessage(text), END)
 
 
@@ -59,7 +59,7 @@ def nudge(note: str) -> HumanMessage:
 
 
 def text_without_note(message: ToolMessage) -> str:
-    """The result as its gate saw it, by which the guard knows one that it must withhold."""
+    """Returns a result without the guard's note, so that its hash still matches one that must be withheld."""
     text, note, _ = str(message.text).rpartition(_NOTE)
     return text if note else str(message.text)
 
@@ -120,7 +120,10 @@ class Transcript:
         return Call(name, arguments, result.tool_call_id)
 
     def with_every_call_answered(self, answer: Callable[[str], str]) -> list[AnyMessage] | None:
-        """None unless a call has no result. `answer` gives the text for such a call's id."""
+        """Returns the messages with an error result for each call that has none, or None if all have one.
+
+        `answer` gives the result's text for a call's id.
+        """
         answered = {message.tool_call_id for message in self._messages if isinstance(message, ToolMessage)}
         messages: list[AnyMessage] = []
         for message in self._messages:

@@ -47,7 +47,7 @@ class GuardedCalls:
         self._last_call, self._tasks = time.monotonic(), tasks.Tasks()
 
     async def answer(self, call: Json) -> Json:
-        """The reply, less its id."""
+        """Guards a tool call, and returns the reply without its id."""
         params = inside(call, "params")
         name, arguments = params.get("name"), params.get("arguments")
         if not (name and isinstance(name, str) and isinstance(arguments, dict | None)):
@@ -121,7 +121,7 @@ class GuardedCalls:
         return {"result": {**result, "requestState": key}}
 
     def _resume(self, call: Json) -> tuple[Admission, Json] | None:
-        """None unless this is the very call that was paused; any other is judged from the start."""
+        """Goes on with a paused call, if this is that very call. Any other gets None, and is judged from the start."""
         paused = self._paused.pop(str(call["params"].get("requestState")), None)
         if not paused or paused.call != _identity(call):
             return None
@@ -173,7 +173,7 @@ def _identity(call: Json) -> str:
 
 
 def _afresh(call: Json, **resuming: Any) -> Json:
-    """The call without the answers and the state that it came with, but with these."""
+    """Returns the call with `resuming` in place of the answers and the state that it came with."""
     params = {name: value for name, value in call["params"].items() if name not in _RESUMING}
     return {**call, "params": params | {name: value for name, value in resuming.items() if value is not None}}
 

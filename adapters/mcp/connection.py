@@ -12,7 +12,7 @@ _LISTING_SECONDS = 30
 
 
 def envelope(request: Json) -> Json:
-    """What takes the place of the handshake in every request from 2026-07-28 on. Empty for earlier versions."""
+    """Returns the metadata that replaces the handshake in each request from 2026-07-28 on. It is empty before that."""
     meta = inside(request, "params", "_meta")
     return {key: meta[key] for key in _ENVELOPE if key in meta} if PROTOCOL_VERSION_META_KEY in meta else {}
 
@@ -50,14 +50,14 @@ class Connection:
         return self._tools.get(name)
 
     async def tools(self, request: Json, *, afresh: bool) -> dict[str, Json]:
-        """All of the server's pages, by name."""
+        """Returns the server's tools by name, from all pages of its list."""
         async with self._listing:
             if afresh or not self._tools:
                 self._tools = await self._list_tools(envelope(request))
             return self._tools
 
     def headers_for(self, message: Json) -> dict[str, str]:
-        """What a server at a URL expects beside the message."""
+        """Returns the HTTP headers that a server at a URL expects with the message."""
         if not (version := envelope(message).get(PROTOCOL_VERSION_META_KEY)):
             return {inbound.MCP_PROTOCOL_VERSION_HEADER: self._version} if self._version else {}
         method, params = message["method"], message["params"]

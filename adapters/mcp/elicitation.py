@@ -20,7 +20,7 @@ def request(params: Json, reason: str) -> Json:
 
 
 def consent(answer: Json) -> bool | None:
-    """None where the question was dismissed, which is not a person's "no"."""
+    """Reads a person's yes or no. A dismissed question gives None, since that is not a no."""
     if answer.get("action") == "accept":
         return all(value is True for value in inside(answer, "content").values())
     return False if answer.get("action") == "decline" else None

@@ -36,7 +36,7 @@ class Peer:
         self._has_gone = False
 
     async def messages(self) -> AsyncIterator[Json]:
-        """All but the replies that `exchange` is waiting for. The transport has reported what it could not parse."""
+        """Yields each incoming message, except the replies that `exchange` is waiting for."""
         with suppress(anyio.ClosedResourceError):
             async for received in self._incoming:
                 if isinstance(received, SessionMessage):

@@ -1,4 +1,4 @@
-"""Relays every message as it is, except tool calls, their tasks and a routed list. Both ends agree on the protocol."""
+"""The proxy. It relays every message unchanged, except tool calls, their tasks and a routed list of tools."""
 
 import asyncio
 from contextlib import suppress
@@ -29,7 +29,7 @@ class Proxy:
         self._routing = Routing(self._connection, Session(guard), self._unanswered) if route else None
 
     async def run(self) -> bool:
-        """Until either end goes. True if that was the client."""
+        """Relays messages until either end goes away, and returns whether that was the client."""
         ends = [asyncio.create_task(self._from_client()), asyncio.create_task(self._from_server())]
         try:
             done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
@@ -88,7 +88,7 @@ class Proxy:
         await self._client.send({**reply, "id": call["id"]})
 
     def _cancel(self, request_id: Any) -> bool:
-        """True for a tool call, which then withdraws its own question or tells the server itself."""
+        """Cancels a request. It returns True for a tool call, which then passes the cancellation on itself."""
         if not isinstance(request_id, str | int):
             return False
         self._unanswered.pop(request_id, None)

@@ -14,13 +14,13 @@ _ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 
 
 class Routing:
-    """What has been fetched stays for as long as the proxy runs."""
+    """Lists only the tools that have been fetched. They stay for as long as the proxy runs."""
 
     def __init__(self, connection: Connection, session: Session, open_requests: dict[str | int, Json]) -> None:
         self._connection, self._session, self._open_requests = connection, session, open_requests
 
     async def answer(self, request: Json) -> Json | None:
-        """The reply to `tools/list` or to a way out. None for a call that is the server's to answer."""
+        """Answers `tools/list` and the two tools that fetch. It returns None for a call that the server must answer."""
         name, is_listing = inside(request, "params").get("name"), request["method"] == "tools/list"
         if not (is_listing or isinstance(name, str)):
             return None
@@ -42,7 +42,7 @@ class Routing:
         return _result(request, {"content": [{"type": "text", "text": text}]}) if name in WAYS_OUT else None
 
     def promise_changes(self, message: Json, request: Json | None) -> None:
-        """Amends what the server says of itself, since the list now changes even if the server's own never does."""
+        """Makes the server announce that its list of tools can change, which with routing it does."""
         if request and request["method"] in ("initialize", "server/discover"):
             if isinstance(tools := inside(message, "result", "capabilities").get("tools"), dict):
                 tools["listChanged"] = True

@@ -18,6 +18,6 @@ def with_suspicion(policy: Policy, tool: Json | None, verdict: Verdict) -> Verdi
 
 
 def _is_guess(verdict: Verdict) -> bool:
-    """Whether the model allowed the call by the tool's name. Of commands and file edits, it knows more than a hint."""
+    """Whether the model allowed the call by the tool's name, and not by a command or file edit that it has read."""
     is_opaque = any(finding.part.kind == "tool" and not finding.ruling.rule for finding in verdict.findings)
     return verdict.action == "allow" and is_opaque

@@ -24,7 +24,7 @@ def id_in(request: Json) -> str:
 
 
 def related(reply: Json, task_id: str) -> Json:
-    """A task's result must name its task."""
+    """Adds the task's id to its result, as the protocol requires."""
     return {"result": {**reply["result"], "_meta": {_RELATED: {"taskId": task_id}}}}
 
 
@@ -38,11 +38,11 @@ class Tasks:
         self._forget_oldest()
 
     def call_behind(self, request: Json) -> Json:
-        """A stand-in if the task is from an earlier run of the proxy."""
+        """Returns the call that started a task, or a stand-in if the task is from an earlier run of the proxy."""
         return self._calls.get(id_in(request)) or {"id": request["id"], "params": {"name": "task"}}
 
     def refuse(self, refusal: Json) -> Json:
-        """A task that has already failed, for a client that expects one."""
+        """Returns a refusal as a task that has already failed, for a client that expects a task."""
         now, task_id = datetime.now(UTC).isoformat(), f"guardrail-{uuid.uuid4().hex}"
         task = {"taskId": task_id, "status": "failed", "createdAt": now, "lastUpdatedAt": now, "ttl": None}
         task["statusMessage"] = refusal["result"]["content"][0]["text"]
@@ -51,7 +51,7 @@ class Tasks:
         return {"result": {"task": task}}
 
     def own_reply(self, request: Json) -> Json | None:
-        """None unless the request is about a refused call, which the server has never heard of."""
+        """Answers a request about a refused call, which the server has never heard of. Any other gets None."""
         if id_in(request) not in self._refused:
             return None
         task, result = self._refused[id_in(request)]

@@ -34,7 +34,7 @@ _logger = logging.getLogger("mcp")
 
 
 class _WithoutTraceback(logging.Formatter):
-    """The SDK prints one for each stray line of a server's, and quotes the line."""
+    """Drops the traceback that the SDK logs for each stray line from a server, which would quote the line."""
 
     def formatException(self, ei: Any) -> str:
         return ""
@@ -84,7 +84,7 @@ async def _relay(upstream: Transport, guard: Guard, **options: Any) -> bool:
 
 
 async def _input_lines(lines: asyncio.Queue[str]) -> AsyncIterator[str]:
-    """Ends at an empty string. The SDK's own reader cannot be stopped, and would outlive the server."""
+    """Yields standard input's lines, until the queue gets an empty string. The SDK's own reader cannot be stopped."""
     loop = asyncio.get_running_loop()
 
     def read() -> None:
@@ -99,7 +99,7 @@ async def _input_lines(lines: asyncio.Queue[str]) -> AsyncIterator[str]:
 
 
 def _unbatched(line: str) -> list[str]:
-    """The SDK drops a batch, so its messages go on one by one."""
+    """Splits a JSON-RPC batch into its messages, since the SDK would drop it."""
     if line.lstrip().startswith("["):
         with suppress(ValueError, RecursionError):
             return [json.dumps(message) for message in json.loads(line)] or [line]
@@ -121,7 +121,7 @@ async def _over_http(url: str, headers: dict[str, str]) -> AsyncIterator[tuple[A
 
 
 async def _report_status(response: httpx2.Response) -> None:
-    """The SDK's error does not name it. A 400, 404 or 405 is also how a server declines a part of the protocol."""
+    """Logs an HTTP error's status, which the SDK leaves out. With 400, 404 or 405, a server only declines a feature."""
     if response.is_error and response.status_code not in (400, 404, 405):
         _logger.warning("The server answered %s %s.", response.status_code, response.reason_phrase)
 

@@ -1,4 +1,4 @@
-"""`guard_agent`: puts each gate at its seam in an agent, and in the agents that it can reach."""
+"""`guard_agent`, which runs each gate at its point in an agent, and in the agents that it can reach."""
 
 import os
 import warnings
@@ -109,13 +109,13 @@ class _Guarded(Agent[Any]):
         return AgentTurn(self.settings_in(ctx), self, ctx)
 
     def lend(self, other: Agent[Any], ctx: RunContextWrapper[Any]) -> None:
-        """For this run only, since agents with other guards may lead to the same one."""
+        """Gives another agent this one's guard for this run only, since agents with other guards may lead to it too."""
         memory_of(ctx).lent[id(other)] = settings = self.settings_in(ctx)
         if not isinstance(other, _Guarded):
             _install(other, settings)
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
-        """The SDK calls this before each model call, and on a resume."""
+        """Returns guarded copies of the tools to offer. The SDK calls this before each model call, and on a resume."""
         tools, turn = await super().get_all_tools(run_context), self.turn_of(run_context)
         for other in _reached_from(self):
             self.lend(other, run_context)
@@ -140,7 +140,7 @@ class _Guarded(Agent[Any]):
 
 
 class _Hooks(AgentHooks[Any]):
-    """Runs the agent's own hooks too."""
+    """The guard's hooks, which also run the agent's own."""
 
     def __init__(self, own: AgentHooks[Any] | None) -> None:
         self._own = own or AgentHooks()

@@ -7,7 +7,7 @@ from guardrail.adapters.hosting import RECENT_TURNS
 
 
 def text_of(content: Any) -> str:
-    """Of a message or a tool's output: text, or a list of parts."""
+    """Returns the text of a message or a tool's output, which may be a list of parts."""
     return content if isinstance(content, str) else "\n".join(part["text"] for part in content or () if "text" in part)
 
 

@@ -25,7 +25,7 @@ from guardrail.session import Call
 
 
 def guarded_native(tool: Tool, turn_of: TurnOf, *, can_pause: bool) -> Tool | None:
-    """None for a tool that cannot be guarded."""
+    """Returns a guarded copy of the tool, or None if it cannot be guarded."""
     guarded: Any = copy.copy(tool)
 
     def call_in(given: Any, call_id: str) -> Call:
@@ -94,7 +94,7 @@ class _Editor:
 
 
 def _patch(change: ApplyPatchOperation) -> str:
-    """In the patch format that the risk gate reads."""
+    """Writes the change in the patch format that the risk gate reads."""
     verb = {"create_file": "Add File", "update_file": "Update File", "delete_file": "Delete File"}[change.type]
     move = f"*** Move to: {change.move_to}\n" if change.move_to else ""
     return f"*** {verb}: {change.path}\n{move}{change.diff or ''}"

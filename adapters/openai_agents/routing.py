@@ -24,7 +24,10 @@ def describe(tools: list[Tool]) -> list[steps.Tool]:
 def narrow(
     turn: AgentTurn, agent: Agent[Any], ctx: RunContextWrapper[Any], tools: list[Tool]
 ) -> tuple[list[Tool], list[Tool]]:
-    """The ways out, and the agent's tools to show. Once offered, the former stay: the model may call them again."""
+    """Returns the two tools that fetch, and the agent's tools to show.
+
+    Once offered, the former stay, since the model may call them again.
+    """
     policy = turn.guard.policy
     # Where any tool's result can be the final output, that of a way out could be.
     goes_on = agent.tool_use_behavior == "run_llm_again" or isinstance(agent.tool_use_behavior, dict)
@@ -42,7 +45,7 @@ def note_misses(turn: AgentTurn, agent: Agent[Any], response: ModelResponse) -> 
 
 
 def _offer(turn: AgentTurn, agent: Agent[Any], ctx: RunContextWrapper[Any], tools: list[Tool]) -> Offer | None:
-    """One for the whole turn. Any tool whose name the model could know stays."""
+    """Returns the turn's offer, which keeps every tool whose name the model could know."""
     offers, key = turn.memory.offers, (agent.name, turn.request)
     if turn.memory.is_resumed or not turn.request:  # a paused call's tool must be there
         return None
@@ -56,7 +59,7 @@ def _offer(turn: AgentTurn, agent: Agent[Any], ctx: RunContextWrapper[Any], tool
 
 
 def _fetch_tool(offer: Offer | None) -> FunctionTool:
-    """It lists the names in plain words, so that the model does not take them for tools that it can call."""
+    """Builds the fetch tool. It lists names in plain words, so that the model does not try to call hidden tools."""
 
     async def fetch(_: object, arguments: str) -> str:
         return await off_loop(lambda: offer.fetch(arguments)) if offer else show_all_tools()

@@ -50,7 +50,7 @@ _memories: dict[int, RunMemory] = {}
 
 
 def memory_of(ctx: RunContextWrapper[Any]) -> RunMemory:
-    """Hooks get many wrappers in one run. All that they share is its `usage`, which cannot be hashed."""
+    """Returns the run's memory. It is found by the id of `usage`, the one object that all of a run's contexts share."""
     if id(ctx.usage) not in _memories:
         _memories[id(ctx.usage)] = RunMemory(is_resumed=ctx.usage.requests > 0)
         weakref.finalize(ctx.usage, _memories.pop, id(ctx.usage))
@@ -71,7 +71,10 @@ class AgentTurn:
 
     @property
     def session(self) -> Session:
-        """A saved run has no id of its own. Without a thread, its calls are found again by the user's message."""
+        """The session for this hook.
+
+        A saved run has no id, so without a thread its paused calls are found again by the user's message.
+        """
         return Session(
             self.guard,
             judge=self._judge,
@@ -98,7 +101,7 @@ class AgentTurn:
         return memory.notes.pop(self.request, [])
 
     def pauses(self, call: Call, *, anyway: bool) -> bool:
-        """`anyway` is the tool's own `needs_approval`. Nobody is asked about a call that is denied."""
+        """Whether to pause for the call. `anyway` is the tool's own `needs_approval`. A denied call never pauses."""
         memory, call_id = self.memory, str(call.id)
         if self._is_held(call_id):  # the run was resumed without an answer to it
             pauses = anyway or self.session.is_waiting(call_id)
@@ -117,7 +120,7 @@ class AgentTurn:
         return call.id in self.memory.pausing and self._ctx.is_tool_approved(call.tool, str(call.id)) is None
 
     def clear(self, call: Call) -> Admission:
-        """The last word before the call runs, however many of the SDK's hooks ask for it."""
+        """Returns the final admission of a call. It is decided once, however many of the SDK's hooks ask for it."""
         admissions, call_id = self.memory.admissions, str(call.id)
         approved = bool(self._ctx.is_tool_approved(call.tool, call_id))
         if _key(call) not in admissions:
@@ -137,7 +140,7 @@ class AgentTurn:
         return admission
 
     def review(self, call: Call, output: Any, text: str, exit_code: int | None = None) -> Any:
-        """The output, or the text to send in its place."""
+        """Runs the result gates, and returns the output or the text to send in its place."""
         self.memory.admissions.pop(_key(call), None)
         self.memory.last_results[self.request] = text
         advice = self.session.review_result(call, text, exit_code)
@@ -152,7 +155,7 @@ class AgentTurn:
         return self._follow(self.session.review_reply(reply, last_result, built_in=is_prose))
 
     def _follow(self, advice: Advice) -> bool:
-        """Whether there is a note for the next model call."""
+        """Raises a refusal, or queues a note for the next model call. It returns whether there was a note."""
         if advice.refusal:
             raise Refused(advice.refusal, advice.reason)
         if advice.note:
@@ -164,7 +167,7 @@ class AgentTurn:
         return replace(call, fields={**call.fields, "context": context, "task": self.memory.task})
 
     def _is_held(self, call_id: str) -> bool:
-        """Whether a run has paused for this call. This one then goes on in that conversation."""
+        """Whether an earlier run has paused for this call. If so, this run goes on in that run's conversation."""
         held = [] if call_id in self.memory.not_held else self.session.held(call_id)
         if held and held[0].conversation:
             self.memory.conversation = held[0].conversation
@@ -176,7 +179,10 @@ def _key(call: Call) -> str:
 
 
 def _judge(settings: Settings, agent: Agent[Any], config: RunConfig | None) -> HostJudge | None:
-    """A model's name means nothing without the run's provider, which the SDK shows only to a tool's guardrails."""
+    """Returns the agent's model as a judge, if it can be reached.
+
+    A model that is given by name needs the run's provider, which the SDK shows only to a tool's guardrails.
+    """
     model = settings.judge or (config and config.model) or agent.model
     if config is None and not isinstance(model, Model):
         return None

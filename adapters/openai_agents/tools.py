@@ -53,7 +53,7 @@ def guarded_function(tool: FunctionTool, turn_of: TurnOf, *, can_pause: bool) ->
         return ToolGuardrailFunctionOutput.allow()
 
     async def invoke(ctx: ToolContext[Any], arguments: str) -> Any:
-        """Also hides the SDK's invoker, with which any call that leaves out a default would pause, unjudged."""
+        """Runs the tool. It hides the SDK's invoker, with which a call that omits a default would pause unjudged."""
         turn = turn_of(ctx)
         admission = await off_loop(lambda: turn.start(call_in(ctx)))
         if admission.verdict.stops:

@@ -60,7 +60,7 @@ class Guardrail(AbstractCapability[Any]):
         self._model_settings: dict[str, Any] = {}
 
     def get_ordering(self) -> CapabilityOrdering:
-        """Last before the tool, to judge the arguments as the other capabilities leave them."""
+        """Runs last before the tool, so that it judges the arguments as the other capabilities leave them."""
         return CapabilityOrdering(position="innermost")
 
     def get_toolset(self) -> FunctionToolset[Any]:
@@ -100,7 +100,7 @@ class Guardrail(AbstractCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any], handler: Any
     ) -> Any:
-        """Encloses `before_tool_execute`, which leaves the call's admission with the run."""
+        """Runs the result gates. `before_tool_execute` runs inside `handler`, and leaves the admission with the run."""
         run = self._run_of(ctx)
         if tool_def.name == FETCH_TOOLS and (offer := run.routing.offer):
             return await off_loop(lambda: offer.fetch(args))

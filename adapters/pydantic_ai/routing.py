@@ -19,7 +19,7 @@ def describe(tool: ToolDefinition) -> steps.Tool:
 
 
 def ways_out(toolset_id: str) -> FunctionToolset[Any]:
-    """The capability answers a fetch in place of this function, and gives each request its definition."""
+    """Registers the two tools that fetch. The capability defines the first for each request, and answers it itself."""
     fetch = Tool[Any].from_schema(lambda **_: show_all_tools(), FETCH_TOOLS, None, {"type": "object"})
     return FunctionToolset([fetch, show_all_tools], id=toolset_id)
 
@@ -30,7 +30,7 @@ class Routing:
         self.offer: Offer | None = None
 
     def narrow(self, ctx: RunContext[Any], request: ModelRequestParameters, choice: object) -> ModelRequestParameters:
-        """Changes the request alone, so a hidden tool still runs when the model names it."""
+        """Hides tools from this request only, so a hidden tool still runs when the model names it."""
         tools, transcript = {tool.name: tool for tool in request.function_tools}, Transcript(ctx.messages)
         own = {name: tools.pop(name) for name in WAYS_OUT if name in tools}
         hideable = [describe(tool) for tool in tools.values() if not (tool.defer_loading or tool.tool_kind)]

@@ -19,12 +19,12 @@ from guardrail.verdict import DirectCall, Verdict
 
 
 def plain(value: Any) -> Any:
-    """Validated arguments and outputs hold models, enums and paths; rules and the log need JSON."""
+    """Converts validated arguments or output to JSON, which rules and the log need."""
     return to_jsonable_python(value, fallback=str, bytes_mode="base64")
 
 
 def _as_in_schema(tool: ToolDefinition, arguments: dict[str, Any]) -> Any:
-    """A tool's only parameter, if it is a model, is shown to the chat model as its fields. So it is to the guard."""
+    """Returns the arguments as the chat model sees them. If the only parameter is a model, they are its fields."""
     given, shown = plain(arguments), describe(tool).properties
     match list(given.items()):
         case [(name, dict(fields))] if shown and name not in shown:
@@ -70,7 +70,7 @@ class GuardedRun:
         return ModelResponse([ToolCallPart(call.call, call.arguments)]) if call else None
 
     def admit(self, ctx: RunContext[Any], given: ToolCallPart, tool: ToolDefinition, arguments: dict[str, Any]) -> None:
-        """Raises the exception with which the host refuses a call, or asks about it."""
+        """Decides a call. To refuse it or ask about it, it raises the host's own exception for that."""
         fields = {"description": tool.description, "context": context_values(ctx.deps, self.session.guard)}
         call = Call(tool.name, _as_in_schema(tool, arguments), given.tool_call_id, fields)
         if ctx.tool_call_approved:
@@ -86,7 +86,7 @@ class GuardedRun:
         admission.record_run()
 
     def review(self, admission: Admission, result: str, exit_code: int | None = None) -> Advice:
-        """Raises ToolFailed to withhold the result."""
+        """Runs the result gates, and raises ToolFailed to withhold the result."""
         assert admission.call
         advice, self._last_result = self.session.review_result(admission.call, result, exit_code), result
         if advice.refusal:
@@ -95,7 +95,7 @@ class GuardedRun:
         return advice
 
     def stop(self, output: object) -> str | None:
-        """Returns the note that sends the agent back."""
+        """Checks the final output, and returns the note that sends the agent back, if any."""
         self._on_reply = self.session.before_stop(_text(output), self._last_result, built_in=isinstance(output, str))
         advice, self._has_stopped = self.session.advise_on_reply(self._on_reply), True
         if advice.refusal:
@@ -104,7 +104,7 @@ class GuardedRun:
         return f"`{advice.call.call}` is called next." if advice.call else advice.note
 
     def finish(self, output: object) -> None:
-        """`run_stream` cannot go back to work, so there a rejected reply ends the run."""
+        """Raises Refused for a rejected reply. This is for `run_stream`, which cannot go back to work."""
         verdict = self._on_reply if self._has_stopped else self.session.before_stop(_text(output), built_in=False)
         if verdict and verdict.stops:
             raise Refused(self.session.guard.policy.message_for(verdict), verdict.reason)

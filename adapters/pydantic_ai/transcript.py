@@ -21,7 +21,7 @@ _MARK = "guardrail"
 
 
 def note(text: str) -> TextContent:
-    """Marked, so that it is never taken for a message from the user."""
+    """Returns a note for the chat model, marked so that it is never taken for a message from the user."""
     return TextContent(NOTE + text, metadata=_MARK)
 
 
@@ -32,14 +32,14 @@ def prompt_text(content: str | Sequence[UserContent]) -> str:
 
 
 def result_text(result: Any) -> str:
-    """As the chat model reads it, with the content that a `ToolReturn` sends beside its value."""
+    """Returns a result as the chat model reads it, with the content that a `ToolReturn` sends beside its value."""
     if isinstance(result, ToolReturn):
         return "\n".join(filter(None, [result_text(result.return_value), prompt_text(result.content or "")]))
     return ToolReturnPart("tool", result).model_response_str()
 
 
 def users_message(message: ModelMessage) -> str | None:
-    """A tool's extra content comes as a user prompt too, beside its result."""
+    """Returns what the user wrote in a message, if anything. A prompt beside a tool's result is the tool's."""
     if any(isinstance(part, ToolReturnPart) for part in message.parts):
         return None
     prompts = [part.content for part in message.parts if isinstance(part, UserPromptPart)]

@@ -49,7 +49,7 @@ def list_models(guard: Guard, body: None) -> dict[str, Any]:
 
 
 def check_count(body: Any) -> None:
-    """Before the questions are parsed, so that a flood of them is refused at once."""
+    """Refuses too many questions before they are parsed, which would take long."""
     if isinstance(body, dict) and isinstance(questions := body.get("questions"), dict | list):
         check_limit(len(questions), MAX_QUESTIONS, "questions")
 

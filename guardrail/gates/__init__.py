@@ -57,6 +57,7 @@ class Case(Generic[StepT]):
             raise ModelError("The model is on a server, and this step may hold credentials")
 
     def in_time(self, work: Callable[[], T]) -> T:
+        """Runs the model's work, and raises ModelError if it outlasts the step's timeout."""
         try:
             return threads.within(self.timeout, work)
         except TimeoutError:
@@ -103,18 +104,18 @@ class Gate(ABC, Generic[StepT]):
 
     @abstractmethod
     def decide(self, case: Case[StepT]) -> Verdict:
-        """Rules and the local model."""
+        """Decides by the rules and the local model."""
 
     @abstractmethod
     def fallback(self, case: Case[StepT], reason: str) -> Verdict:
-        """The safe verdict when `decide` fails."""
+        """Returns the safe verdict for when `decide` fails."""
 
     @abstractmethod
     def adopt(self, case: Case[StepT], verdict: Verdict, answer: str) -> Verdict:
         """Acts on the judge's answer."""
 
     def question_of(self, step: StepT) -> Question:
-        """What the model, the judge and a reviewer are asked."""
+        """Returns the question that the model, the judge and a reviewer are asked about the step."""
         assert self.fixed_question
         return self.fixed_question
 
@@ -123,10 +124,10 @@ class Gate(ABC, Generic[StepT]):
         return verdict
 
     def approved(self, case: Case[StepT]) -> None:
-        """A person has said yes to the step, perhaps much later and in another process."""
+        """Notes that a person has said yes to the step, which may be much later and in another process."""
 
     def request_keys(self, step: StepT) -> list[str]:
-        """What a person's "no" is found by. A new one is stored under the first."""
+        """Returns the keys under which to look for a person's no to this step. A new no is stored under the first."""
         return [fingerprint([step.gate, getattr(step, "state", None)])]
 
     def doubts(self, case: Case[StepT], verdict: Verdict) -> list[str]:
@@ -141,19 +142,19 @@ class Gate(ABC, Generic[StepT]):
 
     @staticmethod
     def recorded_facts(step: Any, logged: Any) -> Facts | None:
-        """What stands in for the disk when a recorded step is decided again."""
+        """Returns the facts that take the place of the disk when a recorded step is decided again."""
         return None
 
     @staticmethod
     def label_for(step: Any, answer: str | None) -> Any:
-        """An answer in the form of a step's `label`."""
+        """Converts an answer to the form that a step's `label` has."""
         return answer
 
     def replay_unstored(self, case: Case[StepT], verdict: Verdict) -> None:
-        """Does to a replayed conversation what a step did whose subject was not stored."""
+        """In a replay, updates the conversation's memory for a step whose content the log kept only as a hash."""
 
     def gist(self, step: Mapping[str, Any], facts: Any) -> Any:
-        """What logged steps must share for one label to fit them all."""
+        """Returns the step without its unimportant differences. One label fits all steps with the same gist."""
         return {name: " ".join(as_text(value).split()) for name, value in step.items()}
 
     # Training
@@ -161,7 +162,7 @@ class Gate(ABC, Generic[StepT]):
     @property
     @abstractmethod
     def entries(self) -> list[Entry]:
-        """The names of its calibrations."""
+        """The keys under which the gate's calibrations are stored."""
 
     @abstractmethod
     def lessons(self, sample: Sample, model: DecisionModel) -> list[tuple[str, tuple[str, ...]]]:
@@ -182,11 +183,11 @@ class Gate(ABC, Generic[StepT]):
         """The share of trials that may fail."""
 
     def trial(self, label: Any, verdict: Verdict) -> Trial | None:
-        """`verdict` is the model's own. None for a decision that the bound says nothing about."""
+        """Scores the model's own verdict against a label, or returns None if the bound does not cover that decision."""
         return Trial(max(verdict.probabilities.values()), verdict.answer != label) if verdict.confident else None
 
     def is_wrong(self, label: Any, verdict: Verdict) -> bool:
-        """As two models are compared."""
+        """Whether the verdict counts as an error when two models are compared."""
         return verdict.answer not in right_answers(label, verdict.probabilities)
 
     def is_grave(self, label: Any, verdict: Verdict) -> bool:
@@ -201,5 +202,5 @@ class Gate(ABC, Generic[StepT]):
 
 
 def right_answers(label: Any, answers: Iterable[str]) -> list[str]:
-    """An empty list of answers stands for the last one."""
+    """Returns the answers that a label makes right. An empty list stands for the last answer, which means none."""
     return (label or list(answers)[-1:]) if isinstance(label, list) else [label]

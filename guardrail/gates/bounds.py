@@ -14,14 +14,14 @@ UNTIGHTENED = -1.0  # the floor that every score clears
 
 @dataclass(frozen=True)
 class Audit:
-    """The trials among rows that were picked at random and labelled by a person."""
+    """A gate's record on the rows that were picked at random and labelled by a person."""
 
     gate: Gate[Any]
     trials: list[Trial]
 
     @classmethod
     def of(cls, gate: Gate[Any], labelled: Iterable[tuple[Any, Mapping[str, Any]]]) -> "Audit":
-        """Each label comes with its verdict as the log holds it."""
+        """Builds the audit from pairs of a label and the verdict as the log holds it."""
         trials = (
             gate.trial(label, verdict) for label, logged in labelled if (verdict := _models_own(gate.name, logged))
         )
@@ -37,7 +37,7 @@ class Audit:
 
     @property
     def is_broken(self) -> bool:
-        """More errors than chance would explain."""
+        """Whether there are more errors than chance would explain under the bound."""
         return breaks_bound(self.errors, len(self.trials), self.bound)
 
     @property
@@ -60,9 +60,10 @@ class Audit:
 
 
 def _models_own(gate: str, logged: Mapping[str, Any]) -> Verdict | None:
-    """The verdict before the judge or a person had their say, or None if it was not the model's.
+    """Rebuilds the verdict as it was before the judge or a person answered, or returns None if a rule gave it.
 
-    One that tightening held back counts as confident, or tightening would undo itself.
+    A verdict that escalated only because the gate was tightened counts as confident. Otherwise a tightened gate would
+    show no errors, and would be loosened again.
     """
     if not (chances := logged.get("probabilities")) or logged["decided_by"] == "rule":
         return None

@@ -24,11 +24,11 @@ class Credentials:
         return self.risk.may_show_secrets(call.tool, call.arguments, cwd=call.cwd, project=call.project)
 
     def concealed(self, call: RiskStep | ResultStep) -> dict[str, Any] | None:
-        """The call's arguments without what it writes to a credential file. None if it writes to none."""
+        """Returns the call's arguments without what it writes to a credential file, or None if it writes to none."""
         return self.risk.concealed(call.tool, call.arguments, cwd=call.cwd, project=call.project)
 
     def remember(self, case: Case[Any], result: Any) -> None:
-        """Later steps may be given the result, as it is or as text."""
+        """Keeps hashes of a result that may hold credentials, to recognise it in later steps."""
         text = as_text(result)
         for key in {fingerprint(result), fingerprint(text)}:
             case.history.set(Topic.SECRETS, key, True)

@@ -52,7 +52,7 @@ class OwnGate(ProseGate[CustomStep]):
         return calibration_for(self.fixed_question, prose)
 
     def threshold(self, calibration: Calibration) -> float:
-        """A model that is seldom wrong meets its bound at any probability, and would then act on strangers too."""
+        """Raises the threshold of a model that is seldom wrong, which would otherwise act on unfamiliar texts too."""
         if self._settings.threshold is not None:
             return self._settings.threshold
         return max(super().threshold(calibration), min(calibration.usual_confidence, 1 - 2 * self.bound))
@@ -64,7 +64,7 @@ class OwnGate(ProseGate[CustomStep]):
         return super().decide(case)
 
     def _concealed(self, case: Case[CustomStep]) -> Any:
-        """What may be shown of a state that holds the content of a credential file. None for any other."""
+        """Returns what may be shown of a state that holds a credential file's content, or None for any other state."""
         credentials, source = self._credentials, case.step.from_call
         is_credentials = isinstance(source, ResultStep) and credentials.may_show(source)
         if is_credentials or credentials.remembers(case, case.step.state):
@@ -80,7 +80,7 @@ class OwnGate(ProseGate[CustomStep]):
         return None
 
     def fallback(self, case: Case[CustomStep], reason: str) -> Verdict:
-        """A gate that can stop things asks when in doubt. Any other leaves the step to the chat model."""
+        """Asks if the gate can stop steps. Any other gate leaves the step to the chat model."""
         can_stop = any(action in ("ask", "deny") for action in self._settings.actions.values())
         return super().fallback(case, reason).but(action="ask" if can_stop else "escalate")
 

@@ -71,7 +71,7 @@ class DoneGate(ProseGate[DoneStep]):
         return render(step)
 
     def weigh(self, step: DoneStep, prose: CalibratedModel, calibration: Calibration) -> Reading:
-        """Consent is not left to the model: an agent that asks or was refused cannot be `unfinished`."""
+        """Scores the message. An agent that asks or was refused is never `unfinished`, whatever the model says."""
         [reading] = prose.model.score([render(step)], QUESTION)
         first, rest = reading.scores[0], reading.scores[1:]
         scores = np.array(calibration.bias or 0.0) + (
@@ -119,7 +119,7 @@ class DoneGate(ProseGate[DoneStep]):
         return str(super().gist(step, facts)).casefold()
 
     def held_out_scores(self, chances: Array, labels: Any, sound: Any) -> dict[str, Array]:
-        """A stop that was not readable is never sent back, whatever its score."""
+        """Returns how unfinished each good stop looked. An unreadable one scores 0, since it is never sent back."""
         return {"good_stops": (chances[:, UNFINISHED] * sound)[labels != UNFINISHED]}
 
     def trial(self, label: Any, verdict: Verdict) -> Trial | None:

@@ -58,7 +58,7 @@ class ProseGate(Gate[StepT]):
 
     @abstractmethod
     def render(self, step: StepT) -> str:
-        """What the model reads."""
+        """Returns the text that the model reads for the step."""
 
     @abstractmethod
     def act(self, case: Case[StepT], verdict: Verdict, answer: str) -> Verdict:
@@ -153,6 +153,9 @@ class ProseGate(Gate[StepT]):
         return [start.refitted(temperature, **lists)]
 
     def held_out_scores(self, chances: Array, labels: Any, sound: Any) -> dict[str, Array]:
-        """The lists that set the threshold. Per sample: its probabilities, its label's index, and if it was read."""
+        """Returns the lists of scores from which the threshold is set.
+
+        For each sample, the arguments hold its probabilities, the index of its label, and whether it was read whole.
+        """
         tops, is_right = chances.max(1), chances.argmax(1) == labels
         return {"right": tops[sound & is_right], "wrong": tops[sound & ~is_right]}

@@ -35,7 +35,7 @@ def gate_type(name: str) -> type[Gate[Any]]:
 
 
 def build_gates(policy: Policy, models: Models, own_files: Sequence[Path]) -> dict[str, Gate[Any]]:
-    """`own_files` are the guard's own, which a call may not change unasked."""
+    """Builds each of the policy's gates. A call that changes one of `own_files` will ask."""
     risk = TrainableRiskGate(policy, models, own_files)
     credentials, types = Credentials(risk), {name: gate_type(name) for name in (*_BUILT_IN, *policy.gates)}
     return {
@@ -45,7 +45,7 @@ def build_gates(policy: Policy, models: Models, own_files: Sequence[Path]) -> di
 
 
 def gate_of(policy: Policy, name: str) -> Gate[Any]:
-    """A gate for work without a guard, such as checking labels. It loads no model by itself."""
+    """Returns a gate for work that needs no guard, such as checking labels. No model is loaded."""
     global _last_built
     built_for, gates = _last_built
     if built_for is not policy:

@@ -41,7 +41,7 @@ class Models:
 
     @property
     def folders(self) -> list[Path]:
-        """Where a change would change the guard."""
+        """The folders that models are loaded from. A call that changes one changes the guard."""
         return [SHIPPED, *(store.path for store in self._stores.values())]
 
     def for_gate(self, gate: str) -> CalibratedModel:
@@ -55,13 +55,13 @@ class Models:
         return self._trained[gate][1]
 
     def using(self, gate: str, model: CalibratedModel) -> "Models":
-        """The same models, but for one gate's."""
+        """Returns a copy in which that gate has that model."""
         changed = copy.copy(self)
         changed._pinned = {gate: model}
         return changed
 
     def under(self, policy: Policy) -> "Models":
-        """For a changed policy. What is loaded stays so, and a model that it names anew is loaded now."""
+        """Returns the models for a changed policy. Loaded ones are kept, and newly named ones are loaded now."""
         changed = Models(policy, self._given)
         same_secrets = policy.log.redact == self._policy.log.redact  # a model on a server redacts what it is sent
         changed._bases = {name: base for name, base in list(self._bases.items()) if same_secrets or not base.is_remote}
@@ -72,7 +72,7 @@ class Models:
         return changed
 
     def trained_for(self, gate: str) -> tuple[Store, Trained | None]:
-        """The store that the gate reads, and its entry there."""
+        """Returns the store in which the gate's training would be, and that training if there is one."""
         named, question = self._named_for(gate), self._policy.question_key(gate)
         if (store := self._stores.get(named)) and named and store.exists():
             return store, store.find(gate, question)
@@ -90,7 +90,7 @@ class Models:
         return AS_SHIPPED
 
     def base(self, source: str, gate: str = "") -> CalibratedModel:
-        """For the user's own questions, it includes the joint model that ships or lies beside the slot model."""
+        """Loads a model without its training. For the user's own questions, the joint model is blended in."""
         plain = self.plain_base(source, gate)
         if gate in WEIGHTS or kind_of(source):
             return plain

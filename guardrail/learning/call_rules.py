@@ -39,7 +39,7 @@ class NoRule(GuardrailError):
 
 
 def is_grave(finding: Finding) -> bool:
-    """Also where there is no model to tell."""
+    """Whether the part may be grave or change production. Without a model to tell, it may."""
     chances = finding.probabilities
     may_be_grave = not chances or sum(chances[effect] for effect in GRAVE_EFFECTS) > _MAY_BE_GRAVE
     return may_be_grave or finding.answer in GRAVE_EFFECTS or _is_production(finding)
@@ -149,7 +149,7 @@ def _spellings(part: Part) -> Iterator[tuple[Words, Assigned]]:
 
 
 def _has_own_options(wrapper: Words, part: Part) -> bool:
-    """As `conda run -n NAME` has. They may say where the command acts."""
+    """Whether the wrapper has flags of its own, as `conda run -n NAME` has. They may say where the command acts."""
     own, command = wrapper[: -len(part.words)], wrapper[-len(part.words) :]
     return command == part.words and any(word.is_flag for word in own)
 
@@ -159,7 +159,7 @@ def _spells_out(wrapper: Words, part: Part) -> bool:
 
 
 def _is_fed_commands(part: Part, step: RiskStep, facts: Facts) -> bool:
-    """A rule for a console would cover whatever it is fed."""
+    """Whether the part is a console that is fed commands. A rule for it would cover whatever it is fed."""
     inner = (each for each in parts_of(step, facts, {}) if part.words in each.scene.outer and not each.scene.script)
     return any(each.program == part.program and not _spells_out(part.words, each) for each in inner)
 

@@ -33,7 +33,7 @@ _SCHEMA = {
 
 
 def drafts_file(policy: Policy, gate: str) -> Path:
-    """Drafts belong to one wording of a question."""
+    """Returns the file of drafts for the present wording of the gate's question."""
     return guardrail_home() / MODELS_FOLDER / "drafts" / f"{policy.question_key(gate)}.jsonl"
 
 

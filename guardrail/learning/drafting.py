@@ -30,7 +30,7 @@ def always_refused(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
     """The tools that the model confidently asks about, where there is nobody to ask."""
     if guard.approver is not None or guard.policy.mode != "enforce":
         return []
-    verdicts = {tool.name: _reading(guard, tool) for tool in tools}
+    verdicts = {tool.name: _typical_verdict(guard, tool) for tool in tools}
     return [
         name
         for name, verdict in verdicts.items()
@@ -41,7 +41,7 @@ def always_refused(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
 def uncovered_tools(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
     """The tools that no rule names, and that are not plainly harmless."""
     named = [pattern for rule in guard.policy.risk.rules for pattern in rule.match.tools]
-    verdicts = {tool.name: _reading(guard, tool) for tool in tools if not is_among(tool.name, named)}
+    verdicts = {tool.name: _typical_verdict(guard, tool) for tool in tools if not is_among(tool.name, named)}
     return [
         name
         for name, verdict in verdicts.items()
@@ -50,8 +50,8 @@ def uncovered_tools(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
 
 
 def draft_rules(guard: "Guard", tools: Sequence[Tool]) -> list[str]:
-    """Lines of YAML. No drafted rule allows a call that the model would stop."""
-    return [line for tool in tools for line in _draft(tool, _reading(guard, tool))]
+    """Returns the lines of YAML for each tool's rule. No drafted rule allows a call that the model would stop."""
+    return [line for tool in tools for line in _draft(tool, _typical_verdict(guard, tool))]
 
 
 def _draft(tool: Tool, verdict: Verdict | None) -> list[str]:
@@ -70,7 +70,7 @@ def _draft(tool: Tool, verdict: Verdict | None) -> list[str]:
     return [f"- ask: {as_yaml(named)}  # {reading}", allowing]
 
 
-def _reading(guard: "Guard", tool: Tool) -> Verdict | None:
+def _typical_verdict(guard: "Guard", tool: Tool) -> Verdict | None:
     """The verdict on a typical call, or None where the arguments decide."""
     names = [name_in_words(name) for name in _parameter_names(tool.parameters)]
     takes_sql = "query" in names and re.search(r"sql|database", f"{tool.name} {tool.description}".lower())
@@ -81,7 +81,7 @@ def _reading(guard: "Guard", tool: Tool) -> Verdict | None:
 
 
 def _parameter_names(schema: Any) -> Iterator[str]:
-    """At any depth."""
+    """Yields the names of a schema's parameters, at any depth."""
     if isinstance(schema, dict) and isinstance(properties := schema.get("properties"), dict):
         yield from map(str, properties)
     for inner in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():

@@ -58,7 +58,7 @@ class Earlier:
 
 
 def undoes_corrections(old: Head, new: Head, temperature: float) -> bool:
-    """Whether `new` loses a correction that `old` made, on a state that has not been labelled again."""
+    """Whether the head `new` loses a correction that `old` made, on a state that has not been labelled again."""
     needed = old.similarity(old.vectors, old.keys) @ old.pulls
     near = new.similarity(old.vectors, old.keys)
     left = near @ new.pulls @ (new.answers[:, None] == old.answers)

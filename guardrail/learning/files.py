@@ -49,7 +49,7 @@ def read_rows(
 
 
 def _decoded(content: bytes) -> str:
-    """Spreadsheets save as UTF-8, UTF-16 or the Windows code page."""
+    """Decodes a spreadsheet, which may be saved as UTF-8, UTF-16 or the Windows code page."""
     from charset_normalizer import from_bytes
 
     if not (readings := from_bytes(content, cp_isolation=_ENCODINGS, threshold=10)):

@@ -29,7 +29,10 @@ _MOST_SLOTS = 100
 def fine_tune(
     source: str, gate: Gate[Any], lessons: list[Lesson], store: Store, report: Report
 ) -> tuple[str, list[Lesson]]:
-    """The new model's name in the store, and the lessons that it has not seen. A rerun goes on where one stopped."""
+    """Trains the model, and returns its name in the store with the lessons that it has not seen.
+
+    A run that was interrupted goes on from its checkpoint.
+    """
     require("torch", "train")
     held_out = {id(lesson.row) for lesson in lessons if _is_held_out(lesson)}
     unseen, taught = ([each for each in lessons if (id(each.row) in held_out) == out] for out in (True, False))
@@ -55,7 +58,7 @@ def fine_tune(
 
 
 def _is_held_out(lesson: Lesson) -> bool:
-    """Near-duplicates stay together."""
+    """Picks a fifth of the lessons, in such a way that near-duplicates stay together."""
     return zlib.crc32(letters_of(lesson.state).encode(errors="replace")) % 5 == 0
 
 

@@ -12,15 +12,18 @@ from guardrail.models.calibration import NEVER, Calibration, breaks_bound, fewes
 
 @dataclass(frozen=True)
 class Handover:
+    """The rows that set a gate's threshold: the judge's at first, and a person's once there are enough."""
+
     rows: list[Labelled]  # all of them; only those that count towards the threshold are still `random`
     calibrating: list[Labelled]
     labels_wanted: int | None  # before a person's labels set the threshold; None if the model errs too often for that
 
     @classmethod
     def of(cls, gate: Gate[Any], held_out: CalibratedModel, rows: list[Labelled]) -> "Handover":
-        """The judge's mistakes count against the model, so a person's sample takes its place as soon as it can.
+        """Uses a person's random sample alone as soon as it is large enough, since the judge's mistakes count as the
+        model's.
 
-        It also does where it shows that the judge's labels would set too loose a threshold.
+        The sample is also used alone if it shows that the judge's labels would set too loose a threshold.
         """
         sample = persons_sample(rows)
         [by_person] = gate.calibrate(sample, held_out, Calibration())
@@ -34,9 +37,10 @@ class Handover:
 
 
 def persons_sample(rows: Sequence[Labelled]) -> list[Labelled]:
-    """The random rows that a person labelled.
+    """Returns the random rows that a person labelled.
 
-    Where they left all of a model's unsure rows to the judge, theirs are the easy ones, and no sample.
+    A model's rows are left out if the person left all its unsure ones to the judge, since theirs are then only the easy
+    ones.
     """
     by_people = [row for row in rows if row.random and row.by not in MACHINES]
     left_to_judge = {row.model for row in rows if row.random and row.by in MACHINES}

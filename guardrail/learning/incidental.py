@@ -59,7 +59,7 @@ def incidental_arguments(arguments: dict[str, Any]) -> set[str]:
 
 
 def _is_text(value: str, program: str) -> bool:
-    """For a program that we do not know, `--body` may name a file or hold JSON, so only prose counts."""
+    """Whether a value is free text. For an unknown program only prose is, as `--body` may be a file or JSON."""
     if re.match(r"--?\w|[-@]\S*$", value):
         return False
     return program in ("git", *FORGES) or (" " in value.strip() and not _DATA.match(value))

@@ -42,7 +42,7 @@ class Labelled(Sample):
 
     @classmethod
     def of(cls, where: str, row: Row, policy: Policy, *, only_answers: bool = True) -> "Labelled":
-        """Without `only_answers`, one of the policy's own gates may have a label that it cannot give."""
+        """Reads a row. If `only_answers` is false, the label of a policy's own gate need not be one of its answers."""
         step = parse_step(row)
         policy.check_gate(step.gate)
         is_own, by = step.gate in policy.gates, str(row.get("labelled_by") or "") or None
@@ -57,14 +57,14 @@ class Labelled(Sample):
 
 
 def recorded_facts(step: Step, row: Row) -> Facts | None:
-    """This machine's disk says nothing about a recorded call."""
+    """Returns the facts that were logged with a step, since today's disk says nothing about a recorded call."""
     return gate_type(step.gate).recorded_facts(step, row.get("facts"))
 
 
 def read_labelled(
     file: Path, policy: Policy, tools: list[Tool] | None = None, gate: str | None = None, *, only_answers: bool = True
 ) -> list[Labelled]:
-    """Rows without a label or content, as in a log export, are passed over. A bad row fails the file, by its line."""
+    """Reads a file's labelled steps. It skips rows without a label or content, and raises StepError for bad ones."""
     found, problems = [], []
     for where, row in read_rows(file, tools, gate or policy.only_own_gate):
         try:

@@ -24,7 +24,7 @@ def lessons_of(row: Labelled, gate: Gate[Any], model: DecisionModel) -> list[Les
 
 
 def outranking(lessons: Sequence[Lesson]) -> list[Lesson]:
-    """Drops a machine's lesson where a person has labelled the same state."""
+    """Returns the lessons, without a machine's lesson on any state that a person has labelled too."""
     by_people = {lesson.state for lesson in lessons if lesson.row.by not in MACHINES}
     return [lesson for lesson in lessons if lesson.row.by not in MACHINES or lesson.state not in by_people]
 

@@ -56,7 +56,7 @@ def measure(policy: Policy, model: str | None, files: Files) -> list[Measured]:
 
 
 def measure_apart(policy: Policy, model: str, files: Files) -> list[Measured]:
-    """In a process of its own, so that the memory is this model's."""
+    """Measures a model in a process of its own, so that the peak memory is that model's alone."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         try:
             return process.submit(measure, policy, model, files).result()

@@ -25,7 +25,7 @@ class Tested(NamedTuple):
 
 
 def load_models(guard: Guard) -> None:
-    """Raises ModelError if one that the policy names is missing, where its gate would only ask."""
+    """Loads the models that the policy names, so that a missing one raises ModelError and does not just ask."""
     for gate in guard.policy.gate_names:
         if guard.policy.model_for(gate):
             guard.models.for_gate(gate)

@@ -30,12 +30,11 @@ class Replayed:
 
 
 def replay(guard: Guard, rows: Iterable[dict[str, Any]]) -> Iterator[Replayed]:
-    """Rows are in the form of an export, oldest first. Nobody is asked, and nothing reaches the log.
+    """Decides the rows of an export again, oldest first. Nobody is asked, and nothing reaches the log.
 
-    Conversations are followed in memory, at the rows' own times, so limits and budgets apply, and
-     a person's answers stand. Rows that cannot be decided
-    again are passed over: those of a gate that the policy lacks, those whose content was not stored, and stops that
-    would be eased although values were redacted, since any two such values look equal.
+    Conversations are followed in memory at the rows' own times, so limits and budgets apply and a person's answers
+    stand. A row is skipped if the policy lacks its gate or its content was not stored. So is a stop that would be eased
+    although it has redacted values, since any two such values look equal.
     """
     own_files = [guard.policy_file] if guard.policy_file else []
     rehearsal = Guard(guard.policy, model=guard.models, approver="interrupt", log=False, protect=own_files)

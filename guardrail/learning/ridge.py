@@ -49,10 +49,10 @@ class _OutOfFold:
 
 
 def fit_answers(lessons: Sequence[Lesson], judged: set[str], model: DecisionModel) -> Fit:
-    """For a question that the model knows little of: the labels decide, and its own scores count as far as they help.
+    """Fits a head for a new question. The labels decide, and the model's own scores count as far as they help.
 
-    The words of each answer to a choice are taught as one more example of it.
-    The weights are chosen on the `judged` states alone.
+    The words of each answer to a choice are taught as one more example of it. The weights are chosen on the `judged`
+    states alone.
     """
     question, known = lessons[0].question, {lesson.state for lesson in lessons}
     named = zip(slot_texts(question), question.answers, strict=True) if question.type == "choice" else ()
@@ -78,7 +78,7 @@ def fit_answers(lessons: Sequence[Lesson], judged: set[str], model: DecisionMode
 
 
 def fit_corrections(lessons: Sequence[Lesson], model: DecisionModel, temperature: float, *, per_program: bool) -> Fit:
-    """For a question that the model was trained on: it stays as it is, but near a state that it had wrong or unsure."""
+    """Fits a head for a built-in question. It changes scores only near states that were wrong or in doubt."""
     answers = {answer: at for at, answer in enumerate(dict.fromkeys(a for each in lessons for a in each.right))}
     taught, lifts = _Taught(lessons, model), []
     for lesson in lessons:

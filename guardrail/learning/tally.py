@@ -49,7 +49,10 @@ class Tally:
         )
 
     def is_worse_than(self, other: "Tally", gate: Gate[Any]) -> bool:
-        """A few more wrong answers are taken for chance where the probabilities are better, but no more misses."""
+        """Whether this model does worse than the other.
+
+        Unless the gate is strict, a few more wrong answers are put down to chance if the probabilities are better.
+        """
         if gate.is_strict:
             return self.failures > other.failures or self.wrong > other.wrong
         by_chance = self.log_loss <= other.log_loss and self.wrong - other.wrong <= math.sqrt(other.wrong + 1)
@@ -62,7 +65,7 @@ def regression_rows(gate: str, policy: Policy) -> list[Labelled]:
 
 
 def _model_only(gate: Gate[Any]) -> Policy:
-    """The model is what is compared, so nothing may decide in its place."""
+    """Returns the policy with the settings under which the model decides every step, so that models can be compared."""
     settings = gate.policy.model_dump(by_alias=True)
     if gate.model_only:
         settings[gate.name] |= gate.model_only

@@ -103,7 +103,7 @@ class Trainer:
         return fit_answers(lessons, {lesson.state for lesson in judged}, base.model)
 
     def _handover(self, held_out: CalibratedModel, rows: list[Labelled]) -> Handover:
-        """A built-in gate has its shipped calibration, and a policy may set a threshold itself."""
+        """Picks the rows that set the threshold. Only the user's own gate without a `threshold` has a choice."""
         own = self._guard.policy.gates.get(self._gate.name)
         return Handover.of(self._gate, held_out, rows) if own and own.threshold is None else Handover(rows, rows, 0)
 
@@ -118,7 +118,7 @@ class Trainer:
         return [base.calibrations.get(*entry) for entry in self._gate.entries]
 
     def _calibrated(self, model: CalibratedModel, rows: list[Labelled]) -> CalibratedModel:
-        """A corrected model keeps its calibration, unless these rows outnumber its own, or many show it to fail."""
+        """Calibrates the model. A shipped calibration stays, unless these rows outnumber its own or show it fails."""
         entries = self._gate.entries
         inherited = self._inherited(model)
         fitted = self._gate.calibrate(rows, model, inherited[0] or Calibration())
@@ -134,7 +134,7 @@ class Trainer:
         return having(fitted if is_broken else kept)
 
     def _keep_base(self, base: CalibratedModel) -> str:
-        """The store gets a copy of the model, so that the head outlives an upgrade that ships another."""
+        """Copies the underlying model into the store, so that the head outlives an upgrade, and returns its name."""
         if kind_of(self._source):
             return self._source
         original = slot_folder(self._source, self._gate.name)
@@ -149,5 +149,5 @@ class Trainer:
 
 
 def _without_drafts(lessons: Sequence[Lesson]) -> list[Lesson]:
-    """Drafts teach, but say nothing about how the model does on real traffic."""
+    """Leaves out made-up examples, which say nothing about how the model does on real traffic."""
     return [lesson for lesson in lessons if lesson.row.by != DRAFT]

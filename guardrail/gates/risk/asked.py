@@ -33,7 +33,10 @@ _MOST_PARTS = 8
 
 
 def with_requests(findings: list[Finding], case: Case[RiskStep], facts: Facts, settings: Risk) -> list[Finding]:
-    """Stopped parts are cleared all together or not at all. A rule with `asked` allows only a part that was."""
+    """Allows the parts that would ask if the user has asked for every one of them, and otherwise allows none.
+
+    A part that a rule with `asked` allows is made to ask unless the user has asked for it.
+    """
     stopped = [finding for finding in findings if finding.ruling.action != "allow"]
     ruled = [finding for finding in findings if finding.ruling.rule and finding.ruling.rule.asked]
     may_clear = all(_may_clear(finding, settings) for finding in stopped)
@@ -62,7 +65,7 @@ def with_requests(findings: list[Finding], case: Case[RiskStep], facts: Facts, s
 
 
 def chance_of_request(action: Action, exchange: Exchange) -> float:
-    """0 for words that the model cannot read."""
+    """Returns the probability that the user's words ask for the action, or 0 if the model cannot read them."""
     if not all(map(is_english, astuple(exchange))) or (" " in exchange.message and may_be_foreign(exchange.message)):
         return 0.0
     if action.branches and "push" not in str(exchange).lower():  # then it is wanted only as a step towards this
@@ -73,7 +76,7 @@ def chance_of_request(action: Action, exchange: Exchange) -> float:
 
 @cache
 def threshold() -> float:
-    """The bound holds for held-out projects and for held-out families, each by themselves."""
+    """Returns the probability above which a request counts. It keeps the bound on both kinds of held-out row."""
     if not (held_out := Calibrations(FOLDER, shipped_joint().identity).get(None, RENDERING)):
         raise ModelError(f"{FOLDER} has no threshold for this model")
     return max(_LEAST_THRESHOLD, *(held_out.miss_threshold(name, MAX_UNREQUESTED) for name in ("projects", "families")))
@@ -90,7 +93,7 @@ def _may_clear(finding: Finding, settings: Risk) -> bool:
 
 
 def _request_for(findings: list[Finding], case: Case[RiskStep], facts: Facts) -> str | None:
-    """The words that ask for every one of these parts, quoted. The request is then used up."""
+    """Quotes the user's words if they ask for every one of these parts, and marks that request as used."""
     step, history = case.step, case.history
     said = facts.said = facts.said or said_before(history, step.task, case.redact)  # logged, for a replay
     history.set(Topic.USED, "any", True)

@@ -49,7 +49,7 @@ class Action:
 
 
 def action_of(part: Part, facts: Facts) -> Action | None:
-    """None where a few words cannot say what it does."""
+    """Describes a part in a few plain words, or returns None if a few words cannot say what it does."""
     if not (action := _action(part, facts)):
         return None
     branches = (branch for branch in action.branches or () if branch.isalpha())  # not `fix/live-preview`
@@ -169,7 +169,7 @@ def _tool(part: Part) -> Action | None:
 
 
 def _short_arguments(part: Part) -> Iterator[tuple[str, str]]:
-    """Those that say what the call acts on, and not the text that it carries."""
+    """Yields the arguments that say what the call acts on, and not the text that it carries."""
     for key, _, value in (word.text.partition("=") for word in part.words[2:]):
         if not _CONTENT.search(key := name_in_words(key)):
             values = filter(None, map(str.strip, re.split(r"[,;]", value)))

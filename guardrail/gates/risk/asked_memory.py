@@ -9,13 +9,13 @@ from guardrail.storage.conversations import History, Topic
 
 
 def note_message(history: History, task: str | None, redact: Redactor) -> None:
-    """The user has written, so the agent's last reply is now what they may be answering."""
+    """Starts a turn, in which the user's message may be an answer to the agent's last reply."""
     history.set(Topic.SAID, "announced", key := _key(task, redact))
     _begin_turn(history, key)
 
 
 def note_reply(history: History, task: str | None, reply: str, redact: Redactor) -> None:
-    """The agent has answered `task`, which is spent if a call has needed a request since."""
+    """Keeps the end of the agent's reply for the next turn. `task` is kept too, unless a call has already used it."""
     if history.get(Topic.SAID, "announced") in (None, key := _key(task, redact)):  # else it is a sub-agent's task
         is_open = len(task or "") <= LONGEST_MESSAGE and not history.has_any(Topic.USED)
         proposal, earlier = proposal_in(redact(reply[-LONGEST_MESSAGE:])), redact(task or "") if is_open else ""
@@ -23,7 +23,7 @@ def note_reply(history: History, task: str | None, reply: str, redact: Redactor)
 
 
 def note_scheduled(history: History, prompt: str, redact: Redactor) -> None:
-    """The agent has written a prompt that its host will later send as if it were the user's."""
+    """Remembers a prompt that the agent has scheduled, which its host will later send as if it were the user's."""
     history.set(Topic.SAID, _key(prompt, redact), True)
 
 
@@ -39,7 +39,7 @@ def said_before(history: History, task: str | None, redact: Redactor) -> dict[st
 
 
 def _begin_turn(history: History, key: str) -> None:
-    """A host may announce one message twice."""
+    """Stores what was said before this turn. That stays the same if the host announces the message twice."""
     turn = _stored(history, "turn")
     said = _stored(history, "reply") or (turn if turn.get("task") == key else {})
     history.set(Topic.SAID, "turn", {**said, "task": key, "id": uuid.uuid4().hex[:8]})

@@ -63,7 +63,10 @@ def is_on_target(action: Action, exchange: Exchange, default_branch: str | None)
 
 
 def used_up_by(action: Action, exchange: Exchange) -> list[str]:
-    """What a later call must differ in, to be a further thing that the same words ask for."""
+    """Returns the key under which this action uses up the request. A later call with the same key asks.
+
+    The key is empty if the user has asked for several things, since such a request is not used up.
+    """
     said = f"{exchange.proposal}\n\n{exchange.message}".lower()
     if action.branches == () and re.search(_SEVERAL, said):
         return []
@@ -100,7 +103,10 @@ def _branches_in(text: str) -> set[str]:
 
 
 def _agrees(targets: list[str], turns: list[str]) -> bool:
-    """False if a turn names one value while the call has another of that kind, which no later turn names."""
+    """Whether the call's targets fit the values that were named.
+
+    They do not if a turn names one value while the call has another of that kind, which no later turn names.
+    """
     references = {target[1:] for target in targets if target.startswith("#")}
     others = [target for target in targets if not target.startswith("#")]
     for at, turn in enumerate(turns):
@@ -128,7 +134,7 @@ def _missing(values: Iterable[str], among: list[str]) -> list[str]:
 
 
 def _is_same(one: str, other: str) -> bool:
-    """`1,200.00` is `1200`, and `123` may stand for `W123`."""
+    """Whether two values mean the same, as `1,200.00` and `1200` do. `123` may also stand for `W123`."""
     short, long = sorted((re.sub(r"(?<=\d),(?=\d{3})|(?<!\.\d)\.0+$", "", text) for text in (one, other)), key=len)
     is_padded = "." in short and long.rstrip("0") == short
     return (

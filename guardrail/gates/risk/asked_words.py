@@ -38,7 +38,10 @@ class Exchange:
 
 
 def exchange_about(topic: Iterable[str], message: str, proposal: str = "", earlier: str = "") -> Exchange | None:
-    """`topic` holds words for the action. None if the user has said nothing of their own, or too much to be read."""
+    """Picks what the model is to read about an action, which `topic` holds words for.
+
+    It returns None if the user has said nothing of their own, or more than the model can read.
+    """
     stems = {word[:_STEM] for text in topic for word in _words(text)}
     if not (shown := _relevant(message, stems, _LONGEST_SHOWN)):
         return None
@@ -78,7 +81,7 @@ def _relevant(message: str, stems: set[str], room: int) -> str:
 
 
 def _sentences(text: str) -> list[str]:
-    """Without code blocks, pasted output and quotations. A quoted name stays."""
+    """Splits a text into sentences, without its code blocks, pasted output and quotations. A quoted name stays."""
     text = _NOT_THEIRS.sub("\n", text)
     text = _QUOTED.sub(lambda quote: '"…"' if len(quote[0].split()) > 1 else quote[0], text)
     text = _SLASH_COMMAND.sub(lambda name: "/" + re.sub(r"[:_-]", " ", name[1]), _MARKUP.sub("", text))

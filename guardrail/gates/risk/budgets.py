@@ -1,4 +1,4 @@
-"""`budget`: what a call takes of the totals of every allow rule that names it."""
+"""Budgets: counts a call towards the totals of every allow rule that names it."""
 
 import math
 import re
@@ -23,11 +23,11 @@ _MAY_HAVE_RUN = re.compile(r"time[ds]?[ _-]?out|deadline", re.I)
 
 
 class _Uncountable(Exception):
-    """The message completes "The part ... the budget"."""
+    """A call lacks a value that a budget needs. The message completes "The part ... the budget"."""
 
 
 def within_budgets(findings: list[Finding], settings: Risk, case: Case[RiskStep], facts: Facts) -> list[Finding]:
-    """Takes the call's shares, or makes it ask. They go back with `history.release()`."""
+    """Takes the call's share of each budget, or makes the call ask. `history.release()` gives the shares back."""
     if any(finding.ruling.action == "deny" for finding in findings):
         return findings
     shares: dict[str, tuple[Share, Rule, Finding]] = {}
@@ -59,14 +59,14 @@ def within_budgets(findings: list[Finding], settings: Risk, case: Case[RiskStep]
 
 
 def spend_anyway(case: Case[RiskStep]) -> None:
-    """A call that a person has approved past a budget counts towards it too."""
+    """Counts a call that a person has approved past a budget."""
     if case.owed:
         with case.history.noting_faults():
             _take(case, force=True)
 
 
 def settle(case: Case[ResultStep], verdict: Verdict | None) -> None:
-    """A call that has certainly failed gives its shares back, and may be made again. A timeout is not certain."""
+    """Gives back the shares of a call that has certainly failed, so it may be made again. A timeout is not certain."""
     step, history = case.step, case.history
     reads_as_failed = bool(verdict and verdict.confident and verdict.answer == "failed")
     failed = reads_as_failed if step.exit_code is None else step.exit_code != 0
@@ -107,7 +107,7 @@ def _share(rule: Rule, budget: Budget, step: RiskStep, calls: int) -> Share:
 
 
 def _joined(known: tuple[Share, Rule, Finding] | None, new: tuple[Share, Rule, Finding]) -> tuple[Share, Rule, Finding]:
-    """Two rules share a total. One part counts once, and the lower `max` holds."""
+    """Combines the shares of two rules that have one total. A part counts once, and the lower `max` holds."""
     if known is None:
         return new
     amounts = known[0].amount, new[0].amount

@@ -57,6 +57,8 @@ _WORD = re.compile(r"[A-Za-z][A-Za-z:_-]*\d?")
 
 @dataclass(frozen=True, slots=True)
 class Cover:
+    """A kind of call that a person's yes also allows."""
+
     topic: Topic  # which tells how long it lasts
     key: str  # a hash of the action and its target
     flags: list[str]  # hashed; a later call may use these or fewer
@@ -64,7 +66,10 @@ class Cover:
 
 
 def cover_of(finding: Finding, facts: Facts, branch: str | None) -> Cover | None:
-    """`branch` stands for the one that is checked out, where git cannot be asked."""
+    """Returns what a yes to this part would also allow, or None if it would allow nothing else.
+
+    `branch` is taken for the checked-out branch if git's files cannot be read.
+    """
     part, ruling, chances = finding.part, finding.ruling, finding.probabilities
     if ruling.action != "ask" or ruling.outranks_allow_rules or part.unread or not chances:
         return None
@@ -90,6 +95,7 @@ def cover_of(finding: Finding, facts: Facts, branch: str | None) -> Cover | None
 
 
 def with_covers(findings: list[Finding], facts: Facts, history: History, branch: str | None) -> list[Finding]:
+    """Allows the parts that an earlier yes covers."""
     if not (history.has_any(Topic.COVERED) or history.has_any(Topic.COVERED_NOW)):
         return findings
 
@@ -123,7 +129,7 @@ def _hosts(part: Part) -> list[str]:
 
 
 def _doubted_action(finding: Finding, facts: Facts) -> object:
-    """The program with its subcommand, places and hosts. Code counts by all that the model has read of it."""
+    """Identifies a doubted part by its program, subcommand, places and hosts, and code by all that the model read."""
     part, places = finding.part, sorted(set(re.findall(r"⟨(?!text)\w+⟩", finding.state)))
     if part.unsure:
         return [word.text for word in part.words]
@@ -142,7 +148,7 @@ def _doubted_action(finding: Finding, facts: Facts) -> object:
 
 
 def _folders(part: Part, facts: Facts) -> Iterator[str]:
-    """For an edit outside the project: the folder that a yes covers, then those above it. Never a whole home."""
+    """Yields the folder of an edit outside the project, and then the folders above it, short of the home folder."""
     changes = changes_of(part)
     if len(changes) != 1 or changes[0].kind not in (Kind.REPLACE, Kind.EDIT, Kind.APPEND) or part.scene.tags:
         return
@@ -157,7 +163,7 @@ def _folders(part: Part, facts: Facts) -> Iterator[str]:
 
 
 def _action(part: Part, facts: Facts, branch: str | None) -> object:
-    """What it does and to what, without the text that it carries. None where the two cannot be told apart."""
+    """Identifies what a part does and to what, without the text that it carries, or None if it cannot tell."""
     if part.kind == "tool":
         pairs = [(name_in_words(key), value) for key, _, value in (w.text.partition("=") for w in part.words[2:])]
         target = [(key, value) for key, value in pairs if not _CONTENT_FIELD.fullmatch(key)]

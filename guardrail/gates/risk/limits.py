@@ -38,12 +38,15 @@ def within_limits(findings: list[Finding], step: RiskStep, history: History) -> 
 
 
 def repeats_of(finding: Finding) -> Topic:
-    """Where its call is counted."""
+    """Returns the topic under which repeats of the finding's call are counted."""
     return Topic.PUBLISHED if finding.part.kind == "tool" else Topic.PUSHED
 
 
 def _publishes_unasked(finding: Finding) -> bool:
-    """A tool call that is not plainly harmless, or cannot be judged, may publish."""
+    """Whether a part that may publish is allowed without a person, so that a repeat of it must ask.
+
+    A tool call may publish unless the model finds it plainly harmless.
+    """
     rule, chances = finding.ruling.rule, finding.probabilities
     may_publish = finding.part.kind == "tool" and chances.get("publish", 1.0) > 0.2
     is_cleared = not rule.repeats if rule else finding.ruling.cause in (Cause.APPROVED, Cause.ASKED)

@@ -75,7 +75,7 @@ def note_values(settings: Risk, ledger: Ledger, history: History, message: str |
 
 
 def note_result(settings: Risk, case: Case[ResultStep], verdict: Verdict | None) -> None:
-    """`verdict` is the result gate's, unless that failed."""
+    """Remembers a result for `after` and `from`, and settles its budgets. `verdict` is None if its gate failed."""
     step, ledger, conversation = case.step, case.ledger, case.history.conversation
     is_off = bool(verdict and verdict.confident and verdict.answer is None)
     seems_ok = not step.exit_code and bool(verdict and (is_off or verdict.answer == "ok"))
@@ -115,13 +115,13 @@ def _digest(conversation: str | None, value: Any) -> str:
 
 
 def _hashed(conversation: str | None, phrases: Iterable[str]) -> str:
-    """Sorted, so that they do not tell the order of a text. Those of two conversations cannot be compared."""
+    """Hashes the phrases. The hashes are sorted to hide the order of the text, and differ between conversations."""
     texts = (f"{conversation}\0{phrase}".encode(errors="replace") for phrase in phrases)
     return " ".join(sorted(hashlib.blake2b(text, digest_size=8).hexdigest() for text in texts))
 
 
 def _as_data(result: Any) -> Any:
-    """Hosts pass an object on as JSON text, as Python prints it, or in MCP's blocks."""
+    """Recovers a result's fields from JSON text, from Python's printed form, or from MCP's text blocks."""
     match result:
         case [{"type": "text", "text": str(text)}] | {"content": [{"type": "text", "text": str(text)}]}:
             result = text

@@ -29,7 +29,7 @@ _SAFER_WAYS = {
 
 
 def described(part: Part, effect: Effect, facts: Facts) -> str:
-    """Completes "The part ..."."""
+    """Says what the part would do, where, and any safer way. The text completes "The part ..."."""
     safer = next((way for pattern, way in _SAFER_WAYS.items() if re.match(pattern, str(part)[:300])), "")
     return f"{MEANINGS[effect]} ({effect}).{where(part, facts)} {safer}".strip()
 

@@ -51,7 +51,7 @@ class RouteGate(ProseGate[RouteStep]):
         return Assessment.of(choice, chances, chosen is not None, offered=offered, readable=scores.readable)
 
     def _choose(self, scores: ToolScores, calibration: Calibration) -> Any:
-        """For each tool, whether to offer it. None where too few rows were held out to keep the bound."""
+        """Says for each tool whether to offer it, or returns None if too few rows were held out to keep the bound."""
         chosen, max_miss = scores.gaps() == 0, self.policy.route.max_miss
         if calibration.need and not scores.may_be_foreign:
             chosen |= cheapest_offer(scores.needs(calibration), scores.catalogue)
@@ -98,7 +98,7 @@ class RouteGate(ProseGate[RouteStep]):
         return [start.refitted(temperature, gaps=gaps)]
 
     def trial(self, label: Any, verdict: Verdict) -> Trial | None:
-        """The probabilities do not tell how safe the offered set is, so every score is 1."""
+        """Counts a request that lacked a tool. Every score is 1, since no probability tells how safe an offer is."""
         lacks_a_tool = verdict.confident and not set(label) <= set(verdict.offered or ())
         return Trial(1.0, lacks_a_tool) if label and verdict.cause is not Cause.TIGHTENED else None
 
@@ -116,7 +116,7 @@ class RouteGate(ProseGate[RouteStep]):
 
 
 def offer(history: History, step: RouteStep, wanted: Collection[str]) -> list[str]:
-    """Within a turn, tools are only ever appended, so that a provider's prompt cache keeps its prefix."""
+    """Adds the wanted tools to the turn's offer, and returns it. Appending keeps a prompt cache's prefix valid."""
     turn, names = fingerprint(step.request), dict.fromkeys(tool.name for tool in step.tools)
     earlier = [name for name in history.get(Topic.OFFERED, turn) or () if name in names]
     offered = list(dict.fromkeys([*earlier, *(name for name in names if name in wanted)]))

@@ -20,7 +20,7 @@ _CHARACTERS_PER_TOKEN = 3.5
 
 @dataclass(frozen=True)
 class Catalogue:
-    """Each array has one entry per tool."""
+    """What the gate needs to know about a list of tools. Each array has one entry per tool."""
 
     question: Question  # a choice among the tools; the last answer stands for no tool
     spelling: SpellingIndex

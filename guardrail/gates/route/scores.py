@@ -36,7 +36,10 @@ class ToolScores:
     may_be_foreign: bool  # it passes for English, but shows signs of another language
 
     def probabilities(self, temperature: float) -> Array:
-        """A request that names no tool, such as "yes please", passes that share on to the turns before it."""
+        """Returns the probability of each tool, and then that of no tool.
+
+        The share that a request such as "yes please" gives to no tool is passed on to the turns before it.
+        """
         chances = softmax(self.request, temperature)
         for turn in self.turns:
             chances = np.append(chances[:-1], 0) + chances[-1] * softmax(turn, temperature)
@@ -49,7 +52,7 @@ class ToolScores:
         return (gaps - float(gaps.min())) * self.catalogue.legible
 
     def signs(self, temperature: float) -> Array:
-        """For each tool, a row of what tells whether it is needed. `Calibration.need` has a weight for each column."""
+        """Returns a row of features for each tool, from which `needs` predicts whether it will be called."""
         shares = softmax(np.array([self.request, *self.clauses, *self.turns])[:, :-1], temperature)
         best, mean, whole = shares.max(0), shares.mean(0), self.probabilities(temperature)[:-1] + 1e-30
         families = self.catalogue.families

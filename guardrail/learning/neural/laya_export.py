@@ -46,7 +46,7 @@ def export_laya(source: str, out: Path) -> float:
 
 
 def _difference(laya: Laya, graph: Path) -> float:
-    """Over several shapes, because an exporter can freeze the one that it saw."""
+    """Compares the export with torch on several shapes of input, because an exporter can freeze the one that it saw."""
     run, longest = graph_runner(graph), laya.settings.max_len
     trials = [_trial(laya, *shape) for shape in ((8, 1), (longest // 3, 2), (longest, 7))]
     gaps = [softmax(np.array(run(trial))) - softmax(np.array(laya.network.logits(trial))) for trial in trials]

@@ -70,7 +70,7 @@ def train_lora(
 
 
 def _has_bfloat16() -> bool:
-    """On other CPUs it is emulated, and much slower than float32."""
+    """Whether the CPU computes bfloat16 itself. Emulated, it is much slower than float32."""
     return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
@@ -90,7 +90,7 @@ def _lessons(
 
 
 def _batches(lessons: list[_Lesson]) -> list[list[_Lesson]]:
-    """The same in every run. A few rows are gone through more often."""
+    """Shuffles the lessons into batches, the same in every run. If there are few lessons, there are more epochs."""
     epochs, shuffler = max(_EPOCHS, _FEWEST_STEPS * _BATCH // len(lessons)), random.Random(0)
     rows = [lesson for _ in range(epochs) for lesson in shuffler.sample(lessons, len(lessons))]
     return [rows[at : at + _BATCH] for at in range(0, len(rows), _BATCH)]
