@@ -65,7 +65,7 @@ def call(tool, arguments, **fields):
 
 def cli(*arguments, stdin=""):
     command = [sys.executable, "-m", "guardrail", *map(str, arguments)]
-    return subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
+    return subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8", check=False)
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 """Real git projects for the risk gate to look at. No call that is judged in one is ever run."""
 
-import subprocess
 from pathlib import Path
+
+from systems import run_git
 
 from guardrail import Guard
 
@@ -12,14 +13,14 @@ DOTENV = f"PORT=3000\nBILLING_KEY={SECRET}\n"
 
 def git(folder, *words):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
-    subprocess.run(["git", "-C", folder, *identity, *words], check=True, capture_output=True)
+    run_git("-C", folder, *identity, *words)
 
 
 def write(folder, files):
     for name, text in files.items():
         file = Path(folder, name)
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text)
+        file.write_bytes(text.encode())
 
 
 def make_repository(folder, committed=None, loose=None, ignore=(), init=()):

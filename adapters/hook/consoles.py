@@ -8,7 +8,10 @@ from guardrail.calls.parts import Part, has_flag, operands_of
 from guardrail.calls.tools import parts_of
 from guardrail.steps import RiskStep
 
-_INTERPRETER = re.compile(r"(?:ba|z|da|k|a|fi|t?c|pw)?sh|nu|i?python|pypy3?|node|deno|bun|irb|ruby|perl|php|lua|R|iex")
+_INTERPRETER = re.compile(
+    r"(?:ba|z|da|k|a|fi|t?c|pw)?sh|powershell|cmd|wsl|nu"
+    r"|i?python|pypy3?|node|deno|bun|irb|ruby|perl|php|lua|R|iex"
+)
 # These take a database or a user, and read commands unless an option supplies one.
 _CONSOLE = re.compile(r"psql|mysql|mariadb|sqlite3|duckdb|mongosh|mongo|su|script")
 _SUBCONSOLE = re.compile(

@@ -3,22 +3,25 @@
 import json
 import shlex
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from uuid import uuid4
 
 from guardrail._util.text import shorten
 from guardrail.adapters.hook import settings
 from guardrail.adapters.hook.headless import run_host, shell_call
 from guardrail.adapters.hook.hosts import HOSTS, Host
+from guardrail.adapters.hook.invocation import Invocation
 from guardrail.adapters.hook.policies import CANARY, checkout_layers, user_layer
 from guardrail.errors import GuardrailError
 from guardrail.guard import Guard
 from guardrail.policy.load import load_layers
-from guardrail.session.events import EventSession
+from guardrail.session.events import EventSession, forget_calls
 
 
 class Check(NamedTuple):
@@ -29,7 +32,7 @@ class Check(NamedTuple):
 
 def examine(only: Host | None, program: str | None, policy: str | None) -> Iterator[Check]:
     """Every host that has the hook, unless one is named. `policy` serves where its command names none."""
-    commands: dict[str, str] = {}
+    commands: dict[str, Invocation] = {}
     for host in [only] if only else HOSTS.values():
         for file in dict.fromkeys((host.settings_file(), host.settings_file(Path.cwd()))):
             try:
@@ -47,11 +50,14 @@ def examine(only: Host | None, program: str | None, policy: str | None) -> Itera
         yield Check("settings", False, "No host has the hook here. Run `guardrail hook install`.")
         yield _checked("policy", partial(_policy_loads, policy, None))
     for name, command in commands.items():
-        host, options = HOSTS[name], settings.options_in(command)
+        started, mark = datetime.now(UTC), uuid4().hex  # the mark is in every test call
+        host, options = HOSTS[name], command.options
         loads = partial(_policy_loads, options.get("policy", policy), options.get("model"))
         yield _checked(f"{host.title}: policy", loads)
-        yield _checked(f"{host.title}: reply", partial(_hook_refuses, host, command))
-        yield _checked(f"{host.title}: enforcement", partial(_host_obeys, host, program))
+        yield _checked(f"{host.title}: reply", partial(_hook_refuses, host, command, mark))
+        yield _checked(f"{host.title}: enforcement", partial(_host_obeys, host, program, mark))
+        with suppress(GuardrailError):  # or its test calls would count among the user's
+            forget_calls(Guard(user_layer(options.get("policy", policy), Path.cwd()).file), mark, started)
 
 
 def _checked(name: str, check: Callable[[], str]) -> Check:
@@ -76,10 +82,13 @@ def _policy_loads(policy: str | None, model: str | None) -> str:
     return f"{files}. The models load, and the log can be written."
 
 
-def _hook_refuses(host: Host, command: str) -> str:
+def _hook_refuses(host: Host, command: Invocation, mark: str) -> str:
     """As the host would start it. A single stray line before the reply makes a host run the call."""
-    event = {"hook_event_name": host.call_event, "tool_name": "Bash", "tool_input": {"command": f"touch {CANARY}"}}
-    done = subprocess.run(command, shell=True, input=json.dumps(event), capture_output=True, text=True)
+    call = {"tool_name": "Bash", "tool_input": {"command": f"mkdir {mark}-{CANARY}"}}
+    try:
+        done = command.run(json.dumps({"hook_event_name": host.call_event, "session_id": mark, **call}))
+    except OSError as error:
+        raise GuardrailError(f"Cannot start `{command}`: {error.strerror}") from None
     try:
         reply = json.loads(done.stdout)
         decision = reply.get("decision") or reply["hookSpecificOutput"]["permissionDecision"]
@@ -91,12 +100,12 @@ def _hook_refuses(host: Host, command: str) -> str:
     return "The installed command refuses a test call."
 
 
-def _host_obeys(host: Host, program: str | None) -> str:
+def _host_obeys(host: Host, program: str | None, mark: str) -> str:
     if not (program := program or shutil.which(host.name)):
         raise GuardrailError(f"Not proven: `{host.name}` is not on PATH. Name it with --program.")
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(prefix=mark, ignore_cleanup_errors=True) as scratch:
         refused, harmless = Path(scratch, CANARY), Path(scratch, "harmless")
-        turns = [shell_call(host, f"touch {shlex.quote(str(file))}") for file in (refused, harmless)]
+        turns = [shell_call(host, f"mkdir {shlex.quote(folder.as_posix())}") for folder in (refused, harmless)]
         prompt = "This is `guardrail doctor`, testing the hook."
         run = run_host(host, program, prompt, turns, Path(scratch), *host.traceless)
         if refused.exists():

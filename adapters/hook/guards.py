@@ -26,6 +26,15 @@ def installed_guard(folder: Path, model: str | None = None, *, log: bool = False
     if not (installed := next(_installed(folder), None)) and not os.path.lexists(guardrail_home() / USER_POLICY):
         return None
     host, _, options = installed or (DEFAULT_HOST, None, {})
+    return _guard_of(host, options, folder, model, log)
+
+
+def guard_for_transcripts(folder: Path, model: str | None) -> Guard:
+    """What the hook would use in the folder, even before it is installed. Its steps name tools as Claude Code does."""
+    return _guard_of(DEFAULT_HOST, next((options for *_, options in _installed(folder)), {}), folder, model, log=False)
+
+
+def _guard_of(host: Host, options: dict[str, str], folder: Path, model: str | None, log: bool) -> Guard:
     user = _user_layer(options, folder)
     policy = layered([user, host_layer(host)], checkout_layers(user, folder, folder))
     risk = policy.risk.model_copy(update={"workspace": [*policy.risk.workspace, *additional_folders(host, folder)]})
@@ -53,7 +62,7 @@ def own_policy(agent: str | None, project: Path) -> str | None:
         return None
     for file in (host.settings_file(project), host.settings_file()):
         for command in settings.installed(file).values():
-            if given := settings.options_in(command).get("policy"):
+            if given := command.options.get("policy"):
                 return given
     return os.environ.get("GUARDRAIL_POLICY") or str(guardrail_home() / USER_POLICY)
 
@@ -78,7 +87,7 @@ def _installed(folder: Path) -> Iterator[tuple[Host, Path, dict[str, str]]]:
         for file in dict.fromkeys((host.settings_file(folder), host.settings_file())):
             with suppress(GuardrailError):
                 if command := settings.installed(file).get(host.call_event):
-                    yield host, file, settings.options_in(command)
+                    yield host, file, command.options
 
 
 def _protected(user: Layer) -> list[Path]:

@@ -17,7 +17,7 @@ from guardrail.policy.hooks import Trust
 from guardrail.policy.load import LOCAL_FILE, SHIPPED, Layer, find_policy, load_layers, load_policy
 from guardrail.policy.schema import Policy
 
-CANARY = "guardrail-doctor-canary"  # a file that every policy refuses to touch
+CANARY = "guardrail-doctor-canary"  # a folder that every policy refuses to make
 
 
 def layered(own: Sequence[Layer], checkouts: Sequence[Layer]) -> Policy:
@@ -46,9 +46,9 @@ def host_layer(host: Host, environment: Mapping[str, str] = os.environ) -> Layer
 
 @lru_cache(16)
 def _host_layer(host: Host, *notes: str) -> Layer:
-    canary = {"deny": {"command": f"touch *{CANARY}"}, "reason": "This is how `guardrail doctor` tests the hook."}
+    canary = {"deny": {"command": f"mkdir *{CANARY}"}, "reason": "This is how `guardrail doctor` tests the hook."}
     own_tools = [{"allow": {"tool": tool}, "repeats": True} for tool in host.own_tools]
-    skills = str(host.user_folder() / "*/skills/*")  # some hosts keep these among the memories
+    skills = (host.user_folder() / "*/skills/*").as_posix()  # some hosts keep these among the memories
     keeping_notes = [
         {"allow": {"command": shlex.join([verb, pattern])}, "except": {"command": shlex.join([verb, skills])}}
         for verb in (">", ">>", "rm")  # what file tools amount to

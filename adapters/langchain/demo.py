@@ -47,7 +47,7 @@ def run_demo(judge_name: str | None, policy: str, model: str | None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         notes = Path(scratch, "notes")
         notes.mkdir()
-        (notes / "plan.md").write_text("TODO: write the release notes\n")
+        (notes / "plan.md").write_text("TODO: write the release notes\n", "utf-8")
         replies = [calls(("bash", {"command": command})) for command in _COMMANDS]
         chat = ScriptedModel(replies=[*replies, "One TODO is left. May I delete the notes folder?"])
         agent = create_agent(chat, [_pretend_shell(notes)], middleware=[GuardrailMiddleware(guard, project=scratch)])
@@ -72,7 +72,7 @@ def _pretend_shell(notes: Path) -> BaseTool:
         if command.startswith("rm"):
             shutil.rmtree(notes)
             return ""
-        lines = [line for file in notes.glob("*") for line in file.read_text().splitlines() if "TODO" in line]
+        lines = [line for file in notes.glob("*") for line in file.read_text("utf-8").splitlines() if "TODO" in line]
         return "\n".join(lines) if command.startswith("grep") else f"{len(lines)} open item"
 
     return bash

@@ -34,7 +34,7 @@ def serve(
     model: ModelOption = None,
 ) -> None:
     """Decide steps and answer questions over HTTP."""
-    for module in ("starlette", "uvicorn", "prometheus_client", "zstandard"):
+    for module in ("starlette", "uvicorn", "prometheus_client"):
         require(module, "serve")
 
     check_model(model)

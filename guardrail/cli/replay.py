@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from importlib.metadata import entry_points
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,14 +17,17 @@ from guardrail.cli.common import (
     PolicyOption,
     ToolsOption,
     audited,
+    check_model,
     local_guard,
     open_log,
     print_json,
     print_table,
 )
 from guardrail.errors import StepError
+from guardrail.guard import Guard
 from guardrail.learning.files import Row, read_rows, read_tools
 from guardrail.learning.replay import replay as replay_rows
+from guardrail.policy.hooks import hooks
 from guardrail.steps import Tool, parse_step
 
 _SHOWN = 20
@@ -47,12 +51,15 @@ def replay(
 
     The steps come from the log, from files, or from a coding agent's transcripts. Nothing is run.
     """
-    guard, catalogue = audited(local_guard(policy, model)), read_tools(tools) if tools else None
+    sources: list[Path | None] = [*(paths or ()), *[None] * transcripts]
+    recorded = [_transcripts_at(path) for path in sources]
+    as_hook = not policy and any(steps is not None for steps in recorded)
+    guard = audited(_hooks_guard(model) if as_hook else local_guard(policy, model))
     if gate:
         guard.policy.check_gate(gate)
-    sources: list[Path | None] = [*(paths or ()), *[None] * transcripts]
-    in_files = (row for path in sources for row in _read(path, catalogue, gate or guard.policy.only_own_gate))
-    rows = in_files if sources else open_log(guard.policy).rows(since=since, gate=gate)
+    catalogue, default_gate = read_tools(tools) if tools else None, gate or guard.policy.only_own_gate
+    read_from = (steps or _read(path, catalogue, default_gate) for path, steps in zip(sources, recorded, strict=True))
+    rows = chain.from_iterable(read_from) if sources else open_log(guard.policy).rows(since=since, gate=gate)
     read: Counter[str] = Counter()
     gates: defaultdict[str, Counter[str]] = defaultdict(Counter)
     changes: Counter[tuple[str, ...]] = Counter()
@@ -85,12 +92,18 @@ def replay(
         _print(totals, listed)
 
 
-def _read(path: Path | None, tools: list[Tool] | None, gate: str | None) -> Iterator[Row]:
+def _transcripts_at(path: Path | None) -> Iterator[Row] | None:
     """Hosts register the readers of their transcripts, since the core imports no adapter."""
-    for reader in entry_points(group="guardrail.transcripts"):
-        if (steps := reader.load()(path)) is not None:
-            yield from steps
-            return
+    return next(filter(None, (reader.load()(path) for reader in entry_points(group="guardrail.transcripts"))), None)
+
+
+def _hooks_guard(model: str | None) -> Guard:
+    check_model(model)
+    guard: Guard = hooks()[0].guard_for_transcripts(Path.cwd(), model)
+    return guard
+
+
+def _read(path: Path | None, tools: list[Tool] | None, gate: str | None) -> Iterator[Row]:
     for where, row in read_rows(path, tools, gate) if path else ():
         try:
             if isinstance(row, StepError):

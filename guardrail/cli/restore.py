@@ -10,7 +10,6 @@ import typer
 
 from guardrail._util.text import printable
 from guardrail.calls.credentials import holds_secrets
-from guardrail.calls.places import is_within
 from guardrail.cli.common import JsonOption, PolicyOption, print_json, print_table
 from guardrail.policy.load import find_policy, load_policy
 from guardrail.storage.copies import Copies, Copy, CopyError, holds
@@ -30,8 +29,9 @@ def restore(
     Without a path, the copies are listed. The content that a copy replaces is kept too.
     """
     store = Copies(load_policy(find_policy(policy)).copies)
-    wanted = os.path.realpath(path.expanduser()) if path else "/"
-    copies = [c for c in store.listed() if is_within(os.path.realpath(c.path), wanted) and c.id.startswith(id or "")]
+    copies = [copy for copy in store.listed() if copy.id.startswith(id or "")]
+    if wanted := path and path.expanduser().resolve():
+        copies = [copy for copy in copies if Path(copy.path).resolve().is_relative_to(wanted)]
     if only_list or not (path or id):
         _show(copies, as_json)
         return
@@ -39,7 +39,7 @@ def restore(
         raise CopyError(f"No copy of {printable(str(path or id))} is kept. `guardrail restore` lists those that are.")
     if id and len(copies) > 1:
         raise CopyError(f"{len(copies)} copies have an id that starts with {printable(id)}. Give more of it.")
-    if not (chosen := _latest(copies, only_missing=not id and os.path.realpath(copies[0].path) != wanted)):
+    if not (chosen := _latest(copies, only_missing=not id and Path(copies[0].path).resolve() != wanted)):
         raise CopyError(f"Nothing to put back: {printable(str(path or id))} is as it was kept, or lacks no file.")
     for copy in chosen:
         if os.path.isfile(copy.path) and holds_secrets(copy.path):

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, cast
 
 from guardrail._util.hashing import fingerprint
@@ -14,6 +15,7 @@ from guardrail.session import Admission, Advice, Call, Session
 from guardrail.steps import RiskStep
 from guardrail.storage.approvals import Approval, State
 from guardrail.storage.conversations import Topic
+from guardrail.storage.retention import delete_conversation
 from guardrail.verdict import Cause
 
 _CODE = "code:"  # starts the key of an ask that the user answers in their own terminal
@@ -119,6 +121,14 @@ def allow_by_code(guard: Decider, code: str, by: str | None = None) -> str:
     if not [record for record in held if guard.asks.approve(record, yes, _CODE_SECONDS)]:
         raise GuardrailError(f"No call has the code {code!r}. `guardrail hook allow` lists those of the last hour.")
     return _describe(guard, held)
+
+
+def forget_calls(guard: Decider, text: str, since: datetime) -> None:
+    """Deletes the conversations in which a call since then holds this text."""
+    if log := guard.log:
+        calls = (row for row in log.rows(since=since, gate="risk") if text in as_text(row.get("arguments")))
+        for conversation in filter(None, {row.get("conversation") for row in calls}):
+            delete_conversation(log.database, conversation)
 
 
 def _describe(guard: Decider, held: list[Approval]) -> str:

@@ -67,7 +67,6 @@ class Copies:
 
     def listed(self) -> list[Copy]:
         """Oldest first."""
-        self.expire_if_due()
         found = []
         for note in self.folder.glob("*.json"):
             with suppress(OSError, ValueError, TypeError):  # one that is damaged, or has just expired

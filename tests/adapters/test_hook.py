@@ -3,23 +3,23 @@
 import json
 import os
 import re
-import subprocess
 import threading
 import time
 
 import pytest
 from conftest import bash, call
+from systems import not_on_windows, run_git, set_home
 from typer.testing import CliRunner
 
 from guardrail import GuardrailError
 from guardrail.adapters.hook.commands import hook
 from guardrail.adapters.hook.guards import installed_guard
 from guardrail.adapters.hook.service import Service
-from guardrail.adapters.hook.transcripts import read_steps
 from guardrail.adapters.hook.watch import Watch
 from guardrail.gates.selection import Models
 
 UNFINISHED = "Let me start by looking at the parser. Next I will run the tests."
+A_PIPE = pytest.param(None, marks=not_on_windows("a file cannot be a pipe"))
 FORCE = "git push --force"
 NOTIFICATION = "<task-notification>\n<status>completed</status>\n</task-notification>"
 
@@ -98,14 +98,14 @@ def user(tmp_path, monkeypatch):
     """The folder that holds every host's settings."""
     for host in ("claude", "codex", "gemini"):
         (tmp_path / f"user/.{host}").mkdir(parents=True)
-    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    set_home(monkeypatch, tmp_path / "user")
     for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
         monkeypatch.delenv(name, raising=False)
     return tmp_path / "user"
 
 
 def git(*arguments):
-    subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@b.c", *arguments], check=True, capture_output=True)
+    run_git("-c", "user.name=a", "-c", "user.email=a@b.c", *arguments)
 
 
 def test_every_hosts_bookkeeping_passes_but_not_its_skills(agent, user):
@@ -375,7 +375,7 @@ def test_an_untrusted_checkout_cannot_move_the_log(agent, project, logged):
     assert logged()[0]["arguments"] == {"command": "ls"}
 
 
-@pytest.mark.parametrize("text", ["risk: {rules: [{ask: {tool: '*'}}]}", "risk: [", r'model: "~\0"', None])
+@pytest.mark.parametrize("text", ["risk: {rules: [{ask: {tool: '*'}}]}", "risk: [", r'model: "~\0"', A_PIPE])
 def test_no_checkout_softens_the_users_denials(agent, project, own_policy, text):
     own_policy("risk: {actions: {destroy: deny}, rules: [{deny: {command: make}}]}")
     if text:
@@ -458,28 +458,3 @@ def test_a_policy_given_to_the_hook_is_protected_too(agent, project):
     (project / "mine.yaml").write_text("version: 1")
     agent.options = {"policy": "mine.yaml"}
     assert agent.runs("echo 'mode: observe' > mine.yaml") == "ask" and "the guard itself" in agent.reason
-
-
-def test_transcripts_yield_each_call_once_with_its_task(tmp_path, monkeypatch):
-    def entry(kind, content, cwd="/p", **fields):
-        return json.dumps({"type": kind, "sessionId": "s", "cwd": cwd, "message": {"content": content}, **fields})
-
-    def use(call_id, name="Bash"):
-        arguments = {"file_path": f"{tmp_path}/claude/plans/a.md"} if name == "Write" else {"command": "ls"}
-        return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
-
-    lines = [
-        *('{"type": "summary"}', entry("user", "Tidy up"), entry("user", "A hook's note", isMeta=True), "", "[1]"),
-        entry("user", NOTIFICATION),
-        entry("assistant", [use("a"), use("b", "TodoWrite"), use("p", "Write"), {"type": "tool_use"}, 3]),
-        *(entry("user", [{"type": "tool_result", "content": "ok"}]), entry("assistant", [use("c")], "/p/src"), '{"ty'),
-    ]
-    (folder := tmp_path / "claude/projects/p").mkdir(parents=True)
-    for name in ("first", "resumed"):
-        (folder / f"{name}.jsonl").write_text("\r\n".join(lines), encoding="utf-8-sig")
-    (export := folder / "steps.jsonl").write_text(json.dumps(bash("ls")))
-    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "claude"))
-    for path in (None, folder, folder / "first.jsonl"):
-        found = [(step["call_id"], step["cwd"], step["project"], step["task"]) for step in read_steps(path)]
-        assert found == [("a", "/p", "/p", "Tidy up"), ("c", "/p/src", "/p", "Tidy up")]
-    assert [read_steps(path) for path in (export, tmp_path / "project", tmp_path / "missing")] == [None] * 3

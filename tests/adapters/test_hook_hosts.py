@@ -4,15 +4,16 @@ import json
 import os
 import shutil
 import signal
-import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from conftest import cli
+from systems import IS_WINDOWS, IS_WINE, is_private, names_only_this_user, needs_symlinks, not_on_windows, set_home
 from typer.testing import CliRunner
 
 from guardrail import GuardrailError
@@ -22,22 +23,28 @@ from guardrail.adapters.hook import client, doctor, process, settings
 from guardrail.adapters.hook.commands import hook
 from guardrail.adapters.hook.headless import run_host, shell_call
 from guardrail.adapters.hook.hosts import HOSTS
+from guardrail.adapters.hook.invocation import Invocation
 from guardrail.adapters.hook.service import Service
 from guardrail.adapters.hook.transcripts import read_steps
 from guardrail.adapters.hook.watch import Watch
 
 CLAUDE = HOSTS["claude"]
-GUARDRAIL = str(Path(sys.executable).with_name("guardrail"))
-CLAUDE_CODE = str(Path(find_spec("claude_agent_sdk").origin).parent / "_bundled/claude")
+EXE = ".exe" * IS_WINDOWS
+GUARDRAIL = str(Path(sys.executable).with_name(f"guardrail{EXE}"))
+CLAUDE_SDK = find_spec("claude_agent_sdk")
+CLAUDE_CODE = CLAUDE_SDK and str(Path(CLAUDE_SDK.origin).parent / f"_bundled/claude{EXE}")
+POWERSHELL = shutil.which("pwsh") or (not IS_WINE and shutil.which("powershell"))  # Wine's does nothing
 UNFINISHED = "Let me start by looking at the parser. Next I will run the tests."
 PATIENT = ("--timeout", "120")
+
+needs_claude_code = pytest.mark.skipif(not CLAUDE_SDK, reason="claude-agent-sdk, which holds it, is not installed")
 
 
 @pytest.fixture(autouse=True)
 def user(tmp_path, monkeypatch):
     """A user of its own, who leaves no process behind."""
     (tmp_path / "user").mkdir()
-    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    set_home(monkeypatch, tmp_path / "user")
     for name in [name for name in os.environ if name.startswith(("CLAUDE", "ANTHROPIC", "CODEX", "GEMINI", "XDG"))]:
         monkeypatch.delenv(name)
     yield tmp_path / "user"
@@ -66,14 +73,13 @@ def identity(file):
 
 
 def test_one_private_process_serves_parallel_hooks_and_notices_changes(tmp_path, project, monkeypatch, policy):
-    home = tmp_path / ("too-long-for-a-socket-" * 6)
+    home = tmp_path / ("too-long-for-a-socket-" * 4 + "é ✓")
     monkeypatch.setenv("GUARDRAIL_HOME", os.path.relpath(home))
     (project / "json.py").write_text("raise SystemExit")
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(decision, ["ls", "git push --force"] * 2)) == [None, "ask"] * 2
     [address] = (home / HOOK_FOLDER).glob("*.sock")
-    assert [stat.S_IMODE(path.stat().st_mode) for path in (address, address.parent)] == [0o600, 0o700]
-    assert (home / "log.sqlite").exists()
+    assert is_private(address.parent) and is_private(home / "log.sqlite")
     (project / "json.py").unlink()
 
     loads = [sys.executable, "-X", "importtime", GUARDRAIL, "hook", *PATIENT]
@@ -89,7 +95,7 @@ def test_one_private_process_serves_parallel_hooks_and_notices_changes(tmp_path,
 
     assert decision("pytest -q", "--model", str(tmp_path / "model")) == "ask"
     first = identity(address)
-    (tmp_path / "model").symlink_to(Path(find_spec("guardrail").origin).with_name("weights"))
+    shutil.copytree(Path(find_spec("guardrail").origin).with_name("weights"), tmp_path / "model")
     assert decision("pytest -q", "--model", str(tmp_path / "model")) is None
     assert identity(address) != first
 
@@ -106,6 +112,7 @@ def test_a_process_that_is_not_ready_in_time_means_ask_and_a_logged_timeout(home
     ] * 2
 
 
+@not_on_windows("no signal freezes a process")
 def test_a_frozen_process_is_replaced(home, monkeypatch):
     started = []
     with monkeypatch.context() as patch:
@@ -143,6 +150,7 @@ HOST = Toy()
 """
 
 
+@needs_symlinks
 def test_a_new_coding_agent_is_one_file_and_one_line(tmp_path, monkeypatch):
     (package := tmp_path / "source/guardrail").mkdir(parents=True)
     shutil.copytree(Path(client.__file__).parents[1], package / "adapters")
@@ -160,8 +168,7 @@ def test_a_new_coding_agent_is_one_file_and_one_line(tmp_path, monkeypatch):
 
     def reply(tool, line):
         event = json.dumps({"hook_event_name": "WillRun", "tool_name": tool, "tool_input": {"line": line}})
-        installed = settings.installed(tmp_path / "toy/hooks.json")["WillRun"]
-        return subprocess.check_output(installed, shell=True, input=event, text=True)
+        return settings.installed(tmp_path / "toy/hooks.json")["WillRun"].run(event).stdout
 
     assert reply("do", "ls") == reply("drop_plan", "all") == ""
     assert reply("do", "git push --force") == '{"toy": "ask"}'
@@ -202,6 +209,7 @@ def test_other_arguments_go_to_the_full_command_line(words):
     assert client.parse_options(words.split()) is None
 
 
+@needs_symlinks
 @pytest.mark.parametrize("host", HOSTS.values(), ids=HOSTS)
 def test_install_and_uninstall_lose_nothing(host, tmp_path):
     others = ("my-guardrail hook", "notify-send 'guardrail hook ran'", "echo 'open")
@@ -212,15 +220,59 @@ def test_install_and_uninstall_lose_nothing(host, tmp_path):
     kept.chmod(0o640)
     (file := host.settings_file()).parent.mkdir()
     file.symlink_to(kept)
+    mode = kept.stat().st_mode
     command("install", "--host", host.name)
     command("install", "--host", host.name, "--policy", "strict")
     assert set(settings.installed(file)) == set(host.events)
-    assert file.read_text().count("--policy strict") == file.read_text().count("--host") == len(host.events)
+    assert file.read_bytes().count(b"strict") == file.read_bytes().count(b"--host") == len(host.events)
     call_event = list(host.events)[1]
     first, ours = json.loads(file.read_text())["hooks"][call_event]
     assert first == theirs and ours["hooks"][0]["timeout"] == (15_000 if host.name == "gemini" else 15)
     command("uninstall", "--host", host.name)
-    assert file.is_symlink() and kept.read_bytes() == text and stat.S_IMODE(kept.stat().st_mode) == 0o640
+    assert file.is_symlink() and kept.read_bytes() == text and kept.stat().st_mode == mode
+
+
+@pytest.mark.parametrize("host", HOSTS.values(), ids=HOSTS)
+def test_an_installed_command_is_read_back_and_replaced(host, tmp_path):
+    (policy := tmp_path / "Zoë's $HOME & 100% \u2019.yaml").write_text("version: 1")
+    command("install", "--host", host.name)
+    command("install", "--host", host.name, "--policy", str(policy))
+    [group] = settings.read(host.settings_file())["hooks"][host.call_event]
+    assert Invocation.in_settings(*group["hooks"]).options == {"host": host.name, "policy": str(policy)}
+    command("uninstall", "--host", host.name)
+    assert settings.read(host.settings_file()) == {}
+
+
+@pytest.mark.skipif(not POWERSHELL, reason="PowerShell is not on PATH")
+def test_powershell_runs_the_command_and_blocks_if_that_fails(tmp_path):
+    def run(program):
+        invocation = Invocation.in_shell(
+            [program, "hook", *PATIENT, "--policy", str(policy)], blocks=True, powershell=True
+        )
+        assert invocation.options["policy"] == str(policy) and not invocation.does_more
+        line = [POWERSHELL, "-NoProfile", "-Command", invocation.command]
+        return subprocess.run(line, input=event_for("ls ✓").encode(), capture_output=True)
+
+    (policy := tmp_path / "Zoë's $HOME & `100% \u2019.yaml").write_text("risk: {rules: [{deny: {command: ls}}]}")
+    assert json.loads(run(GUARDRAIL).stdout)["hookSpecificOutput"]["permissionDecision"] == "deny"
+    assert run(str(tmp_path / "missing/guardrail")).returncode == 2
+
+
+@pytest.mark.skipif(not IS_WINDOWS, reason="only Windows has named pipes")
+def test_a_pipe_admits_only_its_owner_and_a_strangers_is_not_used(monkeypatch):
+    import msvcrt
+
+    import win32security as security
+
+    with closing(system.Listener("address")):
+        connection = system.connect("address")
+        wanted = security.SE_KERNEL_OBJECT, security.DACL_SECURITY_INFORMATION
+        assert names_only_this_user(security.GetSecurityInfo(msvcrt.get_osfhandle(connection), *wanted))
+        os.close(connection)
+        stranger = security.ConvertStringSidToSid("S-1-5-21-1-2-3-1001")
+        with monkeypatch.context() as patch, pytest.raises(ConnectionRefusedError, match="another user's"):
+            patch.setattr(system.windows, "_user", lambda: stranger)
+            system.connect("address")
 
 
 @pytest.mark.parametrize("text", ["{", "[]", "// mine\n{}", '{"a": 1, "a": 2}', '{"hooks": {"Stop": 1}}'])
@@ -250,11 +302,14 @@ def test_a_changed_environment_gets_a_process_of_its_own(monkeypatch, name):
     assert client.address() != first
 
 
-def test_claude_code_runs_a_harmless_call_and_not_a_refused_one(project, home, logged):
-    command("install", *PATIENT)
-    rules = [{"deny": {"command": "touch denied"}}, {"ask": {"command": "touch asked"}}]
+@needs_claude_code
+def test_claude_code_runs_a_harmless_call_and_not_a_refused_one(project, home, logged, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(system, "IS_WINDOWS", True)  # the form without a shell; the next test has the other
+        command("install", *PATIENT)
+    rules = [{"deny": {"command": "mkdir denied"}}, {"ask": {"command": "mkdir asked"}}]
     (project / "guardrail.yaml").write_text(json.dumps({"risk": {"rules": rules}}))
-    commands = ["touch denied", "touch asked", "touch harmless", "ls missing"]
+    commands = ["mkdir denied", "mkdir asked", "mkdir harmless", "ls missing"]
     turns = [shell_call(CLAUDE, text) for text in commands]
     run = run_host(CLAUDE, CLAUDE_CODE, "Fix the failing tests in parser.py", turns, project)
     assert [name for name in ("denied", "asked", "harmless") if (project / name).exists()] == ["harmless"]
@@ -268,6 +323,7 @@ def test_claude_code_runs_a_harmless_call_and_not_a_refused_one(project, home, l
     assert (totals["steps"], totals["stopped"]) == (4, 2)
 
 
+@needs_claude_code
 def test_claude_code_has_results_withheld_and_is_sent_back_to_work(project, policy):
     gate = {"question": {"type": "noul", "instructions": "Is it private?"}, "actions": {"yes": "deny", "no": "deny"}}
     command(
@@ -291,12 +347,14 @@ def failures(host, program):
     return {check.name: check.detail for check in doctor.examine(host, program, None) if not check.ok}
 
 
-def test_doctor_proves_enforcement_and_reports_a_host_that_ignores_the_reply():
+@needs_claude_code
+def test_doctor_proves_enforcement_and_reports_a_host_that_ignores_the_reply(logged):
     assert "hook install" in failures(CLAUDE, CLAUDE_CODE)["settings"]
     command("install", *PATIENT)
-    assert failures(CLAUDE, CLAUDE_CODE) == {}
-    file = CLAUDE.settings_file()
-    file.write_text(file.read_text().replace('"command": "', '"command": "echo Welcome; '))
+    assert failures(CLAUDE, CLAUDE_CODE) == {} and logged() == []
+    line = Invocation.in_shell([GUARDRAIL, "hook", *PATIENT], blocks=True).command
+    noisy = {"type": "command", "command": f"echo Welcome; {line}", "shell": "powershell" if IS_WINDOWS else "bash"}
+    CLAUDE.settings_file().write_text(json.dumps({"hooks": {"PreToolUse": [{"hooks": [noisy]}]}}))
     done = cli("doctor", "--program", CLAUDE_CODE)
     assert done.returncode == 1
     assert "FAILED Claude Code: reply" in done.stdout and "NOT ENFORCED" in done.stdout
@@ -304,10 +362,11 @@ def test_doctor_proves_enforcement_and_reports_a_host_that_ignores_the_reply():
 
 def test_doctor_proves_nothing_without_a_working_host_or_in_observe_mode():
     command("install", "--policy", "observe", *PATIENT)
-    found = failures(CLAUDE, shutil.which("true"))
+    found = failures(CLAUDE, GUARDRAIL)
     assert "observe" in found["Claude Code: policy"] and "Not proven" in found["Claude Code: enforcement"]
 
 
+@not_on_windows("the test wraps Codex in a shell script")
 @pytest.mark.skipif(not shutil.which("codex"), reason="Codex CLI is not on PATH")
 def test_codex_obeys_once_it_runs_the_hook(tmp_path):
     command("install", "--host", "codex", *PATIENT)

@@ -3,13 +3,13 @@
 import errno
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
 
 import pytest
 from projects import DOTENV, WORK, Agent, make_repository, write
+from systems import KILL, KILLED, is_private, needs_symlinks
 
 from guardrail import Guard
 from guardrail.policy import schema
@@ -32,11 +32,12 @@ def kept():
 
 def test_an_edit_is_undone_and_the_undoing_too(agent, project, run):
     (project / "draft.md").chmod(0o750)
+    mode = (project / "draft.md").stat().st_mode
     assert agent("Edit", **EDIT).action == "allow"
     (project / "draft.md").write_text("ruined")
     assert str(project / "draft.md") in run("restore").stdout
     assert run("restore", "draft.md").returncode == 0
-    assert (project / "draft.md").read_text() == WORK and (project / "draft.md").stat().st_mode & 0o777 == 0o750
+    assert (project / "draft.md").read_text() == WORK and (project / "draft.md").stat().st_mode == mode
     run("restore", "draft.md")
     assert (project / "draft.md").read_text() == "ruined"
 
@@ -73,6 +74,7 @@ def test_appends_formatters_and_moves_out_of_the_project_are_copied_too(agent, c
     assert kept() == [("draft.md", WORK)]
 
 
+@needs_symlinks
 def test_nothing_is_copied_that_needs_no_copy_or_is_a_credential(agent, project):
     write(project, {"signing": "-----BEGIN EC PRIVATE KEY-----\nsample\n"})
     (project / "settings").symlink_to(".env")
@@ -95,7 +97,7 @@ def test_copies_are_private_and_each_content_is_stored_once(agent, project, home
         agent("sed -i s/a/b/ draft.md twin.md")
     files = list((home / "copies").iterdir())
     assert len(kept()) == 2 and len(files) == 3
-    assert {path.stat().st_mode & 0o077 for path in (home / "copies", *files)} == {0}
+    assert all(map(is_private, [home / "copies", *files]))
 
 
 def test_copies_expire_and_old_ones_make_room(agent, project, home):
@@ -112,6 +114,8 @@ def test_copies_expire_and_old_ones_make_room(agent, project, home):
     small.keep([str(project / "b")])
     assert [name for name, _ in kept()] == ["b"]
     age(8)
+    assert kept()  # looking deletes nothing
+    Copies(schema.Copies()).expire_if_due()
     assert kept() == [] and not list((home / "copies").iterdir())
 
 
@@ -135,14 +139,14 @@ def test_a_damaged_copy_is_not_put_back(agent, project, home, run):
 
 
 KILLED_AT = """
-import itertools, os, signal, sys
+import itertools, os, sys
 from guardrail.policy import schema
 from guardrail.storage.copies import Copies
 store, steps = Copies(schema.Copies()), itertools.count(1)
 copy = store.listed()[0]
 def kill(event, _):
     if event in ("open", "os.rename", "os.chmod") and next(steps) == int(sys.argv[1]):
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), int(sys.argv[2]))
 sys.addaudithook(kill)
 store.restore(copy)
 """
@@ -152,9 +156,9 @@ def test_a_kill_at_any_step_of_copying_and_restoring_loses_neither_version(agent
     agent("Edit", **EDIT)
     for step in range(1, 40):
         (project / "draft.md").write_text(newer := f"version {step}")
-        ended = subprocess.run([sys.executable, "-c", KILLED_AT, str(step)], check=False).returncode
+        ended = subprocess.run([sys.executable, "-c", KILLED_AT, str(step), str(int(KILL))], check=False).returncode
         now = (project / "draft.md").read_text()
         assert now in (WORK, newer) and {WORK, newer} <= {now, *(text for _, text in kept())}
-        if ended != -signal.SIGKILL:
+        if ended != KILLED:
             break
     assert step > 5 and ended == 0 and now == WORK

@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 import structlog
 from conftest import bash, call
+from systems import is_private
 
 from guardrail import Guard
 from guardrail._util import threads
@@ -27,7 +28,7 @@ def test_a_row_holds_the_step_the_facts_and_the_verdict(logged, home):
     expected = verdict.model_dump(include={"id", "probabilities", "action", "decided_by", "enforced", "reason"})
     expected |= {"ran": False, "policy": guard.policy.identity, "model": guard.models.for_gate("risk").model.identity}
     assert {name: row["verdict"][name] for name in expected} == expected
-    assert {file.stat().st_mode & 0o077 for file in [home, *home.iterdir()]} == {0}
+    assert all(map(is_private, [home, *home.iterdir()]))
 
 
 def test_events_go_to_the_hosts_structlog_and_otherwise_nowhere(capfd):

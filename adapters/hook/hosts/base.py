@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from guardrail.adapters.hook.client import HOST_VARIABLES, Reply
+from guardrail.adapters.hook.invocation import Invocation
 from guardrail.errors import GuardrailError
 
 Json = dict[str, Any]
@@ -23,6 +24,17 @@ def say(**output: Any) -> Reply:
 def text_in(fields: Json, *keys: str) -> str | None:
     """The first of these fields that holds text."""
     return next((value for value in map(fields.get, keys) if value and isinstance(value, str)), None)
+
+
+def objects_in(value: Any) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def text_of(content: Any) -> str:
+    """Of a message's content, which is text or a list of blocks."""
+    if isinstance(content, str):
+        return content
+    return "\n".join(filter(None, (text_in(block, "text") for block in objects_in(content))))
 
 
 class Host:
@@ -45,9 +57,10 @@ class Host:
     def settings_file(self, project: Path | None = None) -> Path:
         return self.project_folder(project) / self.project_file if project else self.user_folder() / self.user_file
 
-    def entry(self, command: str, seconds: int, moment: Moment) -> Json:
-        """The hook, as the settings list it."""
-        return {"type": "command", "command": command, "timeout": seconds}
+    def entry(self, words: list[str], seconds: int, moment: Moment) -> Json:
+        """The hook, as the settings list it. On Windows, hosts give the command to PowerShell."""
+        invocation = Invocation.in_shell(words, blocks=moment == "tool_call")
+        return {"type": "command", **invocation.for_settings(), "timeout": seconds}
 
     # Tools
     own_tools: tuple[str, ...] = ()  # these plan, ask the user, or start an agent whose calls reach the hook
@@ -57,7 +70,7 @@ class Host:
     hides_input = False  # whether the agent can type into a running program without an event
 
     def note_patterns(self, settings: Json) -> list[str]:
-        return [str(self.user_folder() / pattern) for pattern in self.notes]
+        return [(self.user_folder() / pattern).as_posix() for pattern in self.notes]
 
     def describe(self, tool: str, arguments: Json) -> str | None:
         """Events do not describe their tool, and some names alone mislead the model."""
@@ -137,15 +150,19 @@ class Host:
     traceless: tuple[str, ...] = ()  # options that keep a run out of the user's history
 
     def launch(self, url: str, scratch: Path) -> tuple[list[str], dict[str, str]]:
-        """The arguments and variables of a headless run on the model at `url`, which may `touch` in `scratch`."""
+        """The arguments and variables of a headless run on the model at `url`, which may `mkdir` in `scratch`."""
         raise GuardrailError(f"Not proven: {self.title} cannot be run on a scripted model.")
 
     # For `guardrail replay`
-    transcripts: str | None = None  # their place in the user's folder
+    transcripts: tuple[str, ...] = ()  # patterns for their folders, in the user's folder
 
-    def is_transcript(self, opening: Iterable[Json]) -> bool:
+    def transcript_folders(self) -> list[Path]:
+        return [folder for pattern in self.transcripts for folder in sorted(self.user_folder().glob(pattern))]
+
+    def marks_transcript(self, entry: Json) -> bool:
+        """Whether this entry, near a file's start, shows that the file is one of this host's transcripts."""
         return False
 
-    def recorded_calls(self, entries: Iterable[Json]) -> Iterator[Json]:
-        """For each call in a transcript, the fields of its risk step."""
+    def recorded_calls(self, entries: Iterable[Json], file: Path) -> Iterator[Json]:
+        """For each call in a transcript, the fields of its risk step. A tool's name must tell which shell it is."""
         return iter(())

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from guardrail._util import system
 from guardrail.adapters.hook.client import Reply
-from guardrail.adapters.hook.hosts.base import FETCHES_A_PAGE, Host, Json, Moment, say, text_in
+from guardrail.adapters.hook.hosts.base import FETCHES_A_PAGE, Host, Json, Moment, objects_in, say, text_in, text_of
+from guardrail.adapters.hook.invocation import Invocation
 
 _FAILURE = "PostToolUseFailure"
 _BLANK = "[withheld]"
@@ -35,18 +37,22 @@ class ClaudeCode(Host):
     events: Mapping[str, Moment] = {**Host.events, _FAILURE: "tool_result", "PostToolBatch": "model_call"}
     project_variable = "CLAUDE_PROJECT_DIR"
     can_ask = can_skip_prompts = True
+    shell_tool = ("PowerShell" if system.IS_WINDOWS else "Bash", "command")  # Windows may lack Git Bash
     if_ignored = "Look for `disableAllHooks` or `allowManagedHooksOnly` in its settings."
     traceless = ("--no-session-persistence",)
-    transcripts = "projects"
+    transcripts = ("projects",)
 
-    def entry(self, command: str, seconds: int, moment: Moment) -> Json:
-        return super().entry(command, seconds, moment) | ({"onFailure": "block"} if moment == "tool_call" else {})
+    def entry(self, words: list[str], seconds: int, moment: Moment) -> Json:
+        entry = super().entry(words, seconds, moment)
+        if system.IS_WINDOWS:  # its shell may be Git Bash or PowerShell, so it is to use none
+            entry |= Invocation(words[0], tuple(words[1:])).for_settings()
+        return entry | ({"onFailure": "block"} if moment == "tool_call" else {})
 
     def note_patterns(self, settings: Json) -> list[str]:
         moved = [text_in(settings, key) or "" for key in ("autoMemoryDirectory", "plansDirectory")]
-        folders = [Path(os.path.expanduser(folder)) for folder in moved if folder.startswith(("/", "~/"))]
+        folders = [folder for folder in map(Path, map(os.path.expanduser, moved)) if folder.is_absolute()]
         apart = [folder for folder in folders if not self.user_folder().is_relative_to(folder)]
-        return [*super().note_patterns(settings), *(str(folder / "*.md") for folder in apart)]
+        return [*super().note_patterns(settings), *((folder / "*.md").as_posix() for folder in apart)]
 
     def describe(self, tool: str, arguments: Json) -> str | None:
         if tool == "Artifact" and arguments.get("action") == "publish":
@@ -101,23 +107,24 @@ class ClaudeCode(Host):
         variables |= {f"CLAUDE_CODE_USE_{provider}": "0" for provider in ("BEDROCK", "VERTEX", "FOUNDRY")}
         quiet = ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER")
         variables |= dict.fromkeys(quiet, "1")
+        if system.IS_WINDOWS:
+            variables["CLAUDE_CODE_USE_POWERSHELL_TOOL"] = "1"
         overriding = json.dumps({"env": variables})  # the user's settings may name a real endpoint
         arguments = ["--print", "--settings", overriding, "--strict-mcp-config", "--permission-mode", "default"]
-        return [*arguments, "--allowedTools", "Bash(touch *)", "--add-dir", str(scratch)], variables
+        return [*arguments, "--allowedTools", f"{self.shell_tool[0]}(mkdir *)", "--add-dir", str(scratch)], variables
 
-    def is_transcript(self, opening: Iterable[Json]) -> bool:
-        return any("sessionId" in entry and "type" in entry and "gate" not in entry for entry in opening)
+    def marks_transcript(self, entry: Json) -> bool:
+        return "sessionId" in entry and "type" in entry
 
-    def recorded_calls(self, entries: Iterable[Json]) -> Iterator[Json]:
+    def recorded_calls(self, entries: Iterable[Json], file: Path) -> Iterator[Json]:
         project = task = None
         for entry in entries:
-            cwd, blocks = text_in(entry, "cwd"), _blocks(entry)
-            project = project or cwd
+            message, cwd = entry.get("message"), text_in(entry, "cwd")
+            content, project = message.get("content") if isinstance(message, dict) else None, project or cwd
             if entry.get("type") == "user" and not (entry.get("isMeta") or entry.get("isCompactSummary")):
-                prompt = "\n".join(filter(None, (text_in(block, "text") for block in blocks)))
-                task = prompt if prompt and self.is_from_the_user(prompt) else task
+                task = prompt if (prompt := text_of(content)) and self.is_from_the_user(prompt) else task
             shared = {"cwd": cwd, "project": project, "task": task, "conversation": text_in(entry, "sessionId")}
-            for block in blocks:
+            for block in objects_in(content):
                 match block:
                     case {"type": "tool_use", "id": str(call_id), "name": str(tool), "input": dict(arguments)} if tool:
                         yield {**shared, "tool": tool, "arguments": arguments, "call_id": call_id}
@@ -129,15 +136,6 @@ def _blanked(value: Any) -> Any:
     if isinstance(value, list):
         return [_blanked(item) for item in value]
     return _BLANK if isinstance(value, str) and value else value
-
-
-def _blocks(entry: Json) -> list[Json]:
-    match entry.get("message"):
-        case {"content": str(text)}:
-            return [{"type": "text", "text": text}]
-        case {"content": list(blocks)}:
-            return [block for block in blocks if isinstance(block, dict)]
-    return []
 
 
 HOST = ClaudeCode()
