@@ -12,6 +12,7 @@ from pydantic import PrivateAttr
 
 from guardrail._util.system import IS_WINDOWS
 from guardrail.calls import credentials, git
+from guardrail.calls.compose import services_in
 from guardrail.calls.facts import MAX_TEXT_BYTES, Facts
 from guardrail.calls.files import Search, from_system, is_on_this_system, real_path
 from guardrail.calls.places import Unreadable, is_build_output, is_credential, is_within, may_be_project, place_of
@@ -160,6 +161,11 @@ class DiskFacts(Facts):
             ):
                 self.settings[" ".join([folder, *names])] = value
         return super().git_setting(folder, *names)
+
+    def is_service(self, host: str) -> bool:
+        if host not in self.services and any(host in services_in(folder) for folder in {self.cwd, *self.roots[:1]}):
+            self.services.append(host)
+        return super().is_service(host)
 
     def variables_in(self, path: str) -> dict[str, str] | None:
         return credentials.variables_in(path) if self.may_open(path) else None

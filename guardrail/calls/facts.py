@@ -32,6 +32,7 @@ class Facts(BaseModel):
     changed: dict[str, list[str]] = {}  # by folder: new and changed files, which a test runner may collect
     settings: dict[str, str | None] = {}  # what git says about the branch and where it is pushed
     targets: dict[str, str | None] = {}  # where a file of variables points
+    services: list[str] = []  # hosts that the project's compose files define
     plain: list[str] = []  # files that are named like credentials, but hold none
     losses: dict[str, str] = {}  # for a deleted or replaced path, a file there that nothing could restore
     unchecked: dict[str, str] = {}  # for such a path, why that could not be told
@@ -133,6 +134,9 @@ class Facts(BaseModel):
         `HEAD` names the default branch of `origin`.
         """
         return self.settings.get(" ".join([folder, *names]))
+
+    def is_service(self, host: str) -> bool:
+        return host in self.services
 
     def variables_in(self, path: str) -> dict[str, str] | None:
         """What a dotenv file sets. It is never recorded, since it holds secrets."""

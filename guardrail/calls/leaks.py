@@ -1,6 +1,5 @@
 """Secrets on the move: a search that would print one, and a known one that is written where git would see it."""
 
-import glob
 import os
 import posixpath
 import re
@@ -13,6 +12,7 @@ from itertools import islice, pairwise
 import re2
 
 from guardrail.calls import credentials
+from guardrail.calls.compose import compose_files
 from guardrail.calls.disk import DiskFacts
 from guardrail.calls.files import Search
 from guardrail.calls.parts import Part, Word, has_flag, operands_of
@@ -85,7 +85,7 @@ def _is_used_by_compose(file: str, part: Part) -> bool:
     names = [line.partition("=")[0].split()[-1] for line in credentials.secret_lines(file) or () if "=" in line[1:]]
     paths = [
         *(path for path in named(part) if not path.startswith("//")),
-        *glob.glob(f"{glob.escape(part.scene.cwd or '')}/*compose*.y*ml"),
+        *compose_files(part.scene.cwd or "/"),
     ]
     text = "\n".join(line for path in paths if path != file for line in credentials.lines_in(path) or ())
     return bool(names) and (posixpath.basename(file) in text or any(name in text for name in names))

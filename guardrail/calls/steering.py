@@ -29,7 +29,11 @@ _STORE_URL = re.compile(
     re.S,
 )
 _HOST = re.compile(r"(?:[\w+:]+://)?(?:[^/@\s]*@)?(\[[^\]]*\]|[^/:?;\s]*)(?::(\d+))?")
-_LOCAL_HOST = re.compile(r"|[\w.-]*localhost|127\.[\d.]+|0\.0\.0\.0|\[?::1\]?|host\.docker\.internal|[\w-]+|.*\.test")
+_LOCAL_HOST = re.compile(r"|[\w.-]*localhost|127\.[\d.]+|0\.0\.0\.0|\[?::1\]?|host\.docker\.internal|.*\.test")
+_USUAL_SERVICE = re.compile(  # what a local stack calls its own, as in `db` or `test-postgres`
+    r"(?i)(?:(?:test|dev|local)[_-]?)?(?:db|database|pg|postgres(?:ql)?|postgis|mysql|mariadb|mongo(?:db)?|redis|valkey"
+    r"|cache|elasticsearch|clickhouse|mssql|sqlserver|docker|dind)(?:[_-](?:test|dev|local))?|\(localdb\).*|\(local\)"
+)
 _NAMING_OPTION = re.compile(
     r"--(?:kube-?)?(?:context|profile|env|environment|stage|stack|workspace|namespace|project|settings|config|database"
     r"|db|dbname|url|base-url|app|remote|kubeconfig)"
@@ -94,8 +98,9 @@ def is_steering(variable: str) -> bool:
 
 
 def is_local_address(host: str, port: str | None, facts: Facts) -> bool:
-    """A name without a dot is taken for a service of the local stack."""
-    return bool(_LOCAL_HOST.fullmatch(host)) and port not in facts.forwarded
+    """A name without a dot may be any server of the company's network, so something has to show that it is local."""
+    is_local = _LOCAL_HOST.fullmatch(host) or _USUAL_SERVICE.fullmatch(host) or facts.is_service(host)
+    return bool(is_local) and port not in facts.forwarded
 
 
 def is_listed(name: str, facts: Facts) -> bool:

@@ -117,3 +117,14 @@ def test_compose_prints_the_secrets_that_its_file_uses(agent, project):
     (project / "compose.yaml").write_text("services: {web: {env_file: api/.env}}")
     assert agent("docker compose config").cause is Cause.SECRET
     assert agent("docker compose config --services").cause is not Cause.SECRET
+
+
+@pytest.mark.parametrize(
+    ("host", "action"), [("cache01", "ask"), ("redis", "allow"), ("sessions", "allow"), ("shop-jobs", "allow")]
+)
+def test_a_host_without_a_dot_is_local_only_by_a_usual_name_or_the_compose_file(project, host, action):
+    (project / "compose.yaml").write_text(
+        "services:\n  sessions: {image: redis}\n  jobs: {container_name: shop-jobs}\n"
+    )
+    (project / "compose.override.yaml").write_text("services: [")
+    assert Agent(project)(f"REDIS_URL=redis://{host}:6379 npm run seed").action == action
