@@ -89,6 +89,17 @@ class Repository:
             name = os.fsdecode(self._name(path)) + "/" * os.path.isdir(path)
             return bool(self._ignores.is_ignored(name)) and not self.is_in_commit(path)
 
+    def is_excluded(self, path: str, patterns: tuple[str, ...]) -> bool | None:
+        """Whether `git clean -e` with these patterns makes a file count as ignored. None where they leave it open."""
+        with self._reading():
+            names = self._name(path).split(b"/")
+            for depth in range(1, len(names) + 1):  # nothing is taken back below an ignored folder
+                name = b"/".join(names[:depth]) + b"/" * (depth < len(names))
+                found = [rule for rule in _exclusions(patterns) if rule.match(name)]
+                if found and (found[-1].is_exclude or depth == len(names)):
+                    return bool(found[-1].is_exclude)
+        return None
+
     @cached_property
     def branch(self) -> str | None:
         with self._reading():
@@ -124,8 +135,8 @@ class Repository:
         return os.fsencode(path[len(self.root) :].lstrip("/"))
 
     def _entry(self, path: str) -> tuple[int, bytes] | None:
-        folder, name = os.path.split(path)
-        return (_FOLDER, self._top) if path == self.root else self._listing(folder).get(os.fsencode(name))
+        folder, _, name = path.rpartition("/")
+        return (_FOLDER, self._top) if len(path) <= len(self.root) else self._listing(folder).get(os.fsencode(name))
 
     def _listing(self, folder: str) -> dict[bytes, tuple[int, bytes]]:
         if folder not in self._listings:
@@ -209,6 +220,13 @@ class Repository:
                 yield name_of(
                     f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {size}\n".encode()
                 )
+
+
+@lru_cache(16)
+def _exclusions(patterns: tuple[str, ...]) -> list[Any]:
+    from dulwich.ignore import Pattern
+
+    return [Pattern(os.fsencode(pattern)) for pattern in patterns]
 
 
 def _object(folder: str, name: bytes) -> bytes:

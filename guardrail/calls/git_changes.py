@@ -10,6 +10,7 @@ from guardrail.calls.parts import Change, Kind, Part, Word, Words, option_of
 WHOLE_CHECKOUT = Word(":/")  # git's own spelling
 IndexChange = Literal["adds", "unstages", "stashes", "stashes all"]
 _WHOLE_STASH_FLAGS = {"-u", "--include-untracked", "-a", "--all", "-q", "--quiet", "-m", "--message"}
+_PLAIN_PATTERN, _MAX_PATTERNS = re.compile(r"(?=.)[^*]{0,200}+(?:\*\*?[^*]{0,200}+){0,3}"), 20
 _VALUED = {
     "stash": ("-m", "--message"),
     "clean": ("-e", "--exclude"),
@@ -26,15 +27,17 @@ class _Arguments:
     flags: set[str]
     operands: Words
     paths: Words | None  # those after `--`
+    values: Words  # of its options
 
     @classmethod
     def of(cls, subcommand: str, words: Words) -> "_Arguments":
         flags: set[str] = set()
         operands: list[Word] = []
+        values: list[Word] = []
         valued, rest = _VALUED.get(subcommand, ()), iter(words)
         for word in rest:
             if word.text == "--":
-                return cls(flags, tuple(operands), tuple(rest))
+                return cls(flags, tuple(operands), tuple(rest), tuple(values))
             if not word.is_flag:
                 operands.append(word)
                 continue
@@ -42,10 +45,10 @@ class _Arguments:
             for at, flag in enumerate([name] if name.startswith("--") else [f"-{letter}" for letter in name[1:]], 2):
                 flags.add(flag)
                 if flag in valued:
-                    if not (value or (name[1] != "-" and name[at:])):
-                        next(rest, None)
+                    joined = value if name[1] == "-" else word.text[at:]
+                    values.append(Word(joined, word.resolved) if joined else next(rest, Word("")))
                     break
-        return cls(flags, tuple(operands), None)
+        return cls(flags, tuple(operands), None, tuple(values))
 
     def has(self, *flags: str) -> bool:
         return not self.flags.isdisjoint(flags)
@@ -90,9 +93,18 @@ def git_changes(part: Part) -> Iterator[Change]:
         commit = given.operands[0]
     commit = None if commit and commit.text in ("HEAD", "@", ".") else commit
     may_be_branch = subcommand == "checkout" and kind is Kind.UNSTAGED and given.paths is None
+    excluded = _excluded(given, kind) if subcommand == "clean" else ()
     for path in paths:
         word = WHOLE_CHECKOUT if path.text.startswith(":") else _at_any_depth(path)
-        yield Change(kind, word, commit, may_be_branch=may_be_branch)
+        yield Change(kind, word, commit, may_be_branch=may_be_branch, excluded=excluded)
+
+
+def _excluded(given: _Arguments, kind: Kind) -> tuple[str, ...]:
+    """The patterns of `git clean -e`. One that is unknown, or too costly to match, spares nothing."""
+    known = [word.text for word in given.values if word.resolved and _PLAIN_PATTERN.fullmatch(word.text)]
+    if len(known) == len(given.values) <= _MAX_PATTERNS:
+        return tuple(known)
+    return ("*",) if kind is Kind.CLEAN_IGNORED else ()
 
 
 def effect_on_index(part: Part) -> IndexChange | None:

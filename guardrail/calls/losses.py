@@ -6,6 +6,7 @@ import tarfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 
 from guardrail.calls import credentials
@@ -50,7 +51,7 @@ def follow(parts: Iterable[Part], facts: DiskFacts) -> None:
 class _Ledger:
     def __init__(self, facts: DiskFacts) -> None:
         self._facts, self.plan = facts, facts.plan
-        self._search = Search(MAX_FILES, self._is_built)
+        self._search, self._repository = Search(MAX_FILES, self._is_built), cache(facts.repository)
         self._arrived: dict[str, str] = {}  # where the call has moved a file, and where that is now on disk
         self._left: set[str] = set()  # the files that it has moved away
         self._saved: set[str] = set()  # those that it has copied, or whose content it has used
@@ -107,7 +108,7 @@ class _Ledger:
             if change.kind is Kind.CLEAR and not os.path.isdir(real):
                 continue
             for file in list(self._search.files_under(real)):
-                if not (change.kind is Kind.CLEAR and "/.git/" in file):
+                if not (self._is_committed(file) or (change.kind is Kind.CLEAR and "/.git/" in file)):
                     self._lose(path, file)
             if self._mark_of(real):
                 self.plan.marks[real] = Mark()
@@ -124,12 +125,14 @@ class _Ledger:
             if folder != repository.root and os.path.lexists(f"{folder}/.git"):
                 unseen.append(folder)
                 return True
-            is_passed = change.kind not in (Kind.CLEAN_IGNORED, Kind.CLEAN_ALL) and not repository.is_in_commit(folder)
+            is_passed = not _reaches_ignored(change) and not repository.is_in_commit(folder)
             return folder.endswith("/.git") or self._is_built(folder) or (is_passed and repository.is_ignored(folder))
 
         search = Search(MAX_FILES, skips)
         entries = list(search.matches(repository.root if change.word is WHOLE_CHECKOUT else path))
         for file in [file for entry in entries for file in search.files_under(entry)]:
+            if change.kind not in _CLEANING and self._is_committed(file):
+                continue
             if self._is_reached(change, file, repository) or (change.source and file == path):
                 self._lose(path, file, in_index_too=change.kind is Kind.DISCARD)
             elif change.source and not repository.is_tracked(file):
@@ -140,8 +143,12 @@ class _Ledger:
         """Whether git's command takes the file's present content away."""
         if repository.is_tracked(file):
             return change.kind not in _CLEANING and self._index.isdisjoint(("stashes", "stashes all"))
+        if change.excluded and (is_excluded := repository.is_excluded(file, change.excluded)) is not None:
+            if change.kind is Kind.CLEAN_IGNORED:  # nothing is taken back from an ignored folder
+                return is_excluded or (parent(file) != repository.root and repository.is_ignored(parent(file)))
+            return not is_excluded
         if repository.is_ignored(file):
-            return change.kind in (Kind.CLEAN_IGNORED, Kind.CLEAN_ALL)
+            return _reaches_ignored(change)
         is_added = change.kind is Kind.DISCARD and "adds" in self._index
         return (is_added or change.kind in (Kind.CLEAN, Kind.CLEAN_ALL)) and "stashes all" not in self._index
 
@@ -233,6 +240,14 @@ class _Ledger:
         if self._facts.is_in_project(file) and not self._is_secret(file):
             (self.plan.extras if self._is_log(file) else self.plan.copies)[file] = None
 
+    def _is_committed(self, file: str) -> bool:
+        """A quick first look at each of many files. False at a fault, which counts only if the file matters."""
+        try:
+            repository = self._repository(file.rpartition("/")[0] or "/")
+            return repository is not None and repository.is_committed(file)
+        except (OSError, Unreadable):
+            return False
+
     def _is_restorable(self, file: str, *, in_index_too: bool = False) -> bool:
         """`in_index_too`: the index loses the content as well."""
         if not (repository := None if "/.git/" in file else self._facts.repository(parent(file))):
@@ -305,6 +320,10 @@ class _Ledger:
         if is_windows(path) and not os.path.islink(path):  # its own name may be in another case
             return self._real(path)
         return posixpath.join(self._real(parent(path)), posixpath.basename(path))
+
+
+def _reaches_ignored(change: Change) -> bool:
+    return change.kind in (Kind.CLEAN_IGNORED, Kind.CLEAN_ALL) or any(text[0] == "!" for text in change.excluded)
 
 
 def _members(archive: str) -> list[str]:

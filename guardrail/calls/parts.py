@@ -177,3 +177,4 @@ class Change:
     may_be_branch: bool = False  # if a branch has this name, git switches to it instead
     strips: int = 0  # the leading folders that are cut from an archive's names
     keeps_old: bool = False  # what is there already stays, or is backed up
+    excluded: tuple[str, ...] = ()  # further patterns of files that git is to count as ignored

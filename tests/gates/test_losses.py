@@ -293,3 +293,24 @@ def test_a_discard_is_not_cleared_where_it_may_reach_what_was_not_looked_at(proj
     make_repository(project, COMMITTED, {"draft.md": WORK})
     make_repository(project / "lib/inner", loose={"a.md": WORK})
     assert Agent(project)(command).action == "ask"
+
+
+@pytest.mark.parametrize(
+    ("options", "lost"),
+    [
+        ("-fd -e '*.md' -e pages -e build/", None),
+        ("-fd -e '*.md' --exclude=/pages", "tools/build/new.py"),
+        ("-fdx -e.env -e store -e '*.md' -e '*.txt' -e 'tools/**'", None),
+        ("-fdx -e store -e '*.md' -e '*.txt' -e tools", ".env"),
+        ("-fd -e '*' -e '!draft.md'", "draft.md"),
+        ("-f -e '!.env' .env", ".env"),
+        ("-fX -e '!.env' .env", None),
+        ("-fdX -e '!rows.csv' store", "store/rows.csv"),
+        ("-fd -e '!store' store", "store/rows.csv"),
+        ("-fX -e draft.md draft.md", "draft.md"),
+        ('-f -e "$KEEP" draft.md', "draft.md"),
+    ],
+)
+def test_git_clean_goes_by_the_patterns_that_it_is_given(agent, options, lost):
+    verdict = agent(f"git clean {options}")
+    assert verdict.action == "allow" if lost is None else f"/{lost}, which git cannot restore" in verdict.reason
