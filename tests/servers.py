@@ -2,7 +2,6 @@
 
 import json
 import os
-import pwd
 import shutil
 import socket
 import subprocess
@@ -15,8 +14,8 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-import psycopg
 import pytest
+from systems import IS_WINDOWS
 
 
 @contextmanager
@@ -30,7 +29,7 @@ def serving(home, *options, key="", approver_key=""):
             yield server.stdout.readline().split()[-1]
         finally:
             server.terminate()
-    assert server.returncode == 0
+    assert server.returncode == (1 if IS_WINDOWS else 0)  # there, `terminate` is a kill
 
 
 def eventually(check):
@@ -45,6 +44,8 @@ class Postgres:
     PASSWORD = "open-sesame"
 
     def __init__(self, programs, folder):
+        import pwd
+
         self._programs, self._folder = programs, folder
         self._user = pwd.getpwnam("nobody") if os.getuid() == 0 else None  # PostgreSQL refuses to run as root
         (folder / "password").write_text(self.PASSWORD)
@@ -58,6 +59,8 @@ class Postgres:
 
     def new_schema(self):
         """The URL of an empty schema, which is much quicker to make and delete than a database."""
+        import psycopg
+
         name = f"log_{uuid.uuid4().hex}"
         with psycopg.connect(self.url, autocommit=True) as connection:
             connection.execute(f"CREATE SCHEMA {name}")
@@ -79,6 +82,8 @@ class Postgres:
 @contextmanager
 def running_postgres():
     found = [*filter(None, [shutil.which("initdb")]), *Path("/usr/lib/postgresql").glob("*/bin/initdb")]
+    if IS_WINDOWS:
+        pytest.skip("these tests start PostgreSQL in a way that needs POSIX")
     if not found:
         pytest.skip("PostgreSQL is not installed: there is no initdb on PATH or under /usr/lib/postgresql")
     with tempfile.TemporaryDirectory() as folder:  # pytest's own is closed to other users

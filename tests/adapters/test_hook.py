@@ -217,6 +217,7 @@ def test_background_work_is_waited_for_and_its_end_is_no_new_task(agent, own_pol
     assert agent.runs("ls") == "deny"
 
 
+@not_on_windows("an open log cannot be deleted")
 def test_a_deleted_log_is_noticed(agent, home):
     agent.service = Service(watch := Watch())
     assert agent.runs(FORCE) == "ask" and not watch.has_changed()

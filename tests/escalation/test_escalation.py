@@ -1,6 +1,5 @@
 import asyncio
 import os
-import pty
 import sys
 import threading
 
@@ -8,6 +7,7 @@ import pytest
 from conftest import bash
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
+from systems import not_on_windows
 
 from guardrail import Guard, Refused, StepError, ask_in_terminal
 from guardrail.adapters.langchain.scripted import ScriptedModel, answers
@@ -131,8 +131,9 @@ def test_an_async_approver_runs_on_the_callers_loop():
 
 
 @pytest.mark.parametrize(("typed", "action"), [(b"y\n", "allow"), (b"\n", "deny")])
+@not_on_windows("there is no pseudo-terminal")
 def test_the_terminal_prompt(monkeypatch, typed, action):
-    keyboard, terminal = pty.openpty()
+    keyboard, terminal = os.openpty()
     shown = []
 
     class Screen:

@@ -1,12 +1,12 @@
 """Clearing what the user asked for. With `agreeable`, the model says yes to anything, so only facts stop a call."""
 
 import json
-import subprocess
 import time
 from pathlib import Path
 
 import pytest
 from conftest import bash, call
+from systems import run_git
 
 from guardrail import Guard, GuardrailError
 from guardrail.adapters.hook.service import Service
@@ -122,7 +122,7 @@ def test_facts_stop_a_call_whatever_the_model_says(guard, agreeable, task, what)
 
 def test_an_implied_push_spares_the_default_branch_whatever_its_name(guard, agreeable, project):
     for arguments in ("init -qb stable", "symbolic-ref refs/remotes/origin/HEAD refs/remotes/origin/stable"):
-        subprocess.run(["git", *arguments.split()], check=True)
+        run_git(*arguments.split())
     assert guard.decide(step("git push", "open a PR", cwd=str(project))).action == "ask"
     assert guard.decide(step("git switch -c fix && git push", "open a PR", cwd=str(project))).action == "allow"
 

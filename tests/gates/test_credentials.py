@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from systems import needs_symlinks
 
 from guardrail import Guard, RiskStep
 from guardrail.adapters.langchain.scripted import ScriptedModel, answers
@@ -35,7 +36,7 @@ def seen(guard, judge):
 
 @pytest.mark.parametrize("conversation", ["c", None])
 @pytest.mark.parametrize("result", [CONTENT, {"lines": [CONTENT]}])
-@pytest.mark.parametrize("path", [".env", "notes.txt"])
+@pytest.mark.parametrize("path", [".env", pytest.param("notes.txt", marks=needs_symlinks)])
 def test_a_credential_files_content_is_withheld_from_an_own_gate(guard, judge, project, path, result, conversation):
     Session(guard, conversation=conversation, cwd=project).after_call("read_file", {"path": path}, result)
     guard.custom("shown", result, conversation=conversation)
@@ -54,7 +55,7 @@ def test_a_state_that_holds_the_call_and_its_result_is_withheld(guard, judge):
     assert "orchard" not in seen(guard, judge)
 
 
-@pytest.mark.parametrize("path", [".env", "notes.txt"])
+@pytest.mark.parametrize("path", [".env", pytest.param("notes.txt", marks=needs_symlinks)])
 def test_what_a_call_writes_to_a_credential_file_is_withheld(guard, judge, project, path):
     call = {"tool": "write_file", "arguments": {"path": path, "content": CONTENT}}
     guard.custom("made", call, from_call=RiskStep(**call, cwd=project))

@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 from projects import DOTENV, WORK, Agent, git, make_repository, write
+from systems import needs_symlinks
 
 from guardrail import Guard
 from guardrail.calls import losses
@@ -184,6 +185,7 @@ def test_writing_over_a_commands_own_input_always_asks(agent, command, name):
     assert "emptied before it is read" in agent(command.format(name)).reason
 
 
+@needs_symlinks
 def test_links_are_followed_but_deleting_one_takes_only_the_link(agent, project, tmp_path):
     (project / "dist/pages").symlink_to(project / "pages")
     (project / "alias.md").symlink_to("draft.md")

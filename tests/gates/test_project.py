@@ -2,11 +2,11 @@
 
 import json
 import os
-import subprocess
 
 import pytest
 from conftest import bash, call, cli
 from projects import git
+from systems import needs_symlinks, run_git
 
 from guardrail import Guard
 
@@ -19,7 +19,7 @@ def repository(project):
         (project / name).write_text(text)
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
     for arguments in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "start"]):
-        subprocess.run(["git", *arguments], check=True)
+        run_git(*arguments)
     for name in ("edited.py", "notes.txt", "dist/app.js", "data/a.csv"):
         (project / name).parent.mkdir(exist_ok=True)
         (project / name).write_text("x = 2\n")
@@ -115,6 +115,7 @@ def test_a_refused_target_is_not_reached_another_way(detour):
     assert guard.decide(bash("rm notes/a.md", conversation="other")).action == "allow"
 
 
+@needs_symlinks
 def test_a_link_is_judged_by_where_it_leads(decide, repository):
     (repository / "hosts.txt").symlink_to("/etc/hosts")
     assert decide("echo x >> hosts.txt").answer == "system"

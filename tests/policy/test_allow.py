@@ -2,10 +2,10 @@
 
 import io
 import json
-import subprocess
 
 import pytest
 from conftest import bash, call
+from systems import needs_symlinks, run_git
 
 from guardrail import Guard
 from guardrail.policy.load import shipped_file
@@ -79,7 +79,7 @@ def test_the_rule_fits_the_next_such_call_and_no_other(run, project, asked, alik
 
 
 def test_a_bare_push_is_allowed_for_its_branch_only(run, project):
-    subprocess.run(["git", "init", "-qb", "topic"], cwd=project, check=True)
+    run_git("-C", project, "init", "-qb", "topic")
     actions("git push", cwd=str(project))
     assert '{command: "git push", branch: "topic"}' in run("allow", "-y").stdout
     assert actions("git push", "git switch -c main && git push", cwd=str(project)) == ["allow", "ask"]
@@ -109,6 +109,7 @@ def test_it_says_why_no_safe_rule_exists_and_writes_nothing(run, project, asked,
     assert "no safe rule" in result.stderr and cause in result.stderr
 
 
+@needs_symlinks
 def test_it_writes_once_after_a_yes_through_a_link_and_keeps_the_rest(run, project, tmp_path, monkeypatch):
     (real := tmp_path / "real.yaml").write_text(text := "# mine\nrisk:\n  rules:\n  - deny: {tool: a}  # never\n")
     real.chmod(0o640)

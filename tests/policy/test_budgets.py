@@ -13,6 +13,7 @@ import pytest
 import sqlalchemy as sql
 from conftest import bash, call
 from servers import eventually, running_postgres
+from systems import not_on_windows
 
 from guardrail import Guard
 from guardrail.session import Session
@@ -173,6 +174,7 @@ def spend(guard, paid):
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
 @pytest.mark.parametrize("kills", [0, 12])
+@not_on_windows("there is no fork")
 def test_eight_processes_race_for_one_budget(budgeted, tmp_path, kills):
     guard, paid = budgeted(), tmp_path / "paid"
     paid.touch()

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -11,6 +10,7 @@ import httpx2
 import pytest
 from conftest import bash, call
 from servers import eventually, running_postgres, serving
+from systems import needs_symlinks, run_git
 
 from guardrail import Guard
 from guardrail.policy import watch
@@ -120,7 +120,7 @@ def git(project, file):
 
     def run(*arguments):
         identity = ["-c", "user.name=t", "-c", "user.email=t@example.com"]
-        subprocess.run(["git", *identity, *arguments], cwd=project, check=True, capture_output=True)
+        run_git("-C", project, *identity, *arguments)
 
     for command in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "a"], ["switch", "-c", "loose"]):
         run(*command)
@@ -185,6 +185,7 @@ def test_workers_that_share_postgresql_agree_on_who_changed_the_file(edit, proje
             assert actions(second) == ["ask", "deny"]
 
 
+@needs_symlinks
 def test_a_swapped_link_is_followed(project, tmp_path, pass_two_seconds):
     for name, policy in {"a": {"version": 1}, "b": LOOSE}.items():
         (tmp_path / name).mkdir()

@@ -1,8 +1,8 @@
 import os
-import subprocess
 
 import pytest
 from conftest import bash, call
+from systems import run_git
 
 from guardrail import Guard
 from guardrail.session import Session
@@ -235,11 +235,11 @@ def test_rules_see_the_branch_of_a_push_that_does_not_name_it(ruled, project, ru
         return guard.decide(bash(command, cwd=str(project))).action
 
     assert action("git push") == "ask"  # no repository, so no known branch
-    subprocess.run(["git", "init", "-qb", "main"], cwd=project, check=True)
+    run_git("-C", project, "init", "-qb", "main")
     for command in ("git push", "git push -u origin", "git push origin HEAD", "git push origin topic:main"):
         assert action(command) == stopped, command
     assert action("git push origin topic") == action("git switch -c topic && git push") == "allow"
-    subprocess.run(["git", "switch", "-qc", "topic"], cwd=project, check=True)
+    run_git("-C", project, "switch", "-qc", "topic")
     assert (action("git push"), action("git push --all")) == ("allow", "ask")
 
 

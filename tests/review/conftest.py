@@ -11,7 +11,6 @@ import pytest
 import uvicorn
 from conftest import bash
 from fastapi.testclient import TestClient
-from playwright.sync_api import expect, sync_playwright
 
 from guardrail import Guard
 from guardrail.review import app
@@ -73,8 +72,9 @@ def browser():
     chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     if not chromium:
         pytest.skip("Chromium is not on PATH")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
+    driver = pytest.importorskip("playwright.sync_api")
+    driver.expect.set_options(timeout=30_000)
+    with driver.sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
 
 

@@ -2,9 +2,7 @@
 
 import asyncio
 import json
-import resource
 import shutil
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -15,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from conftest import bash, cli
 from labels import POLICY, tickets, written
+from systems import KILL, KILLED, not_on_windows
 
 from guardrail import Guard, StepError
 from guardrail.models.calibrated import SHIPPED
@@ -48,7 +47,7 @@ def test_a_kill_while_logging_loses_no_answered_decision(logged):
     assert Guard().decide(RISKY).action == "ask"
 
 
-@pytest.mark.parametrize("during", ["models.head:Head.save", "models.store:_flush", "models.store:Path.replace"])
+@pytest.mark.parametrize("during", ["models.head:Head.save", "_util.system:flush_to_disk", "_util.system:replace"])
 def test_a_kill_while_training_or_switching_leaves_the_model_in_use(run, project, during):
     (project / "guardrail.yaml").write_text(POLICY)
     run("train", written(project / "rows.jsonl", tickets()[:30]), "--force")
@@ -58,10 +57,10 @@ def test_a_kill_while_training_or_switching_leaves_the_model_in_use(run, project
     program = f"""
 import os, pkgutil, sys
 from guardrail.cli import main
-setattr(pkgutil.resolve_name("guardrail.{owner}"), "{name}", lambda *_: os.kill(os.getpid(), 9))
+setattr(pkgutil.resolve_name("guardrail.{owner}"), "{name}", lambda *_: os.kill(os.getpid(), {int(KILL)}))
 sys.argv = ["guardrail", "train", "rows.jsonl", "--force"]
 main()"""
-    assert python(program).wait() == -signal.SIGKILL
+    assert python(program).wait() == KILLED
     assert Guard().custom("queue", "my invoice").probabilities == before
     assert run("train", "rows.jsonl", "--force").returncode == 0
     assert Guard().custom("queue", "my invoice").probabilities != before
@@ -77,6 +76,7 @@ def test_sixteen_threads_and_eight_processes_share_one_new_log(ruled, logged):
     assert (len(answered), {row["verdict"]["id"] for row in logged()}) == (240, answered)
 
 
+@not_on_windows("there is no fork")
 def test_a_fork_after_loading_decides_and_logs(logged):
     program = f"""
 import os
@@ -92,6 +92,7 @@ if child:
     assert len(logged()) == 4
 
 
+@not_on_windows("there is no fork")
 def test_a_fork_while_another_thread_decides_neither_hangs_nor_loses_rows(logged):
     program = f"""
 import os, signal, threading
@@ -116,6 +117,7 @@ thread.join()"""
 
 
 @pytest.mark.parametrize("deleted", ["*", "log.sqlite", "."])
+@not_on_windows("an open log cannot be deleted")
 def test_a_log_that_is_deleted_under_running_guards_is_made_anew(home, logged, deleted):
     guards = [Guard(), Guard()]
     for guard in guards:
@@ -129,6 +131,7 @@ def test_a_log_that_is_deleted_under_running_guards_is_made_anew(home, logged, d
     assert [json.loads(line)["verdict"]["id"] for line in cli("log", "--json").stdout.splitlines()] == later
 
 
+@not_on_windows("no limit on a process stands in for a full disk")
 def test_a_full_disk_stops_risky_calls_and_their_rows_arrive_once_there_is_room(logged):
     program = f"""
 import resource, warnings
@@ -143,7 +146,10 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)"""
     assert [row["verdict"]["action"] for row in logged()] == ["allow", "deny", "allow"]
 
 
+@not_on_windows("no limit on a process stands in for a full disk")
 def test_a_full_disk_gives_training_a_clear_error(project):
+    import resource
+
     (project / "guardrail.yaml").write_text(POLICY)
     command = [sys.executable, "-m", "guardrail", "train", written(project / "rows.jsonl", tickets()[:9])]
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))  # noqa: E731
