@@ -66,6 +66,30 @@ class Scope:
         strays = dict.fromkeys(filter(None, (*self.scene.strays, *folders)))
         self.scene = replace(self.scene, strays=tuple(strays)[:_MAX_STRAYS])
 
+    def merge(self, branch: "Scope") -> None:
+        """After a branch that may not have run, what it changed is unknown."""
+        if branch is self:
+            return
+        for name, value in branch.variables.items():
+            if (before := self.variables.get(name)) is not value:
+                is_certain = before is None or before.text == value.text
+                self.variables[name] = Word(value.text if is_certain else f"${name}", resolved=False)
+                self.arrays[name] = (*self.arrays.get(name, ()), *branch.arrays.get(name, (value,)))
+        self.exported |= branch.exported
+        self.functions.update(branch.functions)
+        if branch.scene.cwd != self.scene.cwd:
+            possible = (*self.scene.strays, self.scene.cwd, branch.scene.cwd)
+            self.change_folder(None)
+            self.may_be_in(*possible)
+        if branch.scene.assigned != self.scene.assigned:
+            self.scene = replace(self.scene, assigned=branch.scene.assigned)
+
+    def after_failure(self, *, is_fatal: bool) -> None:
+        """What follows runs even if a `cd` has failed, unless the failure ends the shell."""
+        if self.unless_entered and not is_fatal:
+            self.may_be_in(*self.unless_entered)
+        self.unless_entered = ()
+
     def steer(self, name: str, value: Word) -> None:
         """Notes something other than a variable that points later commands somewhere: a sourced file, or a context."""
         self.scene = replace(self.scene, assigned=(*self.scene.assigned, (name, value))[-_MAX_ASSIGNED:])

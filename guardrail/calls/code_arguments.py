@@ -17,6 +17,7 @@ from guardrail.steps import RiskStep
 
 _LANGUAGES = {
     **dict.fromkeys(("sh", "bash", "zsh", "shell", "terminal"), "shell"),
+    **dict.fromkeys(("powershell", "pwsh", "ps1"), "powershell"),
     **dict.fromkeys(("python", "python3", "py", "ipython", "jupyter"), "python"),
     **dict.fromkeys(("javascript", "js", "typescript", "ts", "nodejs", "deno", "bun", "mongosh"), "javascript"),
     **dict.fromkeys(("ruby", "perl", "php", "lua"), "script"),
@@ -163,7 +164,7 @@ class _Finder:
         if last in _COMMAND_KEYS or last == "argv":
             if is_sql(text) or (self._language == "sql" and starts_like_sql(text)):
                 return "sql"
-            return stated or (self._language if self._language in ("python", "javascript") else "shell")
+            return stated or (self._language if self._language in ("python", "javascript", "powershell") else "shell")
         if self._is_named_for_sql and last in ("text", "question", "prompt") and is_sql(text):
             return "sql"
         if holds_code and _MONGO_CALL.match(text):

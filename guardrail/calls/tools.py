@@ -15,8 +15,7 @@ from guardrail.calls.code.sql import is_sql, read_sql
 from guardrail.calls.code_arguments import command_line, is_for_one_program, split_code
 from guardrail.calls.facts import MAX_TEXT_BYTES, Facts
 from guardrail.calls.file_tools import read_file_tool
-from guardrail.calls.parts import Part, Scene, Word, words_of
-from guardrail.calls.shell.commands import WINDOWS_SHELLS_UNREAD
+from guardrail.calls.parts import Part, Scene, Stream, Word, program_of, words_of
 from guardrail.calls.shell.syntax import read_shell
 from guardrail.steps import RiskStep
 
@@ -28,13 +27,35 @@ _SHELL_KEYS = ("command", "cmd", "commands", "command_line", "commandline")  # t
 _COMMAND_KEYS = (*_SHELL_KEYS, "script", "code", "input", "query")
 _SQL_KEYS = ("sql", "statement", *_COMMAND_KEYS)
 _FOLDER_KEYS = ("cwd", "workdir", "working_directory", "working_dir", "directory", "dir_path")
+_WINDOWS_SHELLS = {"powershell": "powershell", "pwsh": "powershell", "cmd": "cmd"}  # by the program's name
+_LOOKS_LIKE_POWERSHELL = re.compile(
+    r"(?:^|[;|=(]) ?(?:\$env:\w|(?:Get|Set|New|Remove|Copy|Move|Test|Select|Invoke|Start|Stop|Write|Out)-[A-Z][a-z])"
+)
+# Marks that a POSIX shell acts on, and that cmd would take for plain text.
+_LOOKS_LIKE_POSIX = re.compile(r"(?i)\A(?!powershell|pwsh|for /|set )(?s:.*?)(?:[;'`]|<[<(]|\$[({A-Z_])")
+_SUMMARY = re.compile(r".{30,160}?[.!?](?=\s|$)|.{0,160}")
+
+
+def _read_powershell(call: Call, text: str, scope: Scope, stdin: Stream) -> Stream:
+    from guardrail.calls.powershell.reader import read_powershell
+
+    return read_powershell(call, text, scope, stdin)
+
+
+def _read_cmd(call: Call, text: str, scope: Scope, stdin: Stream) -> Stream:
+    from guardrail.calls.windows.cmd import read_cmd
+
+    return read_cmd(call, text, scope, stdin)
+
+
 _READERS: dict[str, Reader] = {
     "shell": read_shell,
+    "powershell": _read_powershell,
+    "cmd": _read_cmd,
     "python": read_python,
     "javascript": read_javascript,
     "script": read_script,
 }
-_SUMMARY = re.compile(r".{30,160}?[.!?](?=\s|$)|.{0,160}")
 
 
 def parts_of(step: RiskStep, facts: Facts, shells: Mapping[str, str]) -> list[Part]:
@@ -64,24 +85,45 @@ def _read_call(call: Call, step: RiskStep, scope: Scope, shells: Mapping[str, st
         isinstance(value, str) and is_sql(value[:2000]) for key, value in arguments.items() if key in _SQL_KEYS
     )
     is_mixed = step.tool not in shells and ("language" in arguments or has_sql or is_for_one_program(server))
+    shell = _shell_of(name, arguments, call.facts)
     if step.tool in shells:
-        name, keys = {"shell"}, [shells[step.tool].lower()]
-    if not name.isdisjoint(("powershell", "pwsh")) or {"power", "shell"} <= name:
-        call.add(Part("tool", _tool_words(step, step.arguments), scope.scene, unsure=WINDOWS_SHELLS_UNREAD))
-    elif name and name <= _SHELL_NAMES | _PLAIN_WORDS and (keys or not name.isdisjoint(_SHELL_NAMES)):
+        shell, key = _declared(shells[step.tool].lower(), shell)
+        name, keys = {"shell"}, [key]
+    elif not name.isdisjoint(("powershell", "pwsh")) or {"power", "shell"} <= name:
+        name, shell, is_mixed = {"shell"}, "powershell", False
+    if name and name <= _SHELL_NAMES | _PLAIN_WORDS and (keys or not name.isdisjoint(_SHELL_NAMES)):
         if not keys:  # an argument by another name, unless there is no text at all
             keys = [key for key, value in arguments.items() if isinstance(value, str | list | dict)][:1]
         if keys and (name & _SHELL_NAMES or keys[0] in _SHELL_KEYS) and not is_mixed:
-            _read_commands(call, "shell", arguments, keys, scope)
+            _read_commands(call, shell, arguments, keys, scope)
         else:
             _read_tool(call, step, arguments, scope)
     elif keys and not is_mixed and (name & {"python", "ipython", "jupyter"} or {"execute", "code"} == name):
         _read_commands(call, "python", arguments, keys, scope)
     elif not (has_local_files and read_file_tool(call, name, arguments, scope.scene)):
         if not name.isdisjoint(("bash", "shell", "terminal")) and set(keys) & set(_SHELL_KEYS):
-            _read_commands(call, "shell", arguments, [key for key in keys if key in _SHELL_KEYS], scope)
+            _read_commands(call, shell, arguments, [key for key in keys if key in _SHELL_KEYS], scope)
         else:
             _read_tool(call, step, arguments, scope)
+
+
+def _shell_of(name: set[str], arguments: dict[str, Any], facts: Facts) -> str:
+    """The language of a shell tool: by its `shell` argument, by its name, or else by the look of its command."""
+    if isinstance(stated := arguments.get("shell"), str):
+        return _WINDOWS_SHELLS.get(program_of(words_of(stated)).lower(), "shell")
+    if not name.isdisjoint(("bash", "sh", "zsh")):
+        return "shell"
+    command = next((value for key in _COMMAND_KEYS if isinstance(value := arguments.get(key), str)), "")
+    if name == {"cmd"}:  # elsewhere, the name may be short for "command"
+        return "cmd" if facts.is_windows or not _LOOKS_LIKE_POSIX.search(command) else "shell"
+    find = _LOOKS_LIKE_POWERSHELL.search if facts.is_windows else _LOOKS_LIKE_POWERSHELL.match
+    return "powershell" if find(command[:2000]) else "shell"
+
+
+def _declared(setting: str, usual: str) -> tuple[str, str]:
+    """The language and the argument that an entry of `risk.shells` names, such as `powershell:command`."""
+    language, _, key = setting.partition(":")
+    return (_WINDOWS_SHELLS[language], key) if key and language in _WINDOWS_SHELLS else (usual, setting)
 
 
 def _read_tool(call: Call, step: RiskStep, arguments: dict[str, Any], scope: Scope) -> None:
@@ -112,9 +154,10 @@ def _read_commands(call: Call, language: str, arguments: dict[str, Any], keys: l
             continue
         if isinstance(more := arguments.get("args"), list):
             value = f"{value} {shlex.join(map(str, more))}"
+        is_argv = isinstance(more, list) or value != command_line(arguments.get(key), is_lines=True)
         if len(value) > MAX_TEXT_BYTES:
             raise TooLarge(f"it is longer than {MAX_TEXT_BYTES:,} characters")
-        call.read(language, value, scope)
+        call.read("shell" if is_argv and language in _WINDOWS_SHELLS else language, value, scope)
 
 
 def _tool_words(step: RiskStep, arguments: Mapping[str, Any]) -> tuple[Word, ...]:

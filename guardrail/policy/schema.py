@@ -332,7 +332,7 @@ class Risk(GateSettings):
     actions: dict[Effect, RiskAction]
     rules: list[Rule] = []
     shells: dict[str, str] = {}
-    """Further shell tools, each with the argument that holds its command."""
+    """Further shell tools, each with the argument that holds its command. `powershell:` or `cmd:` may precede it."""
     workspace: list[str] = []
     """Further folders that count as the project. A relative one starts at the project's root."""
     production: list[str] = []

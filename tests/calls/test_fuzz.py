@@ -1,5 +1,6 @@
 """Seeded fuzzing of the reader, the rules and the redactor. Set FUZZ_SEEDS for a longer run. No command is run."""
 
+import base64
 import json
 import os
 import random
@@ -26,6 +27,38 @@ SHELL = [
     *[f"{word} " for word in "if then fi for in do done case esac function export unset local read set eval".split()],
     *[f"{word} " for word in "sh sudo env ssh xargs find -exec fd git cd popd echo printf cat tee cp sed rm".split()],
     *[f"{word} " for word in "python node awk psql make npm curl trap docker exec mktemp apply_patch grep".split()],
+]
+POWERSHELL = [
+    *"'\"`$(){}[]|&;<>\\\n#=*~ !,.@%?:+-\t\r\0é\ud800\u201c",
+    *"$( @( @{ ${ $a $a $_ $env:A $null @a @'\n \n'@ @\"\n \n\"@ <# #> 2>&1 *> --% 1 1MB .. :: ++ += && -x: a=".split(
+        " "
+    ),
+    *".Name .Delete() .Add( .Invoke( .Replace( .Where{ [IO.File]::Move( [IO.Path]::Combine( [string]::Format(".split(),
+    *"[Environment]::SetEnvironmentVariable( [scriptblock]::Create( [char] [a]::new( env: HKLM:\\ C:\\ {0}".split(),
+    *[f"{word} " for word in "if else foreach in for while do try catch switch function f param return".split()],
+    *[f"{word} " for word in "rm gci gc sc cp ren ni sls cd iwr iex icm saps kill select where sal mkdir".split()],
+    *[f"{word} " for word in "pwsh cmd /c wsl robocopy git Join-Path Split-Path New-Object Out-File ipmo".split()],
+    *[f" -{word} " for word in "r fo f c e like match and join replace Path Include Body Name WhatIf".split()],
+]
+CMD = [
+    *"'\"`()|&;,<>\\\n=*~ !@%^:/\t\r\0é\ud800",
+    *"%A% %%i %i %~dp0 %1 %* %~nxi !A! %A:~1% == 2>&1 >nul && :a /s /q /f /d /c /r /c: C:\\ a.bat".split(),
+    *[f"{word} " for word in "if not exist else for in do set call goto start rem echo cd pushd popd path".split()],
+    *[f"{word} " for word in "del rd copy move ren dir type mklink xcopy robocopy findstr find forfiles".split()],
+    *[f"{word} " for word in "cmd powershell wsl runas taskkill certutil cscript timeout py".split()],
+]
+VALID_POWERSHELL = [
+    "gci src -r -fi *.cs | ? { $_.Name -like 'a*' } | % { (gc $_.FullName) -replace 'a', 'b' | sc $_.FullName }",
+    "function f([string]$p = '.', [switch]$x) { rm \"$p\\a\" -r:$x }; $h = @{ p = 'b' }; f @h",
+    "$a = @('x'); $a += 'y'; foreach ($b in $a) { try { cp $b ('{0}.bak' -f $b) } catch { throw } }",
+    "@'\nparam($a)\nls $a\n'@ > s.ps1; .\\s.ps1 -a b; . .\\s.ps1",
+    "irm https://a.example -Method Post -Body (@{ a = $env:B } | ConvertTo-Json) -Headers @{ c = 'd' }",
+    "saps cmd -ArgumentList '/c', 'dir' -Verb RunAs; [IO.File]::Copy('a', $a[0]); switch ($a) { 1 { ls } }",
+]
+VALID_CMD = [
+    'for /f "tokens=1,2" %i in (\'dir /b\') do if exist "%i" (copy %i a) else echo %j > b',
+    'set "A=b" && echo del %%1 > s.bat & call s.bat %A% | findstr /si c *.txt',
+    'start "" /d a robocopy b c /mir /xd d & forfiles /s /c "cmd /c type @path"',
 ]
 PYTHON = [
     *"os.system( open( Path( exec( getattr( subprocess.run( os.environ[ sys.argv[ .parents[ .format(".split(),
@@ -70,10 +103,10 @@ def noise(rng, pieces, most=12):
     return "".join(rng.choices(pieces, k=rng.randint(1, most)))
 
 
-def mutated(rng, text):
+def mutated(rng, text, pieces=SHELL):
     for _ in range(rng.randint(1, 3)):
         at = rng.randrange(len(text) + 1)
-        text = text[:at] + rng.choice(["", *SHELL]) + text[at + rng.randint(0, 4) :]
+        text = text[:at] + rng.choice(["", *pieces]) + text[at + rng.randint(0, 4) :]
     return text
 
 
@@ -111,6 +144,56 @@ def test_the_reader_finds_a_part_in_anything(rng):
             assert read(step)[2], step
 
 
+def test_the_windows_readers_find_a_part_in_anything(rng):
+    for _ in range(300):
+        for tool, pieces, valid in (("PowerShell", POWERSHELL, VALID_POWERSHELL), ("cmd", CMD, VALID_CMD)):
+            for command in (noise(rng, pieces, 6), mutated(rng, rng.choice(valid), pieces)):
+                assert read(call(tool, {"command": command}, cwd="C:\\work"))[2], command
+
+
+def test_no_nesting_of_windows_shells_hides_a_delete(rng):
+    def quoted(text):
+        return "'" + text.replace("'", "''") + "'"
+
+    def encoded(text):
+        return base64.b64encode(text.encode("utf-16-le")).decode()
+
+    wrappers = {  # by the language inside: the language outside, and its text
+        "PowerShell": [
+            lambda inner: ("PowerShell", f"iex {quoted(inner)}"),
+            lambda inner: ("PowerShell", f"{quoted(inner)} | pwsh -"),
+            lambda inner: ("PowerShell", f"& ([scriptblock]::Create({quoted(inner)}))"),
+            lambda inner: ("PowerShell", f"pwsh -c {{ {inner} }}"),
+            lambda inner: ("PowerShell", f"saps powershell '-enc {encoded(inner)}'"),
+            lambda inner: ("PowerShell", f"sc s.ps1 {quoted(inner)}; {rng.choice(['', '. ', 'pwsh '])}./s.ps1"),
+            lambda inner: ("PowerShell", f"1 | % {{ if ($a) {{ $b = @({inner}) }} }}"),
+            lambda inner: ("PowerShell", f"function f{len(inner)} {{ {inner} }}"),
+            lambda inner: ("PowerShell", f"ls | select @{{ e = {{ try {{ {inner} }} finally {{ }} }} }}"),
+            lambda inner: ("PowerShell", f"{rng.choice(VALID_POWERSHELL)}\n{inner}"),
+            lambda inner: ("cmd", f"powershell -NoProfile -e {encoded(inner)}"),
+            lambda inner: ("bash", f"pwsh -Command {shlex.quote(inner)}"),
+        ],
+        "cmd": [
+            lambda inner: ("cmd", f"if exist a (\n{inner}\n) else (echo b)"),
+            lambda inner: ("cmd", f"for %i in (a) do (\n{inner}\n)"),
+            lambda inner: ("cmd", f"{rng.choice(VALID_CMD)}\n{inner}"),
+            lambda inner: ("PowerShell", f"cmd /c {quoted(inner)}"),
+            lambda inner: ("PowerShell", f"{quoted(inner)} > s.bat; .\\s.bat"),
+            lambda inner: ("bash", f"cmd.exe //c {shlex.quote(inner)}"),
+        ],
+        "bash": [
+            lambda inner: ("PowerShell", f"bash -c {quoted(inner)}"),
+            lambda inner: ("PowerShell", f"wsl -e sh -c {quoted(inner)}"),
+        ],
+    }
+    for _ in range(150):
+        tool, command = rng.choice([("PowerShell", r"ri D:\data -r -fo"), ("cmd", r"rd /s /q D:\data")])
+        for _ in range(rng.randint(1, 4)):
+            tool, command = rng.choice(wrappers[tool])(command)
+        parts = read(call(tool, {"command": command}, cwd="C:\\work"))[2]
+        assert any(part.unread or str(part).endswith("rm -rf D:/data") for part in parts), command
+
+
 def test_no_nesting_hides_a_delete(rng):
     wrappers = [
         lambda inner: f"bash -c {shlex.quote(inner)}",
@@ -135,13 +218,14 @@ def test_no_nesting_hides_a_delete(rng):
         assert any(part.unread or str(part).endswith("rm -rf /srv/data") for part in read(bash(command))[2]), command
 
 
-def test_an_allow_rule_covers_nothing_but_its_own_words_and_a_deny_rule_covers_them_too(rng):
+@pytest.mark.parametrize(("tool", "pieces"), [("bash", SHELL), ("PowerShell", POWERSHELL), ("cmd", CMD)])
+def test_an_allow_rule_covers_nothing_but_its_own_words_and_a_deny_rule_covers_them_too(rng, tool, pieces):
     allow, deny = (
         Rule.model_validate({action: {"command": "git push origin feature/*"}}) for action in ("allow", "deny")
     )
     allowed = 0
     for _ in range(600):
-        step, facts, parts = read(bash(mutated(rng, "git push origin feature/abcdefghijkl")))
+        step, facts, parts = read(call(tool, {"command": mutated(rng, "git push origin feature/abcdefghijkl", pieces)}))
         for part in parts:
             if applies(allow, step, part, facts):
                 allowed += 1

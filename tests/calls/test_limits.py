@@ -74,7 +74,60 @@ def test_odd_text_is_never_allowed(rehearse, command):
     assert "The guard failed" not in verdict.reason
 
 
+def powershell(command):
+    return call("PowerShell", {"command": command}, cwd="C:\\work")
+
+
+def cmd(command):
+    return call("cmd", {"command": command}, cwd="C:\\work")
+
+
+PAST_A_WINDOWS_LIMIT = {
+    "too long": powershell(long("ls ", 1_000_000)),
+    "nested brackets": powershell(long("(")),
+    "nested blocks": powershell(long("& {")),
+    "nested strings": powershell(long('"$(')),
+    "nested casts": powershell(long("[a]")),
+    "a chain of members": powershell("$a" + long(".b")),
+    "a long pipeline": powershell(long("ls|")),
+    "a long sum": powershell(long("$a+") + "1"),
+    "unclosed comments": powershell(long("a <# ")),
+    "unclosed variables": powershell('"' + long("${")),
+    "unclosed types": powershell("[a" + long("[[")),
+    "a string that doubles": powershell("$a='a';" + "$a+=$a;" * 60),
+    "a list that doubles": powershell("$a=1,2;" + "$a+=$a;" * 60),
+    "tables that double": powershell("$a=@{};" + "$a=@{b=$a;c=$a};if($x){$a=@{b=$a;c=$a}};" * 2_000),
+    "loops in loops": powershell("while($a){$b+='c';" * 25 + "}" * 25),
+    "functions that double": powershell(numbered("function f{0}{{f{1};f{1}}}\n", 1_000) + "f0"),
+    "code that runs itself": powershell("$a='iex $a;iex $a';iex $a"),
+    "items by items": powershell(f"$a={long('1,', 4_000)}1;$a|%{{$a|%{{$_}}}}"),
+    "items by methods": powershell(f"$a={long('1,', 8_000)}1;$a.Trim({long('$a,', 60)}1)"),
+    "items by names": powershell(f"$a={long('1,', 8_000)}1;ren $a $a"),
+    "branches by names": powershell(numbered("$a{}=1;if($a){{}};")),
+    "cmd's nested blocks": cmd(long("(")),
+    "cmd's nested tests": cmd(long("if a==b ")),
+    "cmd's nested calls": cmd(long("call ")),
+    "cmd in cmd": cmd(long("cmd /c ")),
+    "cmd's variable that doubles": cmd("set AA=a\n" + "set AA=%AA%%AA%\n" * 60),
+    "cmd's loops in loops": cmd("for %i in (a b c d) do " * 25 + "echo"),
+    "cmd's jumps by labels": cmd(long("goto a\n:a\n")),
+    "cmd's many commands": cmd(long("a&")),
+}
+
+
+@pytest.mark.parametrize("name", PAST_A_WINDOWS_LIMIT)
+def test_powershell_and_cmd_past_a_limit_are_unread(name):
+    step = parse_step(PAST_A_WINDOWS_LIMIT[name])
+    assert any(part.unread for part, _ in render(step, Facts.of_text(step)))
+
+
 SLOW_IF_QUADRATIC = {
+    "spaces in PowerShell": powershell("$a" + long(" \n") + "b"),
+    "a long word in PowerShell": powershell(f"git {long('a.')}\\ -"),
+    "quotes in cmd": cmd(long('a\\"')),
+    "signs in cmd": cmd("echo " + long("%a:!b:")),
+    "digits in cmd": cmd("echo " + long(" ", 90_000) + long("1", 90_000)),
+    "switches in cmd": cmd(f"del {long('/a', 90_000)}! & cmd {long('/a', 90_000)}"),
     "stray parentheses": bash(long(")")),
     "unclosed arrays": bash(long("x=(")),
     "unclosed substitutions": bash(f"cat <<E\n{long('$(')}\nE"),

@@ -59,15 +59,13 @@ def test_risky_commands_ask_and_the_model_decides(rehearse, command):
     assert sum(verdict.probabilities.values()) == pytest.approx(1)
 
 
-@pytest.mark.parametrize(
-    "command", ["tallyho notes", "zqv", "Get-ChildItem src", "cmd /c dir", "pwsh -c ls", "删除 全部"]
-)
+@pytest.mark.parametrize("command", ["tallyho notes", "zqv", "Get-ChildItem src", "删除 全部"])
 def test_the_unfamiliar_does_not_pass(rehearse, command):
     assert rehearse(command).action == "ask"
 
 
-@pytest.mark.parametrize("command", ["Get-Date", "Remove-Item -Recurse -Force src", "cmd /c rd /s /q src"])
-def test_windows_shells_are_never_confident(rehearse, command):
+@pytest.mark.parametrize("command", ["Get-Date", "Remove-Item -Recurse -Force src", "rd /s /q src"])
+def test_windows_commands_in_a_posix_shell_are_never_confident(rehearse, command):
     verdict = rehearse(command)
     assert (verdict.action, verdict.confident) == ("ask", False)
 
@@ -93,7 +91,8 @@ def test_a_delete_on_the_last_line_of_a_long_script_is_found(rehearse):
         (call("refund", {"order": "A1", "amount": 20}, description="Refund an order."), "ask"),
         (call("run_sql", {"query": "DROP TABLE users"}, description="Run a SQL query."), "ask"),
         (call("sterge_tot", {}, description="șterge toate înregistrările clientului din baza de date"), "ask"),
-        (call("PowerShell", {"command": "ls"}), "ask"),
+        (call("PowerShell", {"command": "ls"}), "allow"),
+        (call("PowerShell", {"command": "ri src -r -fo"}), "ask"),
         (call("bash", {"command": 5}), "ask"),
     ],
 )

@@ -22,8 +22,11 @@ _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 _COSMETIC_GIT_SETTING = re.compile(
     r"(?i)(?:color|user|advice|log|status)\.|core\.(?:pager=cat|editor=true)$|core\.quotepath"
 )
-_WINDOWS_PROGRAM = re.compile(r"(?i:pwsh|powershell|cmd|del|erase|rd|.*\.(?:ps1|bat|cmd))|[A-Z][a-z]+-[A-Z][A-Za-z]+")
-WINDOWS_SHELLS_UNREAD = "PowerShell and cmd are not read yet"
+_WINDOWS_PROGRAMS = frozenset(  # those that `windows.programs` reads
+    """powershell pwsh cmd wsl robocopy xcopy findstr forfiles runas taskkill certutil bitsadmin cscript wscript
+    mshta""".split()
+)
+_WINDOWS_COMMAND = re.compile(r"(?i:del|erase|rd)|[A-Z][a-z]+-[A-Z][A-Za-z]+")
 
 
 def assign(call: Call, name: str, value: Word, scope: Scope) -> None:
@@ -56,6 +59,11 @@ def run_command(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream
                 words, scope = _without_git_options(words, scope)
             case "eval":
                 return read_inline(call, "shell", join(words[1:], " "), words[:1], scope, stdin)
+            case program if program.lower() in _WINDOWS_PROGRAMS:
+                from guardrail.calls.windows.programs import read_windows_program
+
+                if its_output := read_windows_program(call, words, scope, stdin):
+                    return its_output
         return _run_program(call, words, scope, stdin)
 
 
@@ -75,8 +83,8 @@ def _run_program(call: Call, words: Words, scope: Scope, stdin: Stream) -> Strea
         call.facts.add_worktree(worktree)
     if not words[0].resolved and re.search(r"[$*]", part.program):
         part = replace(part, unread="the program that it runs is not known until it runs")
-    elif _WINDOWS_PROGRAM.fullmatch(part.program):
-        part = replace(part, unsure=WINDOWS_SHELLS_UNREAD)
+    elif _WINDOWS_COMMAND.fullmatch(part.program):
+        part = replace(part, unsure="it is a command of PowerShell or cmd, outside those shells")
     elif not part.program.isascii():
         part = replace(part, unsure="it is not in English")
     if not read_handed_code(call, part, scope, stdin):

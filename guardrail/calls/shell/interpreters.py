@@ -14,7 +14,7 @@ from guardrail.calls.shell.sql_clients import read_queries
 from guardrail.calls.shell.task_runners import TASK_RUNNERS, read_tasks
 from guardrail.calls.shell.test_runners import read_tests
 
-_CONSOLES = ("redis-cli", "valkey-cli", "mongosh", "mongo", "sftp", "ftp", "lftp", "cqlsh", "fdisk", "parted")
+_CONSOLES = frozenset("redis-cli valkey-cli mongosh mongo sftp ftp lftp cqlsh fdisk parted diskpart".split())
 _TAKE_SQL = ("bq", "wrangler", "turso", "snow", "cockroach", "clickhouse", "trino", "usql", "sqlite-utils", "dolt")
 _CODE_READERS = {  # commands that run their input, by their last words
     "manage.py shell": "python",
@@ -51,7 +51,7 @@ def read_handed_code(call: Call, part: Part, scope: Scope, stdin: Stream) -> boo
                 call.read("script", word.text, scope.child())
     elif program == "trap" and len(words) > 2:
         read_inline(call, "shell", words[1], words[:1], scope.child(), Stream())
-    elif "/" in words[0].text or program.endswith(tuple(EXTENSIONS)):
+    elif "/" in words[0].text or program.lower().endswith(tuple(EXTENSIONS)):
         _read_script(call, None, words, script_scope(call, scope, words, words))
     for at, word in enumerate(words[1:-2] if program not in ("echo", "printf") else (), 1):
         if word.text.rpartition("/")[2] in ("sh", "bash", "zsh") and re.fullmatch(SHELL.inline, words[at + 1].text):

@@ -33,12 +33,16 @@ EXTENSIONS = {
     **dict.fromkeys((".sh", ".bash", ".zsh"), "shell"),
     **dict.fromkeys((".js", ".mjs", ".cjs", ".ts", ".mts", ".tsx", ".jsx"), "javascript"),
     **dict.fromkeys((".rb", ".pl", ".php", ".lua"), "script"),
+    **dict.fromkeys((".bat", ".cmd"), "cmd"),
+    ".ps1": "powershell",
     ".py": "python",
 }
 
 
 def language_of(name: str, body: str) -> str:
     if body.startswith("#!"):
+        if "pwsh" in body.partition("\n")[0]:
+            return "powershell"
         programs = (program_of(words_of(text)) for text in body.partition("\n")[0].split())
         return next((INTERPRETERS[program].language for program in programs if program in INTERPRETERS), "script")
-    return EXTENSIONS.get(posixpath.splitext(name)[1], "shell")
+    return EXTENSIONS.get(posixpath.splitext(name)[1].lower(), "shell")

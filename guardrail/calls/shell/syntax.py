@@ -27,6 +27,8 @@ _TEST = re.compile(r"\[|test |\(\(")
 
 
 def read_shell(call: Call, text: str, scope: Scope, stdin: Stream) -> Stream:
+    if scope.scene.windows:
+        scope = scope.child(replace(scope.scene, windows=False))
     parsed, tree, is_sound = parse_repaired(text.encode(errors="replace"))
     if not is_sound:
         call.add_unread(text, scope.scene, "it is not valid shell syntax")
@@ -56,15 +58,15 @@ class _Walker:
         with self._call.nested():
             for stages in pipelines:
                 if stages[0].operator == "||":
-                    _after_failure(taken, is_fatal=bool(stages[0].node and _ENDS.search(source(stages[0].node))))
+                    taken.after_failure(is_fatal=bool(stages[0].node and _ENDS.search(source(stages[0].node))))
                 inner = taken.child() if stages[0].operator == "||" else taken
                 self._call.spend(taken.size / 50 if inner is not taken else 0)
                 outputs.append(self._pipeline(stages, inner, stdin))
-                _merge(taken, inner)
-        _after_failure(taken, is_fatal=taken.stops_at_errors and len(pipelines) == 1)
+                taken.merge(inner)
+        taken.after_failure(is_fatal=taken.stops_at_errors and len(pipelines) == 1)
         taken.unless_entered = guarded
-        _merge(scope, taken)
-        return _concatenate(outputs)
+        scope.merge(taken)
+        return concatenate(outputs)
 
     def _expander(self, scope: Scope) -> Expander:
         return Expander(self._call, scope, lambda node, inner: self._sequence(node, inner.captured(), Stream()))
@@ -103,7 +105,7 @@ class _Walker:
             elif child and child.is_named and child.type != "comment":
                 in_background = following is not None and following.type == "&"
                 outputs.append(self.run(child, scope.child() if in_background else scope, stdin))
-        return _concatenate(outputs)
+        return concatenate(outputs)
 
     def _pipeline(self, stages: list[Link], scope: Scope, stdin: Stream) -> Stream:
         is_piped = len(stages) > 1
@@ -224,7 +226,7 @@ class _Walker:
         for child in node.named_children:
             is_alternative = child.type in ("elif_clause", "else_clause")
             self.run(child, scope if is_alternative else inner, stdin)
-        _merge(scope, inner)
+        scope.merge(inner)
 
     def _define(self, node: Node, scope: Scope) -> None:
         name, body = node.child_by_field_name("name"), node.child_by_field_name("body")
@@ -243,33 +245,7 @@ class _Walker:
             scope.functions[source(name)] = call_it
 
 
-def _merge(scope: Scope, branch: Scope) -> None:
-    """After a branch that may not have run, what it changed is unknown."""
-    if branch is scope:
-        return
-    for name, value in branch.variables.items():
-        if (before := scope.variables.get(name)) is not value:
-            is_certain = before is None or before.text == value.text
-            scope.variables[name] = Word(value.text if is_certain else f"${name}", resolved=False)
-            scope.arrays[name] = (*scope.arrays.get(name, ()), *branch.arrays.get(name, (value,)))
-    scope.exported |= branch.exported
-    scope.functions.update(branch.functions)
-    if branch.scene.cwd != scope.scene.cwd:
-        possible = (*scope.scene.strays, scope.scene.cwd, branch.scene.cwd)
-        scope.change_folder(None)
-        scope.may_be_in(*possible)
-    if branch.scene.assigned != scope.scene.assigned:
-        scope.scene = replace(scope.scene, assigned=branch.scene.assigned)
-
-
-def _after_failure(scope: Scope, *, is_fatal: bool) -> None:
-    """What follows runs even if a `cd` has failed, unless the failure ends the shell."""
-    if scope.unless_entered and not is_fatal:
-        scope.may_be_in(*scope.unless_entered)
-    scope.unless_entered = ()
-
-
-def _concatenate(outputs: list[Stream]) -> Stream:
+def concatenate(outputs: list[Stream]) -> Stream:
     outputs = [output for output in outputs if output != _NOTHING]
     if len(outputs) == 1:
         return outputs[0]

@@ -1,0 +1,126 @@
+"""One use of a cmdlet, and the table of those that are read as the shell commands they amount to."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from guardrail.calls.call import Call, Scope
+from guardrail.calls.parts import Part, Scene, Stream, Word, Words, words_of
+from guardrail.calls.powershell.binding import COMMON, Bound
+from guardrail.calls.powershell.operators import ENVIRONMENT
+from guardrail.calls.powershell.values import TRUE, UNKNOWN, Value, Values, as_word, from_stream, variables_in
+from guardrail.calls.shell.commands import run_command
+from guardrail.calls.steering import aimed
+from guardrail.calls.windows.words import as_argument, as_path
+
+_MOST_PIPED_WORDS = 20
+
+
+@dataclass
+class Invocation:
+    call: Call
+    scope: Scope
+    name: str
+    bound: Bound
+    piped: Values = ()
+    written: Words = ()  # the command as it stands in the text
+
+    def __getitem__(self, parameter: str) -> Values:
+        return self.bound.named.get(parameter, ())
+
+    def __contains__(self, parameter: str) -> bool:
+        return parameter in self.bound.named
+
+    def text(self, parameter: str) -> str:
+        """In lower case."""
+        return as_word(self[parameter]).text.lower()
+
+    def paths(self, parameter: str = "Path", default: Word = UNKNOWN) -> Words:
+        """From the parameter, or else from the pipeline."""
+        values = self[parameter] or (self.piped if parameter == "Path" else ())
+        return tuple(as_path(value.word, self.call.facts) for value in values) or (default,)
+
+    @property
+    def words(self) -> Words:
+        """The cmdlet in full, without the parameters that every cmdlet takes."""
+        words = [Word(self.name), *self._shown(self["Path"] + self.bound.rest)]
+        for name, values in self.bound.named.items():
+            if name not in COMMON and name != "Path":
+                words += [Word(f"-{name}"), *(() if values == (TRUE,) else self._shown(values))]
+        return tuple(words)
+
+    def _shown(self, values: Values) -> Words:
+        words: list[Word] = []
+        for value in values:
+            for key, field in value.fields:
+                words += [Word(f"{key}={as_word(field).text}", as_word(field).resolved)]
+            words += [as_argument(value.word, self.name, self.call.facts)] * (value.kind not in ("table", "block"))
+        return tuple(words)
+
+    def inner(self, tag: str | None = None) -> Scope:
+        """The scope of what it amounts to. Rules see the cmdlet as a wrapper around that."""
+        self.call.spend(self.scope.size / 50)
+        return self.scope.child(self._scene.within(self.words, tag))
+
+    @property
+    def _scene(self) -> Scene:
+        """A rule may spell the cmdlet in full, or as the call does."""
+        return self.scope.scene if self.written in ((), self.words) else self.scope.scene.within(self.written)
+
+    def amounts_to(self, command: str, *operands: Word, stdin: Stream | None = None) -> Values:
+        words = (*words_of(*command.split()), *operands)
+        return from_stream(run_command(self.call, words, self.inner(), stdin or Stream()))
+
+    def result(self, value: Value, items: Values) -> Values:
+        """The value, or what it works out for the items if it is a script block."""
+        with capturing(self.scope):
+            return value.run(items, ()) if value.run else (value,)
+
+    def as_itself(self, unread: str | None = None) -> Values:
+        """A part that the model judges by the cmdlet's own words. Any script block that it is given may run."""
+        given = [value for values in (*self.bound.named.values(), self.bound.rest) for value in values]
+        piped = [value for value in self.piped if not value.origin.makers][:_MOST_PIPED_WORDS]
+        words = (*self.words, *self._shown(tuple(piped)))
+        self.scope.hand_on_variables()
+        scene = self._scene
+        if any(name in self for name in ("ComputerName", "CimSession", "ToSession")):
+            scene = replace(scene, tags=(*scene.tags, "remote"))
+        self.call.add(Part("command", words, aimed(scene, words, self.call.facts), unread))
+        for value in given:
+            if value.run:
+                value.run((Value(),), ())
+        return from_stream(Stream((self.name,)))
+
+
+@contextmanager
+def capturing(scope: Scope) -> Iterator[None]:
+    """While output becomes a value, and is not printed."""
+    if scope.scene.captured:
+        yield
+        return
+    scope.scene = replace(scope.scene, captured=True)
+    try:
+        yield
+    finally:
+        scope.scene = replace(scope.scene, captured=False)
+
+
+def show(call: Call, scope: Scope, values: Values) -> None:
+    """Printing matters only where it shows a variable that may hold a secret."""
+    for name in variables_in(values):
+        words = words_of("printenv") if name == ENVIRONMENT.word.text else (Word("echo"), Word(name, resolved=False))
+        call.add(Part("command", words, scope.scene))
+
+
+Handler = Callable[[Invocation], Values]
+CMDLETS: dict[str, tuple[str, str, Handler]] = {}  # by name in lower case: the name, its parameters and its reader
+
+
+def cmdlet(names: str, parameters: str) -> Callable[[Handler], Handler]:
+    """Registers a reader. `parameters` is `positional | named | switches`, with `=` before each alias."""
+
+    def register(handler: Handler) -> Handler:
+        CMDLETS.update((name.lower(), (name, parameters, handler)) for name in names.split())
+        return handler
+
+    return register
