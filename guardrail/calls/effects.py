@@ -30,5 +30,7 @@ QUESTION = Question(
 
 def most_severe(probabilities: Array) -> Array:
     """Combines rows (parts or windows) so that, at every level of severity, the worst row counts."""
-    combined: Array = np.diff(probabilities.cumsum(-1).min(0), prepend=0.0)
+    combined: Array = (
+        probabilities[0] if len(probabilities) == 1 else np.diff(probabilities.cumsum(-1).min(0), prepend=0.0)
+    )
     return combined

@@ -214,7 +214,7 @@ class RiskGate(Gate[RiskStep]):
     def _scorer(self) -> Scorer:
         risk = self._models.for_gate("risk")
         if self._last_scorer is None or self._last_scorer.risk is not risk:
-            self._last_scorer = Scorer(risk, self._settings.max_miss, self._settings.threshold)
+            self._last_scorer = Scorer(risk, self._settings)
         return self._last_scorer
 
     def _estimates(self, case: Case[RiskStep], rendered: list[tuple[Part, str]], facts: Facts) -> list[Estimate]:
@@ -222,9 +222,9 @@ class RiskGate(Gate[RiskStep]):
         case.check_may_send(scorer.risk)
         case.model = scorer.risk.model.identity
         floor = case.floor_for(case.model)
-        estimates = [scorer.estimate(part, state, side_views(part, facts)) for part, state in rendered]
-        case.escalates_all = all(max(estimate.threshold, floor) >= 1 for estimate in estimates)
-        return [estimate.tightened(floor) for estimate in estimates]
+        estimates = [scorer.estimate(part, state, side_views(part, facts), floor) for part, state in rendered]
+        case.escalates_all = all(estimate.threshold >= 1 for estimate in estimates)
+        return estimates
 
     def _read_again(
         self, tool: str, arguments: dict[str, Any], cwd: str | None, project: str | None

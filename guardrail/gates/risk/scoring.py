@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from guardrail.gates.risk.render import RENDERING
 from guardrail.models import Reading
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import Calibration, softmax
+from guardrail.models.ngrams import first_stage
 from guardrail.models.text import is_latin
+from guardrail.policy.schema import Risk
 from guardrail.questions import Array
 
 # Each has its own temperature. Commands share their held-out scores, whether or not the model knows their program.
@@ -27,6 +29,9 @@ _WORD = re.compile(r"[^\W\d_]{3,}")
 _FEWEST_UNKNOWN, _MOST_UNKNOWN = 3, 0.55
 _DOUBT_PER_MISS = {"shell": 5, "tools": 5, "unfamiliar": 2.5}  # by default, floors of 0.9 and 0.95
 _LONGEST_CACHED = 1000
+_PLAIN_STATE = re.compile(r'(?!.* : )[^"]{1,120}')  # short, with no quoted text, and no target or `sudo` in front
+_CLEAR_EFFECT = 0.9
+_USUAL_MAX_MISS = 0.02  # the default policy's
 
 
 def family_of(part: Part, known_programs: frozenset[str]) -> Family:
@@ -52,6 +57,14 @@ def is_foreign(family: Family, state: str, reading: Reading, known_words: frozen
         if not is_latin(piece) or (unknown >= _FEWEST_UNKNOWN and unknown > _MOST_UNKNOWN * len(words)):
             return True
     return False
+
+
+def first_look(risk: CalibratedModel, family: Family, state: str) -> Array | None:
+    """The first stage's probabilities, if the part is a plain use of a known program that clearly reads or works."""
+    if family != "shell" or not _PLAIN_STATE.fullmatch(state):
+        return None
+    chances = first_stage(risk.model, state, QUESTION)
+    return chances if chances is not None and chances[: len(HARMLESS)].max() > _CLEAR_EFFECT else None
 
 
 def calibration_name(family: Family) -> str:
@@ -111,31 +124,49 @@ class Estimate:
 
 
 class Scorer:
-    """Parts repeat often, so their estimates are cached. Raises ModelError where the model cannot be used."""
+    """Parts repeat often, so their estimates are cached. Raises ModelError where the model cannot be used.
 
-    def __init__(self, risk: CalibratedModel, max_miss: float, threshold: float | None) -> None:
-        self.risk, self._max_miss, self._threshold = risk, max_miss, threshold
+    The first stage settles the parts that it is sure of. Its cut was calibrated under the default threshold, so a
+    stricter one, from the policy or from audits, sends every part to the encoder.
+    """
+
+    def __init__(self, risk: CalibratedModel, settings: Risk) -> None:
+        self.risk = risk
+        self._calibrations = {family: calibration_of(risk, family) for family in get_args(Family)}
+        self._thresholds = {
+            family: settings.threshold
+            or threshold_for(self._calibrations[bounding_family(family)], settings.max_miss, family)
+            for family in get_args(Family)
+        }
+        self._usual_threshold = threshold_for(self._calibrations["shell"], _USUAL_MAX_MISS)
         self._cached = lru_cache(8192)(self._estimate)
 
-    def estimate(self, part: Part, state: str, side_views: Sequence[str] = ()) -> Estimate:
-        """A side view counts only where it is plainly risky."""
+    def estimate(self, part: Part, state: str, side_views: Sequence[str] = (), floor: float = 0.0) -> Estimate:
+        """A side view counts only where it is plainly risky. `floor` is the least threshold that audits require."""
         family = family_of(part, self.risk.programs)
-        whole, *sides = (self._of(family, text) for text in (state, *side_views))
-        risky = [side.probabilities for side in sides if side.harmless <= 0.5]
-        unread = next(filter(None, (estimate.unread for estimate in (whole, *sides))), None)
-        if not (risky or unread):
-            return whole
-        return replace(whole, probabilities=most_severe(np.array([whole.probabilities, *risky])), unread=unread)
+        may_settle = max(self._thresholds[family], floor) <= self._usual_threshold
+        whole = self._of(family, state, may_settle)
+        if side_views:
+            sides = [self._of(family, text, may_settle) for text in side_views]
+            risky = [side.probabilities for side in sides if side.harmless <= 0.5]
+            unread = next(filter(None, (estimate.unread for estimate in (whole, *sides))), None)
+            if risky or unread:
+                worst = most_severe(np.array([whole.probabilities, *risky]))
+                whole = replace(whole, probabilities=worst, unread=unread)
+        return whole.tightened(floor)
 
-    def _of(self, family: Family, state: str) -> Estimate:
-        return (self._cached if len(state) <= _LONGEST_CACHED else self._estimate)(family, state)
+    def _of(self, family: Family, state: str, may_settle: bool) -> Estimate:
+        return (self._cached if len(state) <= _LONGEST_CACHED else self._estimate)(family, state, may_settle)
 
-    def _estimate(self, family: Family, state: str) -> Estimate:
+    def _estimate(self, family: Family, state: str, may_settle: bool) -> Estimate:
+        calibration, threshold = self._calibrations[family], self._thresholds[family]
+        chances = first_look(self.risk, family, state) if may_settle and calibration.sure else None
+        if chances is not None and (settled := Estimate(chances, threshold)).harmless > (calibration.sure or 1):
+            return settled
         [reading] = self.risk.model.score([state], QUESTION)
-        own, bounding = (calibration_of(self.risk, name) for name in (family, bounding_family(family)))
         return Estimate(
-            most_severe(softmax(reading.scores, own.temperature)),
-            self._threshold or threshold_for(bounding, self._max_miss, family),
+            most_severe(softmax(reading.scores, calibration.temperature)),
+            threshold,
             unread=None if reading.whole else "it is longer than the model reads",
             unsure=reading.doubt
             or ("it is not in English" if is_foreign(family, state, reading, self.risk.words) else None),
