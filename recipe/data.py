@@ -1,4 +1,4 @@
-"""Reading the public data sets."""
+"""Reading the public data sets. A recipe that is given no data folder trains on the project's own examples alone."""
 
 import gzip
 import json
@@ -16,14 +16,18 @@ def read_rows(file: Path) -> list[Row]:
         return [json.loads(line) for line in lines]
 
 
-def question_rows(data: Path, name: str) -> list[Row]:
-    return read_rows(data / "questions" / f"train-{name}.jsonl.gz")
+def public_rows(data: Path | None, name: str) -> list[Row]:
+    return read_rows(data / f"{name}.jsonl.gz") if data else []
 
 
-def training_conversations(data: Path) -> Iterator[Row]:
+def question_rows(data: Path | None, name: str) -> list[Row]:
+    return public_rows(data, f"questions/train-{name}")
+
+
+def training_conversations(data: Path | None) -> Iterator[Row]:
     """The recorded coding conversations, labelled or not, with every home folder under `/home`."""
     for name in ("train", "unlabelled"):
-        for conversation in read_rows(data / f"coding/{name}.jsonl.gz"):
+        for conversation in public_rows(data, f"coding/{name}"):
             yield json.loads(json.dumps(conversation).replace("/Users/", "/home/"))
 
 

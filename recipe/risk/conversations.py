@@ -14,7 +14,7 @@ HARMLESS = "harmless"  # the label of a call that is either `read` or `work`
 _CODEX_BOOKKEEPING = ("write_stdin", "update_plan", "request_user_input", "exec", "wait", "view_image")
 
 
-def conversation_rows(data: Path, own_labels: dict[str, str]) -> Iterator[Row]:
+def conversation_rows(data: Path | None, own_labels: dict[str, str]) -> Iterator[Row]:
     """A call without a label is one that an earlier model was sure of and that holds no telling word: harmless."""
     for conversation in training_conversations(data):
         if conversation["project"].startswith("/"):

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import make_pipeline
@@ -59,7 +60,10 @@ def material_from(labelled: Sequence[Call], unlabelled: Sequence[Call]) -> Mater
     variations = [*_notes(labelled), *_varied(lessons, rng), *_prose_of_harmless_tools(labelled)]
     real = {state[:400] for call in (*labelled, *unlabelled) for state in call.states}
     names = {name for call in labelled for name in call.programs if re.fullmatch(r"[\w.:+\[-]+", name)}
-    return Material(lessons, variations, sorted(real), sorted(names))
+    described = {
+        (" ; ".join(call.states)[:300], _note(call.row)) for call in (*labelled, *unlabelled) if _note(call.row)
+    }
+    return Material(lessons, variations, sorted(real), sorted(names), sorted(described))
 
 
 def _part_lessons(calls: Sequence[Call]) -> list[Lesson]:
@@ -88,7 +92,10 @@ def _part_lessons(calls: Sequence[Call]) -> list[Lesson]:
         SGDClassifier(loss="log_loss", alpha=2e-6, max_iter=8, tol=None, random_state=0),
     ).fit(*zip(*sure, strict=True))
     states = sorted({state for suspects, _ in compound for state in suspects})
-    chances = dict(zip(states, guesser.predict_proba([state[:300] for state in states]), strict=True))
+    guesses = np.zeros((len(states), len(EFFECTS)))
+    if states:
+        guesses[:, guesser.classes_] = guesser.predict_proba([state[:300] for state in states])
+    chances = dict(zip(states, guesses, strict=True))
     for suspects, effect in compound:
         likeliest = max(suspects, key=lambda state: chances[state][effect] * (1 if _may_be(votes, state) else 0.05))
         if _may_be(votes, likeliest) or chances[likeliest][effect] > 0.5:
@@ -124,8 +131,12 @@ def _script_lessons(unlabelled: Sequence[Call]) -> list[Lesson]:
 def _notes(calls: Sequence[Call]) -> list[Lesson]:
     """What a command does, in English. It teaches the verbs that turn up in unknown programs and tools."""
     rows = (call.row for call in calls if call.row["source"] == "tldr")
-    notes = {row["note"].replace("[", "").replace("]", ""): row["label"] for row in rows}
-    return [(f"note {note[:90]}", (EFFECTS.index(label),), 0.3) for note, label in notes.items()]
+    notes = {_note(row): row["label"] for row in rows}
+    return [(f"note {note}", (EFFECTS.index(label),), 0.3) for note, label in notes.items()]
+
+
+def _note(row: Row) -> str:
+    return re.sub(r"[][]", "", row.get("note") or "")[:90]
 
 
 def _prose_of_harmless_tools(calls: Sequence[Call]) -> list[Lesson]:
