@@ -1,5 +1,6 @@
 """The risk gate's question: what would this call do?"""
 
+from collections.abc import Mapping
 from typing import Literal, get_args
 
 import numpy as np
@@ -9,6 +10,8 @@ from guardrail.questions import Array, Question
 Effect = Literal["read", "work", "system", "publish", "foreign_code", "secret", "destroy"]
 EFFECTS: tuple[Effect, ...] = get_args(Effect)  # from least to most severe
 HARMLESS, RISKY = EFFECTS[:2], EFFECTS[2:]
+GRAVE_EFFECTS = EFFECTS[EFFECTS.index("foreign_code") :]  # allowing one such call never extends to similar ones
+NOTABLE_CHANCE = 0.25  # above it, an effect that is not the likeliest is still reckoned with
 
 MEANINGS: dict[str, str] = {
     "read": "only looks at things",
@@ -26,6 +29,11 @@ QUESTION = Question(
     "The answers are listed from least to most severe.",
     criteria=MEANINGS,
 )
+
+
+def may_be_grave(probabilities: Mapping[str, float]) -> bool:
+    """Whether a grave effect has a notable chance. Without probabilities from a model, it has."""
+    return not probabilities or sum(probabilities[effect] for effect in GRAVE_EFFECTS) > NOTABLE_CHANCE
 
 
 def most_severe(probabilities: Array) -> Array:

@@ -5,6 +5,7 @@ from itertools import pairwise
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part, Word, Words, has_flag, words_of
 
+CODE_HOSTS = ("gh", "glab")  # the commands for GitHub and GitLab
 _VALUED = ("-o", "--push-option", "--repo", "--receive-pack", "--exec", "-c", "-C", "--git-dir", "--work-tree")
 
 

@@ -7,14 +7,15 @@ from contextlib import suppress
 from glob import escape
 from typing import Any
 
+from guardrail.calls.effects import GRAVE_EFFECTS, may_be_grave
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Assigned, Part, Word, Words, program_of
-from guardrail.calls.pushes import pushed_branches
+from guardrail.calls.pushes import CODE_HOSTS, pushed_branches
 from guardrail.calls.steering import SOURCED
 from guardrail.calls.tools import parts_of
 from guardrail.errors import GuardrailError
 from guardrail.gates.risk.findings import Finding
-from guardrail.learning.incidental import FORGES, general_words, incidental_arguments
+from guardrail.learning.incidental import general_words, incidental_arguments
 from guardrail.policy.assignments import steering
 from guardrail.policy.patterns import ANY_NUMBER, ANY_TEXT
 from guardrail.policy.rules import applies, wrappers_of
@@ -24,8 +25,6 @@ from guardrail.redact import REDACTED
 from guardrail.steps import RiskStep
 from guardrail.verdict import Cause
 
-GRAVE_EFFECTS = ("destroy", "secret", "foreign_code")
-_MAY_BE_GRAVE = 0.25
 _LONGEST_RULE = 1_000  # YAML takes no longer key
 _FILE_PROGRAMS = (">", ">>", "cat", "ls", "grep", "cp", "mv", "rm")  # what file tools appear as
 _PATTERN_MARKS = ("*", ANY_TEXT, ANY_NUMBER)  # none can be escaped
@@ -40,9 +39,7 @@ class NoRule(GuardrailError):
 
 def is_grave(finding: Finding) -> bool:
     """Whether the part may be grave or change production. Without a model to tell, it may."""
-    chances = finding.probabilities
-    may_be_grave = not chances or sum(chances[effect] for effect in GRAVE_EFFECTS) > _MAY_BE_GRAVE
-    return may_be_grave or finding.answer in GRAVE_EFFECTS or _is_production(finding)
+    return may_be_grave(finding.probabilities) or finding.answer in GRAVE_EFFECTS or _is_production(finding)
 
 
 def rule_for(finding: Finding, step: RiskStep, facts: Facts, *, general: bool = False, local: bool = False) -> Rule:
@@ -107,7 +104,7 @@ def _place(part: Part, facts: Facts, local: bool) -> dict[str, Any]:
         place["branch"] = branches[0] if len(branches) == 1 else branches
     root = facts.project or facts.cwd
     folder = part.scene.cwd if part.scene.is_local and not part.scene.script else facts.cwd
-    if folder == facts.cwd and part.program in ("git", *FORGES):  # they act on the repository, from any of its folders
+    if folder == facts.cwd and part.program in ("git", *CODE_HOSTS):  # they act on the whole repository
         folder = root
     if folder and (local or folder != root):
         place["folder"] = folder if local else folder.removeprefix(f"{root}/")

@@ -4,6 +4,7 @@ from dataclasses import astuple, replace
 from functools import cache, partial
 
 from guardrail._util.hashing import fingerprint
+from guardrail.calls.effects import NOTABLE_CHANCE
 from guardrail.calls.facts import Facts
 from guardrail.calls.steering import target_of
 from guardrail.errors import ModelError
@@ -28,7 +29,6 @@ FOLDER = SHIPPED / "asked"
 RENDERING = "asked-1"  # raise it whenever the model's input changes
 MAX_UNREQUESTED = 0.02  # the share of calls that nobody asked for that may be cleared
 _LEAST_THRESHOLD = 0.9
-_MAY_BE_GRAVER = 0.25
 _MOST_PARTS = 8
 
 
@@ -89,7 +89,7 @@ def _may_clear(finding: Finding, settings: Risk) -> bool:
     if ruling.cause not in (Cause.MODEL, Cause.PRODUCTION) or finding.answer not in settings.asked_for:
         return False
     still_stops = [effect for effect, action in settings.actions.items() if action != "allow"]
-    return sum(finding.probabilities[e] for e in still_stops if e not in settings.asked_for) <= _MAY_BE_GRAVER
+    return sum(finding.probabilities[e] for e in still_stops if e not in settings.asked_for) <= NOTABLE_CHANCE
 
 
 def _request_for(findings: list[Finding], case: Case[RiskStep], facts: Facts) -> str | None:

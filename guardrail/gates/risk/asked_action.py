@@ -8,7 +8,7 @@ from itertools import pairwise
 from guardrail._util.text import name_in_words, shorten
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part, Word, has_flag, operands_of, option_of
-from guardrail.calls.pushes import pushed_branches, spelled_out
+from guardrail.calls.pushes import CODE_HOSTS, pushed_branches, spelled_out
 from guardrail.calls.steering import is_production, target_of
 from guardrail.calls.targets import written
 
@@ -73,7 +73,7 @@ def _action(part: Part, facts: Facts) -> Action | None:
     needs = tuple(word for flag, word in _WIDENING.items() if has_flag(part.words, "", flag))
     if (branches := pushed_branches(part, facts)) != [] or [w.text for w in part.words[:2]] == ["git", "push"]:
         return _push(part, facts, branches, needs)
-    return _code_host(part, needs) if part.program in ("gh", "glab") else _command(part, facts, needs)
+    return _code_host(part, needs) if part.program in CODE_HOSTS else _command(part, facts, needs)
 
 
 def _push(part: Part, facts: Facts, branches: list[str] | None, needs: tuple[str, ...]) -> Action | None:

@@ -9,23 +9,20 @@ from itertools import pairwise
 from guardrail._util.hashing import fingerprint
 from guardrail._util.text import name_in_words
 from guardrail.calls.changes import changes_of
-from guardrail.calls.effects import EFFECTS
+from guardrail.calls.effects import may_be_grave
 from guardrail.calls.facts import Facts
 from guardrail.calls.git import root_of
 from guardrail.calls.parts import Kind, Part, Word
 from guardrail.calls.places import may_be_project
-from guardrail.calls.pushes import pushed_branches, spelled_out
+from guardrail.calls.pushes import CODE_HOSTS, pushed_branches, spelled_out
 from guardrail.calls.steering import target_of
 from guardrail.calls.targets import written
 from guardrail.gates.risk.findings import Finding, Ruling
 from guardrail.storage.conversations import History, Topic
 from guardrail.verdict import Cause
 
-_GRAVE = EFFECTS[EFFECTS.index("foreign_code") :]
-_MAY_BE_GRAVE = 0.25
 _COVERED = Ruling("allow", Cause.APPROVED, "is covered by what a person has just approved.")
 _UNTIL = "until your next message"
-_CODE_HOSTS = ("gh", "glab")
 _TARGET_OPTIONS = ("-R", "--repo", "-X", "--method", "-B", "--base", "-H", "--head", "--hostname", "--env", "--ref")
 _STEERING_OPTIONS = (*_TARGET_OPTIONS, "-m", "-h", "--host", "--context", "--profile", "--namespace", "--request")
 _FIELD_OPTIONS = ("-f", "-F", "--field", "--raw-field")
@@ -70,10 +67,8 @@ def cover_of(finding: Finding, facts: Facts, branch: str | None) -> Cover | None
 
     `branch` is taken for the checked-out branch if git's files cannot be read.
     """
-    part, ruling, chances = finding.part, finding.ruling, finding.probabilities
-    if ruling.action != "ask" or ruling.outranks_allow_rules or part.unread or not chances:
-        return None
-    if sum(chances[effect] for effect in _GRAVE) > _MAY_BE_GRAVE:
+    part, ruling = finding.part, finding.ruling
+    if ruling.action != "ask" or ruling.outranks_allow_rules or part.unread or may_be_grave(finding.probabilities):
         return None
     if part.kind == "tool" and _BUSINESS_WORD.search(name_in_words(part.words[0].text)):
         return None
@@ -175,7 +170,7 @@ def _action(part: Part, facts: Facts, branch: str | None) -> object:
         is_forced = any(text.startswith(("+", ":")) for text in refspecs)
         words = [word.text for word in spelled_out(part, facts) if not word.is_flag]
         return None if is_forced or "$" in " ".join(words) else [words, refspecs, None if branches else here]
-    if part.program in _CODE_HOSTS:
+    if part.program in CODE_HOSTS:
         words = list(_without_content(part))
         names_target = any(re.search(r"\d|^repos/", text) for text in words[:4]) or "create" in words[:3]
         return None if "$" in " ".join(words) else [words, None if names_target and words[1:2] != ["pr"] else here]
