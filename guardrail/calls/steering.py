@@ -170,6 +170,9 @@ def _named_targets(program: str, texts: list[str], scene: Scene, facts: Facts) -
             yield _own_value(value, scene, facts) or _address_target(value, facts)
         elif program in _HOST_TAKERS and option in ("-h", "--host"):
             yield _address_target(value, facts)
+        elif program == "sqlcmd" and option == "-S":  # as in `tcp:host,1433`, `host\instance` or `(localdb)\name`
+            host = re.split(r"[,;\\/]", re.sub(r"(?i)^(?:server=)?(?:tcp:)?", "", value))[0]
+            yield "local" if host.startswith("(") else _address_target(host, facts)
         elif program in _HOST_TAKERS and option in ("-p", "-P", "--port") and value in facts.forwarded:
             yield "remote"
         elif program.startswith("docker") and option in ("-H", "--host"):

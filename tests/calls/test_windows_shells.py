@@ -38,7 +38,7 @@ POWERSHELL = {
     "spsv a -fo -Confirm:$false": ["Stop-Service a -Force"],
     "ri a -WhatIf; ri b -WhatIf:$false": ["echo 'What if'", "rm b"],
     r"ri HKCU:\Software\A -r": ["Remove-Item /HKCU/Software/A -Recurse"],
-    "kill 12; ps node | kill; (ps -Id 3).Kill()": ["kill 12", "ps", "pkill node", "ps", "kill 1"],
+    "kill 12; ps node | kill; (ps -Id 3).Kill()": ["kill 12", "ps", "pkill node", "ps", "kill 10"],
     # Variables, strings and splatting
     r'$a = "$env:USERPROFILE\b"; ri $a\c': [f"rm {HOME}/b/c"],
     "$a = @{ Path = 'b'; Recurse = $true }; $a.Force = $true; ri @a": ["rm -rf b"],
@@ -51,6 +51,7 @@ POWERSHELL = {
     "function f($a, [switch]$b) { ri $a -r:$b }; f c -b": ["rm -r c"],
     "git commit -m @'\nri a $(ri b)\n'@": ["git commit -m 'ri a $(ri b)'"],
     '@"\r\n$(ri a)\r\n"@ # ri b\r\n<# ri c #>': ["rm a"],
+    '1..9 | % { ri "a$_.txt" }': ["rm a$value.txt"],
     # Pipelines
     "gci a -r -fi *.log | ri": ["ls -R a", "rm a/**/*.log"],
     "gci -r | ? { $_.Name -in 'bin', 'obj' } | % { ri $_.FullName }": ["ls -R .", "rm ./**/bin", "rm ./**/obj"],
@@ -78,6 +79,7 @@ POWERSHELL = {
     ],
     r"py -3 -c 'import os; os.remove(`a`)'".replace("`", '"'): ["rm a"],
     "'drop table a' | psql": ["sql: drop table a"],
+    r"& .venv\Scripts\Activate.ps1": ["source .venv/Scripts/activate"],
     "iex 'git push'": ["git push"],
     f"pwsh -nop -enc {ENCODED}": ["git push"],
     "Start-Process git -Args 'push -f' -Verb RunAs": ["sudo git push -f"],
@@ -132,6 +134,9 @@ def test_parts(tool, command, expected):
         "[Some.Type]::Launch()",
         "(New-Object -ComObject WScript.Shell).Run('a')",
         "$ExecutionContext.InvokeCommand.InvokeScript('a')",
+        "(Get-Service a)[0].Stop()",
+        "Get-Service a | % Stop",
+        "(Get-LocalGroup a).Members.Add('b')",
         "Add-Type 'class A {}'",
         "si alias:ls ri; ls a",
         "cmd /c 'if exist (a'",
@@ -175,6 +180,20 @@ def test_the_folder_and_the_machine_are_carried_forward():
     parts = parts_in(on_windows("PowerShell", r"cd ..; ri a; pushd D:\; ri b; popd; icm -cn web { ri c }; ri d"))
     scenes = [(part.scene.cwd, part.scene.is_local) for part in parts if part.program == "rm"]
     assert scenes == [(HOME, True), ("D:/", True), (HOME, False), (HOME, True)]
+
+
+@pytest.mark.parametrize(
+    ("server", "target"),
+    [
+        (r".\SQLEXPRESS", "local"),
+        (r"(localdb)\a", "local"),
+        ("tcp:a.example,1433", "remote"),
+        ("sql-prod", "production"),
+    ],
+)
+def test_a_query_goes_to_its_server(server, target):
+    [part] = parts_in(on_windows("PowerShell", f"Invoke-Sqlcmd -ServerInstance '{server}' -Query 'truncate table a'"))
+    assert part.scene.target == target
 
 
 def test_a_rule_holds_in_every_shell(ruled):

@@ -128,6 +128,12 @@ def cmdlet_named(name: str) -> str | None:
     return _CMDLETS.get(name.lower(), f"{verb}-{noun[0].upper()}{noun[1:]}")
 
 
+def names_an_action(member: str) -> bool:
+    """Whether a member of an object is more likely a method that acts than a property."""
+    name = member.lower()
+    return name in _VERBS - {"group", "format"} or name.startswith(("delete", "kill", "terminate", "copyto", "moveto"))
+
+
 @dataclass(frozen=True)
 class Signature:
     positional: tuple[str, ...]

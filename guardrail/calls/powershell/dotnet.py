@@ -6,10 +6,10 @@ from dataclasses import replace
 from guardrail._util.text import name_in_words
 from guardrail.calls.call import Call, Scope
 from guardrail.calls.parts import Part, Stream, Word, words_of
-from guardrail.calls.powershell.binding import Bound
+from guardrail.calls.powershell.binding import Bound, names_an_action
 from guardrail.calls.powershell.expression_parser import type_name
 from guardrail.calls.powershell.invocation import CMDLETS, Invocation, cmdlet
-from guardrail.calls.powershell.operators import ENVIRONMENT, joined_path, operate, parent_of, result_of
+from guardrail.calls.powershell.operators import ENVIRONMENT, joined_path, operate, parent_of, property_of, result_of
 from guardrail.calls.powershell.values import NUMBER, TRUE, Argument, Value, Values, as_word, made_from, text, words_in
 from guardrail.calls.windows.words import as_argument, set_variable, variable
 
@@ -27,11 +27,15 @@ _LOOKS = re.compile(
 )
 _PURE_METHOD = re.compile(
     r"trim\w*|pad\w+|split|substring|replace|(?:last)?indexof\w*|(?:starts|ends)with|equals|normalize|match(?:es)?"
-    r"|format|join|clone|add\w*|append\w*|insert|remove(?:at|range)?|clear|sort|reverse|push|pop|peek|(?:en|de)queue"
-    r"|subtract|movenext|next\w*|computehash|start|stop|restart|reset|close|dispose|flush|refresh|wait\w*|result"
-    r"|item|groups|shouldprocess|writeline|write|loadxml|(?:set|remove)attribute|create(?:element|\w+node)|\w+child"
+    r"|format|join|clone|subtract|add(?:day|hour|minute|second|month|year)s|computehash|item|groups|contains\w*"
+    r"|to(?:string|lower|upper|array|chararray|localtime|universaltime)\w*|get(?:type|enumerator)|shouldprocess"
+    r"|close|dispose|flush|wait|waitforexit|refresh"
 )
-_NEUTRAL_METHODS = ("close", "dispose", "flush", "wait", "waitforexit", "refresh")
+# These change a list, a text or a document. On an object of the system's they may do much more.
+_DATA_METHOD = re.compile(
+    r"add\w*|append\w*|insert|remove(?:at|range)?|clear|sort|reverse|push|pop|peek|(?:en|de)queue|movenext|next\w*"
+    r"|writeline|write|loadxml|(?:set|remove)attribute|create(?:element|\w+node)|\w+child"
+)
 # The cmdlet that a method amounts to, with a parameter for each argument and then any switches.
 _FILE_METHODS = {
     r"read(?:all)?(?:text|lines|bytes)|open(?:read|text)": "Get-Content Path",
@@ -67,6 +71,8 @@ def call_method(call: Call, scope: Scope, owner: Value, name: str, arguments: li
     if method in ("foreach", "where") and first and first[0].run:
         output = first[0].run((owner,), ())
         return output if method == "foreach" else (owner,)
+    if method == "foreach" and len(arguments) == 1 and not names_an_action(as_word(first).text):
+        return property_of(owner, as_word(first).text)
     if method == "kill":
         return _as_cmdlet(call, scope, "Stop-Process Id", [(owner,)])
     if method == "save" and first and owner.kind != "object":
@@ -78,8 +84,9 @@ def call_method(call: Call, scope: Scope, owner: Value, name: str, arguments: li
     if method.startswith("upload") and len(arguments) > 1:
         form = f"Invoke-WebRequest Uri Method {'InFile' if 'file' in method else 'Body'}"
         return _as_cmdlet(call, scope, form, [first, text("post"), arguments[-1]])
-    is_data = owner.kind != "object" and (_LOOKS.fullmatch(method) or _PURE_METHOD.fullmatch(method))
-    if is_data or method in _NEUTRAL_METHODS:
+    is_data = owner.kind != "object" and not any(maker[:1].isupper() for maker in owner.origin.makers)  # a cmdlet's
+    is_data = is_data or owner.origin.makers[-1:] in (("net.webclient",), ("net.http.httpclient",))
+    if _PURE_METHOD.fullmatch(method) or (is_data and (_LOOKS.fullmatch(method) or _DATA_METHOD.fullmatch(method))):
         return result_of(owner, method, arguments)
     return _as_itself(call, scope, " ".join(owner.origin.makers[-1:]), name, arguments)
 
@@ -87,6 +94,8 @@ def call_method(call: Call, scope: Scope, owner: Value, name: str, arguments: li
 def _call_static(call: Call, scope: Scope, kind: str, name: str, arguments: list[Values]) -> Values:
     method, given = name.lower(), tuple(value for values in arguments for value in values)
     first = as_word(arguments[0]) if arguments else Word("")
+    if kind == "diagnostics.stopwatch":  # stopping or starting one is nothing
+        return (Value(Word(kind), "type"),)
     if method == "new":
         return _construct(call, scope, kind, arguments)
     if _FILE_TYPE.fullmatch(kind) and (form := _form_of(method, _FILE_METHODS)):

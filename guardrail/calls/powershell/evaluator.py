@@ -21,6 +21,7 @@ from guardrail.calls.powershell.values import (
     Value,
     Values,
     as_list,
+    as_text,
     as_word,
     combined,
     either,
@@ -94,7 +95,7 @@ class Evaluator(ABC):
                 return text(content)
             case nodes.Joined(pieces):
                 lists = [self.value(piece) for piece in pieces]
-                return (combined(join(map(as_word, lists)), tuple(value for each in lists for value in each)),)
+                return (combined(join(map(as_text, lists)), tuple(value for each in lists for value in each)),)
             case nodes.Variable(name):
                 return self._variable(name)
             case nodes.Type(name):

@@ -25,7 +25,8 @@ _ENDS_WORD = r"[\s;|&,(){}]|\Z"
 
 
 def type_name(text: str) -> str:
-    return text.lower().removeprefix("system.").partition("[")[0]
+    name = text.lower().removeprefix("system.").partition("[")[0]
+    return f"io.{name}" if name in ("file", "directory", "path") else name  # after `using namespace System.IO`
 
 
 class ExpressionParser(Scanner, ABC):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from guardrail.calls.code.actions import SECRET_SETTING
 from guardrail.calls.parts import Word
-from guardrail.calls.powershell.values import NUMBER, Value, Values, as_list, as_word, combined, made_from
+from guardrail.calls.powershell.values import NUMBER, Value, Values, as_list, as_text, as_word, combined, made_from
 from guardrail.calls.shell.words import join
 from guardrail.calls.windows.words import with_slashes
 
@@ -46,7 +46,7 @@ def _sum(operands: list[Values]) -> Values:
         return (replace(left[0], fields=tuple(field for value in every for field in value.fields)),)
     if re.fullmatch(r"[\d.]+", left[0].word.text):
         return made_from(every)
-    return (combined(join(map(as_word, operands)), every),)
+    return (combined(join(map(as_text, operands)), every),)
 
 
 def _formatted(template: Values, values: Values) -> Values:
@@ -54,7 +54,7 @@ def _formatted(template: Values, values: Values) -> Values:
     pieces = _PLACEHOLDER.split(word.text)
     if not word.resolved or any(int(number) >= len(values) for number in pieces[1::2]):
         return made_from(template + values)
-    words = (values[int(piece)].word if at % 2 else Word(piece) for at, piece in enumerate(pieces))
+    words = (as_text((values[int(piece)],)) if at % 2 else Word(piece) for at, piece in enumerate(pieces))
     return (combined(join(words), values),)
 
 

@@ -1,9 +1,9 @@
 """Cmdlets for the pipeline, the web and processes."""
 
-import re
 from dataclasses import replace
 
 from guardrail.calls.parts import Stream, Word, words_of
+from guardrail.calls.powershell.binding import names_an_action
 from guardrail.calls.powershell.dotnet import call_method
 from guardrail.calls.powershell.invocation import Invocation, cmdlet, show
 from guardrail.calls.powershell.operators import operate, property_of
@@ -122,7 +122,7 @@ def _for_each(it: Invocation) -> Values:
                 output += step.run((item,), ())
             elif step not in it["Process"]:
                 break
-            elif step.word.resolved and not re.fullmatch(r"(?i)delete|kill|\w+to|terminate|uninstall", step.word.text):
+            elif step.word.resolved and not names_an_action(step.word.text):
                 output += property_of(item, step.word.text)
             else:
                 arguments: list[Values] = [(value,) for value in (*it["ArgumentList"], *it.bound.rest)]

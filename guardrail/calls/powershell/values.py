@@ -58,7 +58,7 @@ class Argument:
 Arguments = tuple[Argument, ...]
 Runnable = Callable[[Values, Arguments], Values]  # from the piped input and the arguments to the output
 
-NUMBER = Value(Word("1", resolved=False))
+NUMBER = Value(Word("10", resolved=False))
 TRUE, FALSE = Value(Word("True")), Value(Word("False"))
 
 
@@ -72,6 +72,11 @@ def words_in(values: Iterable[Value]) -> Words:
 
 def as_word(values: Values, separator: str = " ") -> Word:
     return join(words_in(values), separator)
+
+
+def as_text(values: Values) -> Word:
+    """As a piece of a longer text, such as a file's name, where one number cannot stand for another."""
+    return join((UNKNOWN if value.word == NUMBER.word else value.word for value in values), " ")
 
 
 def as_list(values: Values) -> Values:

@@ -23,7 +23,9 @@ _NODE = Interpreter(
 )
 INTERPRETERS = {
     **dict.fromkeys(("sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "source", "."), SHELL),
-    **dict.fromkeys(("python", "pypy", "pypy3"), Interpreter("python", r"-[A-Za-z]*c", "-W -X", "-V --version -h")),
+    **dict.fromkeys(
+        ("python", "py", "pypy", "pypy3"), Interpreter("python", r"-[A-Za-z]*c", "-W -X", "-V --version -h")
+    ),
     **dict.fromkeys(("node", "nodejs", "tsx", "ts-node", "bun", "deno"), _NODE),
     **dict.fromkeys(("perl", "ruby"), Interpreter("script", r"-[a-z\d]*[eE]", "-I -r", "-v -c --version")),
     **dict.fromkeys(("lua", "Rscript"), Interpreter("script", "-e", "", "-v --version")),

@@ -17,12 +17,8 @@ from guardrail.calls.shell.words import join
 from guardrail.calls.windows.file_commands import amounts_to
 from guardrail.calls.windows.words import as_argument, as_path, command_line, marked, split_switches
 
-# Programs that are installed with a small script in front of them, as `npm.cmd` is.
-_SHIMS = re.compile(
-    r"(?i)(?:.*/node_modules/\.bin/|node_modules/\.bin/)([\w.-]+)\.(?:cmd|ps1)"
-    r"|(?:.*/(?:nodejs|npm|bin|wbin|condabin)/)?"
-    r"(npm|npx|pnpm|yarn|corepack|az|gcloud|gsutil|bq|code|mvn|gradle|conda|composer|flutter|tsc|ng|scoop)\.(?:cmd|bat|ps1)"
-)
+_PACKAGE_PROGRAM = re.compile(r"(?i)(.*node_modules/\.bin/[\w.-]+)\.(?:cmd|ps1)")
+_ACTIVATION = re.compile(r"(?i)(.*/(?:scripts|bin)/)activate(?:\.ps1|\.bat)?")  # of a virtual environment
 _DOCUMENT = re.compile(r"(?i)https?://.*|\.{1,2}|.*\.(?:html?|pdf|md|txt|log|png|jpe?g|svg|gif|csv|json|xlsx|docx|sln)")
 _POWERSHELL_OPTIONS = {  # each with the shortest abbreviation that is taken for it
     "command": "c",
@@ -47,12 +43,16 @@ def run_program(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream
     first = as_path(words[0], call.facts) if "://" not in words[0].text else words[0]
     if "/" not in first.text and "." in first.text and scope.scene.path(first.text) in call.files:
         first = Word(f"./{first.text}", first.resolved)
-    if shim := _SHIMS.fullmatch(first.text[-300:]):
-        first = Word((shim[1] or shim[2]).lower())
+    if installed := _PACKAGE_PROGRAM.fullmatch(first.text):
+        first = Word(installed[1], first.resolved)
+    elif first.text.lower().endswith((".cmd", ".bat")) and "." not in program_of((first,)):  # such as `npm.cmd`
+        first = Word(program_of((first,)))
     elif first.resolved and "/" not in first.text and not first.text.lower().endswith((".ps1", ".bat", ".cmd")):
         first = Word(re.sub(r"\.(?:exe|com)$", "", first.text.lower()))
     first = _with_extension(call, first, scope)
     name, arguments = program_of((first,)), words[1:]
+    if (script := _ACTIVATION.fullmatch(first.text)) and _is_installed(call, first, scope):
+        return run_command(call, words_of("source", f"{script[1]}activate"), scope, stdin)
     has_dashes = any(word.is_flag for word in arguments)
     if name in ("more", "fc", "where") or (name == "find" and not has_dashes and arguments[:1] != words_of(".")):
         return run_as_shell_commands(call, name, (first, *arguments), scope, stdin)
@@ -64,6 +64,11 @@ def run_program(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream
     if name not in WINDOWS_PROGRAMS:
         arguments = tuple(as_argument(word, name, call.facts) for word in arguments)
     return run_command(call, (first, *arguments), scope, stdin)
+
+
+def _is_installed(call: Call, file: Word, scope: Scope) -> bool:
+    path = scope.scene.path(file.text)
+    return call.facts.place(path) == "build" and path not in call.files
 
 
 def _with_extension(call: Call, program: Word, scope: Scope) -> Word:

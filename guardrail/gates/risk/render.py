@@ -29,7 +29,8 @@ _LETTER_CLUSTER = re.compile(
     r"(?:[a-zA-Z]{1,3}|[^\Waeiou\d_]{4,6})"
 )
 _PARAMETER, _TAKES_PARAMETERS = re.compile(r"-[A-Za-z]\w+"), re.compile(r"[A-Z][A-Za-z]+-[A-Z]\w*|.*\.ps1")
-_SWITCH = re.compile(r"(?s)(/(?!(?:tmp|etc|usr|var|home|root|opt|HK[A-Z]+|CERT)$)[A-Za-z][\w-]{0,30})(?:[:=](.*))?")
+_TAKE_SWITCHES = frozenset("reg schtasks icacls takeown tasklist setx msiexec msbuild ipconfig dism wmic".split())
+_SWITCH = re.compile(r"(?s)/?(/(?!(?:tmp|etc|usr|var|home|root|opt|HK[A-Z]+|CERT)$)[A-Za-z][\w-]{0,30})(?:[:=](.*))?")
 _WORDS_OF_PROSE, _PROSE_SHOWN, _MOST_PROSE = 5, 80, 6
 _TARGETS = {"local": "localhost", "remote": "⟨remote⟩", "production": "production"}
 _ACTION = re.compile(r"(?:action|op|operation|command|verb|what|type|kind|mode) = ([a-zA-Z]+(?:[_.-][a-zA-Z]+)+)")
@@ -126,7 +127,7 @@ def _is_installed_on_windows(text: str, part: Part, facts: Facts) -> bool:
 
 def _word(text: str, part: Part, facts: Facts, *, keeps_name: bool = False) -> str:
     program = part.program
-    if part.scene.windows and (option := _windows_option(text, part, facts)):
+    if (part.scene.windows or program in _TAKE_SWITCHES) and (option := _windows_option(text, part, facts)):
         return option
     if _LETTER_CLUSTER.fullmatch(text):  # the tokenizer lower-cases, and `-d` is not `-D`
         return "-" + " ".join(f"^{letter.lower()}" if letter.isupper() else letter for letter in text[1:])
@@ -155,7 +156,8 @@ def _windows_option(text: str, part: Part, facts: Facts) -> str | None:
     """A cmdlet's or a script's `-Name`, or a program's `/name:value`. Case does not count in either."""
     if _PARAMETER.fullmatch(text) and _TAKES_PARAMETERS.fullmatch(part.program):
         return "—" + text[1:].lower()
-    if part.scene.is_local and part.program not in FILE_PROGRAMS and (switch := _SWITCH.fullmatch(text)):
+    is_for_switches = part.program in _TAKE_SWITCHES or (part.scene.is_local and not text.startswith("//"))
+    if is_for_switches and part.program not in FILE_PROGRAMS and (switch := _SWITCH.fullmatch(text)):
         value = switch[2] and _word(switch[2].lstrip("/"), part, facts)
         return " ".join(filter(None, [switch[1].lower(), value]))
     return None
