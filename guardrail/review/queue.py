@@ -17,7 +17,7 @@ from guardrail.storage.log import DecisionLog, timestamp
 from guardrail.storage.tables import Section, decisions, is_named, is_reviewed, is_waiting, section
 from guardrail.verdict import Action
 
-BATCH = 100  # the newest rows of each section
+BATCH, LATER_BATCH = 100, 50  # the newest rows of the first section, and of each later one; grouping them takes time
 MOST_IN_GROUP = 2 * BATCH  # rows that are kept in view can join those of the batch
 MOST_COUNTED, MOST_FOUND = 5_000, 500  # of each section, without and with a search
 _columns = decisions.c
@@ -113,17 +113,18 @@ def is_empty(log: DecisionLog) -> bool:
 def _listing(log: DecisionLog, policy: Policy, filters: Filters, part: Section | None, start: int | None) -> Listing:
     is_current = sql.or_(*(asks_today(policy, gate) for gate in policy.gate_names))
     conditions = [*filters.conditions(), is_current, *([] if part is None else [section == int(part)])]
+    size = BATCH if part in (None, Section.INTERRUPTIONS) else LATER_BATCH
     most = MOST_FOUND if filters.search.strip() else MOST_COUNTED
     counted = numbers = _newest(log, conditions, filters.search, most + 1)
     if start is not None:
-        numbers = _newest(log, [*conditions, _columns.number < start], filters.search, BATCH + 1)
-    rows = log.stored(_columns.number.in_(numbers[:BATCH]))
+        numbers = _newest(log, [*conditions, _columns.number < start], filters.search, size + 1)
+    rows = log.stored(_columns.number.in_(numbers[:size]))
     if kept := set(filters.keep) - {row["id"] for row in rows}:
         rows += log.stored(_columns.id.in_(kept), *conditions)[:BATCH]
     groups = groups_of(rows, policy)
     if part not in (None, Section.SAMPLES):  # to label the doubtful samples first would bias the audits
         groups.sort(key=_interruptions if part is Section.INTERRUPTIONS else _usefulness, reverse=True)
-    older = numbers[BATCH - 1] if len(numbers) > BATCH else 0
+    older = numbers[size - 1] if len(numbers) > size else 0
     return Listing(part, groups, min(len(counted), most), len(counted) > most, older)
 
 

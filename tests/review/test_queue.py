@@ -50,7 +50,7 @@ def test_interruptions_come_first_then_samples_escalations_and_other_doubts(desk
 
 
 def test_many_unsure_results_do_not_bury_an_older_call(desk, monkeypatch):
-    monkeypatch.setattr(queue, "BATCH", 2)
+    monkeypatch.setattr(queue, "LATER_BATCH", 2)
     monkeypatch.setattr(queue, "MOST_COUNTED", 4)
     page = desk(audit=0)
     asked = page.decide("ls 'unclosed")
@@ -167,7 +167,7 @@ def test_filters(desk):
 
 
 def test_older_pages_count_all_that_waits_and_lead_back_when_finished(desk, monkeypatch):
-    monkeypatch.setattr(queue, "BATCH", 2)
+    monkeypatch.setattr(queue, "LATER_BATCH", 2)
     page = desk()
     old, middle, new = ([row_id] for row_id in page.decide("pwd", "npm publish", PUSH))
     link = httpx.URL(html.unescape(re.search(r'id="older" href="(.*?)"', page.get().text)[1]))

@@ -110,7 +110,7 @@ def test_undo_shows_the_undone_call_after_a_reload_or_another_filter(guard, visi
     page.keyboard.type("push\n")
     expect(page.locator("#matches")).to_have_text("1 waiting")
     assert [row.get("label") for row in logged()] == [None, "work", None]
-    monkeypatch.setattr(queue, "BATCH", 1)  # newer rows have pushed it off the page
+    monkeypatch.setattr(queue, "LATER_BATCH", 1)  # newer rows have pushed it off the page
     press(page, "u", showing=PUSH)
     shows(page, "npm publish")
 
