@@ -14,6 +14,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from sqlglot.tokens import Tokenizer
 
 from guardrail.calls.call import Call
+from guardrail.calls.code.sql_definitions import is_malformed_definition
 
 logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # its warnings quote the SQL
 
@@ -96,6 +97,8 @@ class _Reader:
             self._parse(tokens, sql)
         elif verb in _BY_WORDS:
             self.found.forms.append(_by_words(words))
+            if is_malformed_definition(words):
+                self.found.unparsed.append(" ".join(_words(tokens[:6])))
             if verb not in ("show", "grant", "revoke", "alter"):
                 self._writes_within(tokens, sql, start=1)
             if verb == "create" and not {"function", "procedure"}.isdisjoint(words[:4]):
