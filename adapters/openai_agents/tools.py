@@ -17,6 +17,7 @@ from agents import (
     ToolOutputGuardrail,
     ToolOutputGuardrailData,
 )
+from agents.tool import default_tool_error_function
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 
@@ -65,7 +66,8 @@ def guarded_function(tool: FunctionTool, turn_of: TurnOf, *, can_pause: bool) ->
         turn, call = turn_of(data.context), call_in(data.context)
         if isinstance(call.arguments, dict) and data.context.tool_call:
             text = text_of(ItemHelpers.tool_call_output_item(data.context.tool_call, data.output)["output"])
-            if (output := await off_loop(lambda: turn.review(call, data.output, text))) is not data.output:
+            exit_code = 1 if text == default_tool_error_function(data.context, Exception()) else None  # it raised
+            if (output := await off_loop(lambda: turn.review(call, data.output, text, exit_code))) is not data.output:
                 return ToolGuardrailFunctionOutput.reject_content(output)
         return ToolGuardrailFunctionOutput.allow()
 

@@ -482,3 +482,19 @@ def test_a_tools_own_approval_serves_once(loop, approver):
     for _ in range(2):
         loop.resume(agent, paused, approved=True)
     assert (loop.ran, "a second time" in told(agent)) == ([SAFE], True)
+
+
+@pytest.mark.parametrize(("raises", "tried"), [(True, 2), (False, 1)])
+def test_a_tool_gives_its_share_of_a_budget_back_only_if_it_raises(loop, ruled, raises, tried):
+    def refund(order: str):
+        """Refund an order."""
+        loop.ran.append(order)
+        if raises:
+            raise ValueError("The payment was declined.")
+        return "Error: could not send the receipt"
+
+    agent = loop.agent(
+        calls("refund", order="A1"), calls("refund", order="A2"), FINISHED, tools=[function_tool(refund)]
+    )
+    loop.run(guard_agent(agent, ruled({"allow": {"tool": "refund"}, "budget": {"max": 1}})))
+    assert len(loop.ran) == tried

@@ -99,14 +99,15 @@ def test_rules_share_a_named_budget(budgeted):
 @pytest.mark.parametrize(
     ("result", "exit_code", "again"),
     [
-        ("Error: the payment was declined", None, "allow"),
+        ("Error: the payment was declined", 1, "allow"),
+        ("Error: could not send the receipt", None, "ask"),
         ("no", 1, "allow"),
         ("The refund was issued.", None, "ask"),
         ("Error: could not send the receipt", 0, "ask"),
         ("Error: the gateway timed out", 1, "ask"),
     ],
 )
-def test_only_a_call_that_has_certainly_failed_gives_its_share_back(budgeted, result, exit_code, again):
+def test_only_a_failure_that_the_host_reports_gives_a_share_back(budgeted, result, exit_code, again):
     guard, refund = budgeted(), step(200, conversation="c")
     guard.decide(refund)
     for _ in range(2):

@@ -17,7 +17,7 @@ from guardrail.policy.schema import CONTEXT, Budget, Risk, Rule
 from guardrail.steps import ResultStep, RiskStep
 from guardrail.storage.budgets import UNIT, Share, Spender, owner
 from guardrail.storage.conversations import Topic
-from guardrail.verdict import Cause, Verdict
+from guardrail.verdict import Cause
 
 _MAY_HAVE_RUN = re.compile(r"time[ds]?[ _-]?out|deadline", re.I)
 
@@ -65,12 +65,13 @@ def spend_anyway(case: Case[RiskStep]) -> None:
             _take(case, force=True)
 
 
-def settle(case: Case[ResultStep], verdict: Verdict | None) -> None:
-    """Gives back the shares of a call that has certainly failed, so it may be made again. A timeout is not certain."""
+def settle(case: Case[ResultStep]) -> None:
+    """Gives back the shares of a call that its host reports as failed, so it may be made again.
+
+    The result gate's opinion is not enough, because it can be wrong. After a timeout, the call may have gone through.
+    """
     step, history = case.step, case.history
-    reads_as_failed = bool(verdict and verdict.confident and verdict.answer == "failed")
-    failed = reads_as_failed if step.exit_code is None else step.exit_code != 0
-    failed = failed and not _MAY_HAVE_RUN.search(as_text(step.result))
+    failed = bool(step.exit_code) and not _MAY_HAVE_RUN.search(as_text(step.result))
     with history.noting_faults():
         if case.ledger.budgets.settle(_spender(case), failed=failed) and failed:
             history.forget(Topic.PUBLISHED, call_key(step))

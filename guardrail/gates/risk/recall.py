@@ -80,7 +80,7 @@ def note_result(settings: Risk, case: Case[ResultStep], verdict: Verdict | None)
     is_off = bool(verdict and verdict.confident and verdict.answer is None)
     seems_ok = not step.exit_code and bool(verdict and (is_off or verdict.answer == "ok"))
     if any(rule.budget and rule.match.names(step.tool) for rule in settings.rules):
-        settle(case, verdict)
+        settle(case)
     afters = {after.key: after for rule in settings.rules for after in rule.after if is_among(step.tool, after.tool)}
     sources = [source for source in settings.sources if source != USER and is_among(step.tool, [source])]
     if not (conversation and (afters or sources)):
