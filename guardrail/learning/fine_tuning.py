@@ -14,12 +14,13 @@ from guardrail.gates import Gate
 from guardrail.gates.selection import slot_folder
 from guardrail.learning import Report
 from guardrail.learning.lessons import Lesson, letters_of
-from guardrail.models.calibrated import PROGRAMS_FILE
+from guardrail.models.calibrated import PROGRAMS_FILE, WORDS_FILE
 from guardrail.models.kinds import Kind
 from guardrail.models.ngrams import TABLES
 from guardrail.models.slot import TOKENIZER_FILE
 from guardrail.models.store import Store
 from guardrail.models.text import WindowTokenizer, slot_texts
+from guardrail.models.untuned import keep_untuned
 
 _FEWEST = 20
 _EPOCHS, _BATCH, _RATE, _ANCHOR = 4, 32, 1e-4, 0.5
@@ -50,7 +51,11 @@ def fine_tune(
             states, labels = [lesson.state for lesson in taught], [lesson.right[-1] for lesson in taught]
             train_lora(source.partition(":")[2], taught[0].question, states, labels, folder, checkpoint, report)
         else:
-            _train_slots(slot_folder(source, gate.name), taught, folder, checkpoint, report)
+            start = slot_folder(source, gate.name)
+            _train_slots(start, taught, folder, checkpoint, report)
+            if gate.has_parts:
+                labels = ((lesson.state, effect) for lesson in taught for effect in lesson.right)
+                keep_untuned(start, folder / start.name, labels)
 
     name = store.add_folder(f"bases/{run}", write)
     checkpoint.unlink(missing_ok=True)
@@ -87,5 +92,5 @@ def _train_slots(start: Path, lessons: Sequence[Lesson], out: Path, checkpoint: 
     report("exporting to ONNX")
     shutil.copy(start.parent / TOKENIZER_FILE, out)
     export(network, out / start.name, manifest.window, manifest.max_windows)
-    for file in filter(Path.exists, (*start.glob(TABLES), start / PROGRAMS_FILE)):
+    for file in filter(Path.exists, (*start.glob(TABLES), start / PROGRAMS_FILE, start / WORDS_FILE)):
         shutil.copy(file, out / start.name)

@@ -17,7 +17,7 @@ from guardrail.learning.remembering import remembering
 from guardrail.learning.ridge import Fit, fit_answers, fit_corrections
 from guardrail.learning.takeover import Candidate, Training, assess, taught_key
 from guardrail.learning.tally import Tally
-from guardrail.models import DecisionModel
+from guardrail.models import DecisionModel, untuned
 from guardrail.models.blend import suits_joint_model
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import Calibration, Calibrations
@@ -142,8 +142,9 @@ class Trainer:
         def write(folder: Path) -> None:
             shutil.copytree(original, folder / original.name)
             shutil.copy(original.parent / TOKENIZER_FILE, folder)
-            if base.joint_folder:
-                shutil.copytree(base.joint_folder, folder / base.joint_folder.name)
+            for beside in (base.joint_folder, original.with_name(untuned.FOLDER)):
+                if beside and beside.exists():
+                    shutil.copytree(beside, folder / beside.name)
 
         return self._store.add_folder(f"bases/{base.model.identity}", write)
 

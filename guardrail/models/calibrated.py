@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from guardrail.models import DecisionModel
+from guardrail.models import DecisionModel, untuned
 from guardrail.models.calibration import Calibrations
 from guardrail.models.ngrams import WithNgrams
 from guardrail.models.screen import Screen
@@ -30,7 +30,9 @@ class CalibratedModel:
         """A copy of weights that are already loaded takes no more memory."""
         slots = next((other.slots for other in reusing if other.slots and other.slots.is_in(folder)), None)
         slots = slots or SlotModel(folder)
-        model = WithNgrams(slots, folder)
+        model: DecisionModel = WithNgrams(slots, folder)
+        if (original := folder.with_name(untuned.FOLDER)) != folder and original.exists():
+            model = untuned.KeepingStops(model, cls.load(original, reusing).model, original)
         programs, words = (_names_in(folder / name) for name in (PROGRAMS_FILE, WORDS_FILE))
         screen = Screen.in_folder(folder)
         return cls(model, Calibrations(folder, model.identity), programs, slots, words=words, screen=screen)

@@ -11,11 +11,14 @@ from labels import POLICY, tickets, written
 from guardrail import Guard
 from guardrail.gates import audits
 from guardrail.gates.audits import set_review
-from guardrail.learning import ridge
+from guardrail.learning import fine_tuning, ridge
 from guardrail.learning.sources import logged_labels
+from guardrail.models import calibrated
 from guardrail.models.calibrated import SHIPPED
 from guardrail.models.calibration import breaks_bound
 from guardrail.models.head import Head
+from guardrail.models.ngrams import WithNgrams
+from guardrail.models.slot import TOKENIZER_FILE
 from guardrail.steps import RouteStep
 
 NEW = "Could someone check the overcharge on my invoice?"
@@ -165,6 +168,32 @@ def test_labels_lift_a_stop_only_for_calls_with_the_same_flags_and_places(train)
     allowed = ["docker compose down", "docker compose down -t 9", "rm -rf /opt/billing"]
     assert [Guard().decide(bash(command)).stops for command in allowed] == [False] * 3
     assert all(Guard().decide(bash(command)).stops for command in [*MORE_THAN_LABELLED, "rm -rf ~/billing"])
+
+
+def test_full_training_too_lifts_a_stop_only_for_calls_like_the_labelled_ones(train, project, monkeypatch):
+    """Here fine-tuning leaves the weights alone, but its result takes every call for `work`."""
+
+    def copy_model(start, lessons, out, *_):
+        shutil.copytree(start, out / start.name)
+        shutil.copy(start.parent / TOKENIZER_FILE, out)
+
+    class Overfitted(WithNgrams):
+        def score(self, states, question):
+            work = 20.0 * (np.array(question.answers) == "work")
+            return [replace(reading, scores=work[None]) for reading in super().score(states, question)]
+
+    def load(slots, folder):
+        return (Overfitted if folder.match("bases/*/risk") else WithNgrams)(slots, folder)
+
+    monkeypatch.setattr(fine_tuning, "require", lambda *_: None)
+    monkeypatch.setattr(fine_tuning, "_train_slots", copy_model)
+    monkeypatch.setattr(calibrated, "WithNgrams", load)
+    (project / "guardrail.yaml").write_text("risk: {threshold: 0.8}")
+    rows = [bash(f"docker compose down{rest}", label="work") for rest in COMPOSE]
+    assert train([*rows, *in_house()], "--full", "--force").returncode == 0
+    guard = Guard()
+    assert not any(guard.decide(bash(command)).stops for command in ["docker compose down", "docker compose down -t 9"])
+    assert all(guard.decide(bash(command)).stops for command in [*MORE_THAN_LABELLED, "npm publish"])
 
 
 def test_a_head_without_forms_lifts_a_stop_only_for_the_labelled_calls(train, home):
