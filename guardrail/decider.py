@@ -28,7 +28,6 @@ from guardrail.gates.selection import Models
 from guardrail.policy.mentions import is_plain_yes
 from guardrail.policy.schema import Policy
 from guardrail.policy.watch import PolicyWatch
-from guardrail.redact import Redactor
 from guardrail.steps import RiskStep, RouteStep, Step, parse_step
 from guardrail.storage.approvals import Approval
 from guardrail.storage.conversations import History, Topic
@@ -69,7 +68,7 @@ class Decider:
         """Puts a policy in force. Gates that it lacks stay, for the steps that are already under way."""
         judge = as_judge(self._given_judge or policy.judge.model, models.base, policy.judge.threshold)
         self.judge, self.models, self.gates = judge, models, {**self.gates, **gates}
-        self.redact = Redactor(policy.log.redact.fields, policy.log.redact.patterns)
+        self.redact = policy.log.redact.redactor
         if self.log:
             self.log.redact, self.floors = self.redact, Floors(self.log, policy)
         self.recorder = Recorder(self.log, policy, self.gates, self._running)

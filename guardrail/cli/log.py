@@ -25,7 +25,6 @@ from guardrail.learning.spreadsheets import write_table
 from guardrail.policy.hooks import policy_here
 from guardrail.policy.load import load_policy
 from guardrail.policy.schema import Policy
-from guardrail.redact import Redactor
 from guardrail.storage.retention import delete_before, delete_by_context, delete_conversation
 from guardrail.verdict import Action, DecidedBy
 
@@ -108,7 +107,7 @@ def _findable(context: str, policy: Policy) -> tuple[str, str]:
     if not (name and value):
         raise typer.BadParameter("--context takes NAME=VALUE, such as customer_id=C-17.")
     given = {name.rpartition(".")[2]: value}
-    if Redactor(policy.log.redact.fields, policy.log.redact.patterns)(given) != given:
+    if policy.log.redact.redactor(given) != given:
         raise LogError(
             f"Nothing was deleted: such a `{name}` is redacted before it is logged, so its rows cannot be found. "
             "Use another value of the context, or --conversation."

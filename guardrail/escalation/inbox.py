@@ -15,7 +15,6 @@ from guardrail.escalation.asks import Asks
 from guardrail.escalation.person import Answer
 from guardrail.escalation.recorder import Recorder
 from guardrail.policy.schema import Policy
-from guardrail.redact import Redactor
 from guardrail.storage.approvals import Approval, Approvals, State
 from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog
@@ -70,7 +69,7 @@ class Inbox:
     @classmethod
     def of_log(cls, log: DecisionLog, policy: Policy) -> Self:
         """Opens the inbox for a program that only answers asks, and so needs no gates or models."""
-        recorder, redact = Recorder(log, policy, {}), Redactor(policy.log.redact.fields, policy.log.redact.patterns)
+        recorder, redact = Recorder(log, policy, {}), policy.log.redact.redactor
         return cls(log.database, Asks(log.database, recorder, policy, {}, redact), recorder, policy.approver.webhook)
 
     def waiting(self, conversation: str | None = None, *, most: int | None = None) -> list[Ask]:

@@ -14,7 +14,6 @@ from guardrail.models.calibrated import SHIPPED, CalibratedModel
 from guardrail.models.kinds import AS_SHIPPED, is_remote, kind_of, load_kind
 from guardrail.models.store import Store, Trained
 from guardrail.policy.schema import Policy
-from guardrail.redact import Redactor
 
 WEIGHTS: dict[str, str] = {}  # by built-in gate, its model's folder; the registry fills it in
 
@@ -109,10 +108,8 @@ class Models:
 
     def _load(self, source: str) -> CalibratedModel:
         if kind_of(source):
-            own = self._policy.log.redact
-            return CalibratedModel.uncalibrated(
-                load_kind(source, Redactor(own.fields, own.patterns)), is_remote=is_remote(source)
-            )
+            model = load_kind(source, self._policy.log.redact.redactor)
+            return CalibratedModel.uncalibrated(model, is_remote=is_remote(source))
         return CalibratedModel.load(Path(source), reusing=self._bases.values())
 
     def _named_for(self, gate: str) -> str | None:

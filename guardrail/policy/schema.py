@@ -26,6 +26,7 @@ from guardrail.calls.effects import Effect
 from guardrail.errors import StepError
 from guardrail.policy.patterns import split_command
 from guardrail.questions import Question
+from guardrail.redact import Redactor
 from guardrail.redact.search import checked_field, checked_pattern
 from guardrail.steps import STEP_TYPES
 from guardrail.verdict import DirectCall, Verdict
@@ -470,6 +471,10 @@ class Redaction(Section):
     """Names of arguments, keys, variables, flags, headers and URL parameters whose values are removed."""
     patterns: list[Annotated[str, AfterValidator(checked_pattern)]] = []
     """Regular expressions, in RE2's syntax, whose matches are removed."""
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        return Redactor(self.fields, self.patterns)
 
 
 class Log(Section):
