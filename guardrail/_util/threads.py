@@ -1,19 +1,28 @@
 """Running blocking work with a deadline, or away from the event loop."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
+from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 T = TypeVar("T")
+
+_Jobs = SimpleQueue[Callable[[], None]]
+_IDLE_SECONDS = 0.5
+_idle: list[_Jobs] = []  # the queue of each thread that waits for work
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
 
 _callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("guardrail_loop", default=None)
 
 
 def start(work: Callable[[], T], context: Context | None = None) -> Future[T]:
-    """Runs on a thread of its own, which neither starves a pool while it waits nor keeps the process alive."""
+    """Runs at once on an idle thread or a new one. Unlike a pool's, they have no limit and keep no process alive."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -23,8 +32,24 @@ def start(work: Callable[[], T], context: Context | None = None) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, name="guardrail", daemon=True).start()
+    try:
+        _idle.pop().put(run)
+    except IndexError:
+        (jobs := _Jobs()).put(run)
+        threading.Thread(target=_work, args=[jobs], name="guardrail", daemon=True).start()
     return future
+
+
+def _work(jobs: _Jobs) -> None:
+    """Starting a thread takes longer than most decisions, so each waits a while for more work."""
+    while True:
+        try:
+            jobs.get(timeout=_IDLE_SECONDS)()
+            _idle.append(jobs)
+        except Empty:
+            with suppress(ValueError):  # it has just been taken, and its next job is on the way
+                _idle.remove(jobs)
+                return
 
 
 def within(timeout: float | None, work: Callable[[], T]) -> T:

@@ -38,7 +38,7 @@ def visible_step(case: Case[Any]) -> dict[str, Any]:
             else visible(str(value), depth)
         )
 
-    fields = {name: value for name, value in case.step if value is not None and name not in _NOT_LOGGED}
+    fields = {name: value for name, value in vars(case.step).items() if value is not None and name not in _NOT_LOGGED}
     return {name: visible(value, 1) for name, value in (fields | case.withheld).items()}
 
 

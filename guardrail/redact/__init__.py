@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from guardrail._util.hashing import fingerprint
-from guardrail.redact.names import LONGEST_NAME, Secrecy, is_identifier, is_secret, words_in
+from guardrail.redact.names import LONGEST_NAME, Secrecy, is_secret, words_in
 from guardrail.redact.search import Search
 from guardrail.redact.values import Span
 
@@ -85,12 +85,13 @@ class _Copier:
         copy: dict[Any, Any] = {}
         for key, item in value.items():
             name = str(key)
-            secrecy = self._search.secrecy_of(name)
+            secrecy, is_identifier, is_harmless = self._search.key(name)
             if inherited and (inherited is Secrecy.FIELD or not _DESCRIBES.search(name[-20:])):
                 secrecy = max(secrecy, inherited)
             if name.lower() in _CONTENTS:
                 secrecy = max(secrecy, self._labelled(value))
-            if isinstance(key, str) and (shown := self._text(key, is_key=True)) != key:
+            may_change = isinstance(key, str) and (self._echoes or not is_harmless)
+            if may_change and (shown := self._text(key, is_key=True)) != key:
                 key = shown if shown not in copy else f"{shown} {len(copy)}"
             if name == "properties" and not secrecy and isinstance(item, dict) and value.get("type") == "object":
                 copy[key] = {self.copy(own): self._schema(str(own), schema, depth) for own, schema in item.items()}
@@ -98,7 +99,7 @@ class _Copier:
             if name == "arguments" and isinstance(item, dict) and _handles_secrets(value.get("tool")):
                 hidden = (own for own in item if str(own).lower() in _CONTENTS)
                 item = item | {own: self.copy(item[own], Secrecy.PASSWORD, depth) for own in hidden}
-            if not secrecy and is_identifier(name[-LONGEST_NAME:]) and (ids := self._identifiers(item)):
+            if not secrecy and is_identifier and (ids := self._identifiers(item)):
                 copy[key] = ids
                 continue
             copy[key] = self.copy(item, secrecy, depth)

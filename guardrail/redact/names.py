@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from functools import lru_cache
 
 from guardrail.redact.lazy import lazy
 
@@ -78,7 +77,6 @@ def secrecy_of(name: str, fields: Sequence[str] = ()) -> Secrecy:
     return Secrecy.MAYBE if _MAYBE.search(spoken) else Secrecy.NONE
 
 
-@lru_cache(4096)
 def is_identifier(name: str) -> bool:
     """Whether the name's value identifies something, and so may look generated without being a secret."""
     return bool(_IDENTIFIER.search(" ".join(words_in(name))))

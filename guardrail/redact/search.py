@@ -9,7 +9,7 @@ import re2
 
 from guardrail.redact.forms import FORMS, Form, named_forms
 from guardrail.redact.generated import GENERATED_LEAD, generated
-from guardrail.redact.names import LONGEST_NAME, STEMS, Secrecy, secrecy_of, words_in
+from guardrail.redact.names import LONGEST_NAME, STEMS, Secrecy, is_identifier, secrecy_of, words_in
 from guardrail.redact.values import Lead, Span
 
 _LONGEST_SHORT, _LONGEST_CACHED = 200, 200_000
@@ -24,6 +24,14 @@ class Spans(NamedTuple):
 
     known: tuple[Span, ...]  # by a name, a position or a shape
     guessed: tuple[Span, ...]  # only by looking generated
+
+
+class Key(NamedTuple):
+    """What a key of a JSON object says, which is the same wherever it appears."""
+
+    secrecy: Secrecy  # of its value
+    is_identifier: bool  # whether its value identifies something
+    is_harmless: bool  # whether the key's own text is sure to hold no secret
 
 
 def checked_pattern(pattern: str) -> str:
@@ -47,6 +55,7 @@ class Search:
     def __init__(self, fields: Sequence[str], patterns: Sequence[str]) -> None:
         names = tuple("".join(words_in(checked_field(field))) for field in fields)
         self._secrecy_of = lru_cache(4096)(partial(secrecy_of, fields=names))
+        self._cached_key = lru_cache(4096)(self._key)
         self._forms = [_GUESS, *FORMS, *named_forms("|".join([STEMS, *("[-_. ]?".join(name) for name in names)]))]
         self._patterns = [re2.compile(checked_pattern(pattern), _QUIET) for pattern in patterns]
         self._compiled = lru_cache(None)(partial(re2.compile, options=_QUIET))
@@ -55,6 +64,13 @@ class Search:
 
     def secrecy_of(self, name: str) -> Secrecy:
         return self._secrecy_of(name[-LONGEST_NAME:])
+
+    def key(self, name: str) -> Key:
+        return self._cached_key(name) if len(name) <= _LONGEST_SHORT else self._key(name)
+
+    def _key(self, name: str) -> Key:
+        is_harmless = name.isascii() and not any(self.spans(name))
+        return Key(self.secrecy_of(name), is_identifier(name[-LONGEST_NAME:]), is_harmless)
 
     def spans(self, text: str) -> Spans:
         """Where the secrets are."""

@@ -92,7 +92,7 @@ class Approvals:
             return bool(connection.execute(sql.update(approvals).where(*matches).values(state=new, **columns)).rowcount)
 
     def _write(self, statement: Any, approval: Approval) -> None:
-        with self._database.transaction() as connection:
+        with self._database.direct_transaction() as connection:
             connection.execute(self._database.insert(statement), approval.model_dump(mode="json"))
 
     def _select(self, *conditions: sql.ColumnElement[bool]) -> list[Approval]:

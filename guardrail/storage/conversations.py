@@ -1,8 +1,9 @@
 """What the guard remembers about a conversation. It lives in the log's database, so restarts and workers agree."""
 
+import json
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from typing import Any
@@ -12,7 +13,7 @@ import sqlalchemy as sql
 from guardrail.errors import LogError
 from guardrail.redact import Redactor, redact
 from guardrail.storage.database import Database
-from guardrail.storage.tables import JsonText, Key, conversations
+from guardrail.storage.tables import Key, conversations
 
 
 class Topic(StrEnum):
@@ -20,6 +21,7 @@ class Topic(StrEnum):
     LIMITS = "limits"  # calls allowed, by rule
     PUBLISHED = "published"  # publishing tool calls that were allowed
     STOPPED = "stopped"  # the paths that a stopped call would have deleted
+    STOPPED_AT = "stopped at"  # an index of those calls, by folder
     FILES = "files"  # which files the agent has made, read or changed
     ASKED = "asked"  # what a yes would cover, for each call that waits for one
     COVERED = "covered"  # doubts that a person has approved
@@ -44,20 +46,18 @@ _KEY = list(conversations.primary_key)
 _IN_TOPIC, _AT_KEY = _columns.topic == sql.bindparam("topic"), _columns.key == sql.bindparam("key")
 _TOPIC = sql.select(_columns.key, _columns.value).where(_THIS, _IN_TOPIC)
 _VALUE = _TOPIC.where(_AT_KEY)
+_IN_RANGE = _TOPIC.where(_columns.key.between(sql.bindparam("first"), sql.bindparam("last")))
 _DELETE_TOPIC = sql.delete(conversations).where(_THIS, _IN_TOPIC)
 _DELETE_VALUE = _DELETE_TOPIC.where(_AT_KEY)
-_DELETE_TURN = sql.delete(conversations).where(_THIS, _columns.topic.in_([t for t in Topic if t.startswith("turn/")]))
-_FEW_OF_EACH = (
-    sql.text(  # as text, because SQLAlchemy is slow to compile so many subqueries
-        " UNION ALL ".join(
-            f"SELECT * FROM (SELECT topic, key, value FROM conversations "
-            f"WHERE conversation = :conversation AND topic = '{topic}' LIMIT {_FEW}) AS few"
-            for topic in Topic
-        )
+_DELETE_TURN = sql.delete(conversations).where(_THIS, _columns.topic.startswith("turn/"))
+_RENAME = sql.update(conversations).where(_columns.conversation == sql.bindparam("old_name"))
+_FEW_OF_EACH = sql.text(  # as text, because SQLAlchemy is slow to compile so many subqueries
+    " UNION ALL ".join(
+        f"SELECT * FROM (SELECT topic, key, value FROM conversations "
+        f"WHERE conversation = :conversation AND topic = '{topic}' LIMIT {_FEW}) AS few"
+        for topic in Topic
     )
-    .bindparams(sql.bindparam("conversation", type_=Key))
-    .columns(value=JsonText)
-)
+).bindparams(sql.bindparam("conversation", type_=Key))
 
 
 def _set(insert: Any) -> Any:
@@ -93,12 +93,12 @@ class History:
         self.fault: LogError | None = None
         found = self._execute(_FEW_OF_EACH)
         if not found and self._conversation != conversation:  # it may have been stored before it counted as secret
-            self._execute(sql.update(conversations).where(_columns.conversation == conversation))
+            self._execute(_RENAME, old_name=conversation)
             found = self._execute(_FEW_OF_EACH)
         if self.fault:
             self._conversation = None
         for topic, key, value in found:
-            self._values[topic][key] = value
+            self._values[topic][key] = _parsed(value)
         self._partly_read = {topic for topic, values in self._values.items() if len(values) == _FEW}
         self.started: float = self.keep_first(Topic.START, "time", time.time())
         self.folder: str | None = (
@@ -114,18 +114,26 @@ class History:
         """All of a topic."""
         if topic in self._partly_read:
             self._partly_read.remove(topic)
-            self._values[topic].update((key, value) for key, value in self._execute(_TOPIC, topic=topic))
+            self._values[topic].update((key, _parsed(value)) for key, value in self._execute(_TOPIC, topic=topic))
         return self._values[topic]
 
     def has_any(self, topic: Topic) -> bool:
         return bool(self._values[topic] or self[topic])
+
+    def is_small(self, topic: Topic) -> bool:
+        """Whether all of the topic has been read already."""
+        return topic not in self._partly_read
+
+    def keys_starting(self, topic: Topic, start: str) -> list[str]:
+        """For a topic whose keys are hexadecimal, which every database sorts alike."""
+        return [key for key, _ in self._execute(_IN_RANGE, topic=topic, first=start, last=start + "g")]
 
     def get(self, topic: Topic, key: str) -> Any:
         """One value, or None."""
         values = self._values[topic]
         if topic in self._partly_read and key not in values and (topic, key) not in self._absent:
             if found := self._execute(_VALUE, topic=topic, key=key):
-                values[key] = found[0].value
+                values[key] = _parsed(found[0][1])
             else:
                 self._absent.add((topic, key))
         return values.get(key)
@@ -139,6 +147,12 @@ class History:
         if self._values[topic].get(key) != value or (value is None and topic in self._partly_read):
             self._write(_set, topic, key, value)
             self._values[topic][key] = value
+
+    def set_all(self, topic: Topic, values: Mapping[str, Any]) -> None:
+        """Sets several values in one transaction."""
+        rows = [{"topic": topic, "key": key, "value": values[key]} for key in sorted(values)]  # or two deadlock
+        self._execute_for_each(self._database.insert(_set), rows)
+        self._values[topic] |= values
 
     def count(self, topic: Topic, key: str, amount: int = 1) -> int | None:
         """Adds to a counter atomically. None where nothing can be counted."""
@@ -183,14 +197,21 @@ class History:
 
     def _write(self, statement: Callable[[Any], Any], topic: Topic, key: str, value: Any) -> int | None:
         returned = self._execute(self._database.insert(statement), topic=topic, key=key, value=value)
-        return returned[0].value if returned else None
+        return int(returned[0][0]) if returned else None
 
     def _execute(self, statement: sql.Executable, **parameters: Any) -> Sequence[Any]:
-        if self._conversation is not None:
+        return self._execute_for_each(statement, [parameters])
+
+    def _execute_for_each(self, statement: sql.Executable, rows: list[dict[str, Any]]) -> Sequence[Any]:
+        if rows and self._conversation is not None:
             try:
-                with self._database.transaction() as connection:
-                    result = connection.execute(statement, {"conversation": self._conversation, **parameters})
-                    return result.all() if result.returns_rows else []
+                with self._database.direct_transaction() as connection:
+                    own = {"conversation": self._conversation}
+                    return [found for row in rows for found in connection.execute(statement, own | row)]
             except LogError as error:
                 self.fault = error
         return []
+
+
+def _parsed(stored: str | None) -> Any:
+    return stored and json.loads(stored)

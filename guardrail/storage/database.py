@@ -5,11 +5,11 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
 import sqlalchemy as sql
@@ -22,8 +22,11 @@ from guardrail._util.hashing import fingerprint
 from guardrail._util.home import LOG_FILE, guardrail_home
 from guardrail.errors import LogError
 from guardrail.storage import sqlite
+from guardrail.storage.direct import DirectTransaction
 from guardrail.storage.tables import SCHEMA_VERSION, schema
 from guardrail.storage.versions import bring_up_to_date
+
+T = TypeVar("T")
 
 _WAIT_SECONDS = 5  # for a lock, or for a server that is restarting
 _SLOW_SECONDS = 1  # a failure that takes longer starts an outage
@@ -74,16 +77,23 @@ class Database:
         """An insert that handles conflicts. `build` gets this dialect's `insert` function, and is called once."""
         return _built(build, self.dialect)
 
+    def transaction(self) -> AbstractContextManager[sql.Connection]:
+        """Raises LogError if the database cannot be used."""
+        return self._using(_begun)
+
+    def direct_transaction(self) -> AbstractContextManager[DirectTransaction]:
+        """The same, for the few statements that every decision runs."""
+        return self._using(DirectTransaction)
+
     @contextmanager
-    def transaction(self) -> Iterator[sql.Connection]:
+    def _using(self, begin: Callable[[sql.Connection], AbstractContextManager[T]]) -> Iterator[T]:
         self._check()
         with self._lock:
             self._check()  # the caller that held the lock may have waited in vain
             started = time.monotonic()
             try:
-                connection = self._connect()
-                with connection.begin():
-                    yield connection
+                with begin(self._connect()) as transaction:
+                    yield transaction
             except (SQLAlchemyError, OSError) as error:
                 cause = f"Cannot use the log {self.name}: {str(getattr(error, 'orig', error)).splitlines()[0]}"
                 self._disconnect()
@@ -103,8 +113,7 @@ class Database:
             with self._lock:
                 started = time.monotonic()
                 try:
-                    connection = self._connect()
-                    with connection.begin():
+                    with _begun(self._connect()) as connection:
                         connection.execute(_EMPTY_WRITE)
                 except (SQLAlchemyError, OSError, LogError):
                     self._disconnect()
@@ -146,6 +155,12 @@ class Database:
             on_failure.pop_all()
         self._inodes = self.file and sqlite.inodes(self.file)
         return connection
+
+
+@contextmanager
+def _begun(connection: sql.Connection) -> Iterator[sql.Connection]:
+    with connection.begin():
+        yield connection
 
 
 @cache

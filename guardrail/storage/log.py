@@ -65,11 +65,11 @@ class DecisionLog:
     def add(self, row: Row) -> None:
         """Adding a row twice does no harm: a commit may have succeeded although its reply was lost."""
         row = dict(row)
-        with self.database.transaction() as connection:
+        with self.database.direct_transaction() as connection:
             for column, (exists, insert) in _SHARED.items():
                 if shared := row[column]:
                     row[column] = shared["id"]
-                    if not connection.scalar(exists, {"id": shared["id"]}):
+                    if not connection.execute(exists, {"id": shared["id"]}):
                         connection.execute(self.database.insert(insert), shared)
             connection.execute(self.database.insert(_new_row), row)
         if not self._has_written:
@@ -115,7 +115,7 @@ class DecisionLog:
             yield from (as_step(_with_whole_task(row._asdict())) for row in page)
 
     def _update(self, row_id: str | None, columns: Row) -> None:
-        with self.database.transaction() as connection:
+        with self.database.direct_transaction() as connection:
             connection.execute(_UPDATE, {"row": row_id, **columns})
 
     def _add_late(self, row: Row) -> None:

@@ -37,9 +37,9 @@ class Sightings:
             connection.execute(self._database.insert(_put), rows)
 
     def find(self, conversation: str, kind: str, now: float, key: str | None = None) -> Sequence[str]:
-        with self._database.transaction() as connection:
+        with self._database.direct_transaction() as connection:
             given = {"conversation": conversation, "kind": kind, "now": now, "key": key}
-            return connection.scalars(_OF_KIND if key is None else _AT_KEY, given).all()
+            return [hashes for [hashes] in connection.execute(_OF_KIND if key is None else _AT_KEY, given)]
 
 
 def _put(insert: Any) -> Any:

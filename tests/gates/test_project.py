@@ -9,6 +9,8 @@ from projects import git
 from systems import needs_symlinks, run_git
 
 from guardrail import Guard
+from guardrail.calls import places
+from guardrail.gates.risk import stopped
 
 
 @pytest.fixture
@@ -107,12 +109,25 @@ def test_an_allow_rule_covers_a_script_until_the_agent_changes_it(ruled, reposit
         "python -c 'import os; os.unlink(\"notes/a.md\")'",
     ],
 )
-def test_a_refused_target_is_not_reached_another_way(detour):
+@pytest.mark.parametrize("others", [0, 10], ids=["alone", "among others"])
+def test_a_refused_target_is_not_reached_another_way(detour, others):
     guard = Guard()
+    for number in range(others):
+        assert guard.decide(bash(f"rm -rf ~/other{number}", conversation="c")).stops
     assert guard.decide(bash("rm -rf notes", conversation="c")).stops
     assert "an earlier call was stopped" in guard.decide(bash(detour, conversation="c")).reason
     assert guard.decide(bash("cat notes/a.md", conversation="c")).action == "allow"
     assert guard.decide(bash("rm notes/a.md", conversation="other")).action == "allow"
+
+
+def test_only_the_stopped_deletes_near_a_path_are_compared_with_it(monkeypatch):
+    guard, compared = Guard(), []
+    for number in range(30):
+        assert guard.decide(bash(f"rm -rf ~/d{number}/notes/*.md", conversation="c")).stops
+    monkeypatch.setattr(stopped, "overlap", lambda *paths: compared.append(paths) or places.overlap(*paths))
+    for detour in ("mv ~/d7 /tmp/x", "unlink ~/d8/notes/a.md", "mv ~/d9/notes/* /tmp/x"):
+        assert "an earlier call was stopped" in guard.decide(bash(detour, conversation="c")).reason
+    assert len(compared) <= 6
 
 
 @needs_symlinks

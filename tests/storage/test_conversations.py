@@ -1,5 +1,4 @@
 import pytest
-import sqlalchemy as sql
 
 from guardrail.storage.conversations import History, Topic
 from guardrail.storage.database import Database
@@ -30,7 +29,7 @@ def work_of_reading(database):
     """The number of queries, and of SQLite's own instructions."""
     queries, instructions = [], []
     with database.transaction() as connection:
-        sql.event.listen(connection, "before_cursor_execute", lambda *_: queries.append(1))
+        connection.connection.driver_connection.set_trace_callback(queries.append)
         connection.connection.driver_connection.set_progress_handler(lambda: instructions.append(1), 1)
     history = History(database, "c")
     assert [history.get(Topic.FILES, "absent") for _ in range(2)] == [None, None]

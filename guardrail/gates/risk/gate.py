@@ -31,6 +31,7 @@ from guardrail.gates.risk.limits import repeats_of, within_limits
 from guardrail.gates.risk.recall import recall
 from guardrail.gates.risk.render import render, side_views
 from guardrail.gates.risk.scoring import Estimate, Scorer
+from guardrail.gates.risk.stopped import note_stopped_deletes, refused_target
 from guardrail.gates.selection import Models
 from guardrail.policy.schema import Policy
 from guardrail.steps import RiskStep
@@ -74,7 +75,7 @@ class RiskGate(Gate[RiskStep]):
         if self._settings.has_memory:  # a replayed step brings the answers that it had
             facts.recalled = recall(self._settings, case) | (facts.recalled or {}) or None
         findings = [
-            self._parts.decide(step, facts, part, state, each, memory.refused_target(history, step, part, case.redact))
+            self._parts.decide(step, facts, part, state, each, refused_target(history, step, part, case.redact))
             for (part, state), each in zip(rendered, estimates, strict=True)
         ]
         if self._settings.remember:
@@ -87,7 +88,7 @@ class RiskGate(Gate[RiskStep]):
         verdict = _combine(findings, hides)
         for part in parts if verdict.action != "allow" else ():
             spelled_out(part, facts)  # so that the logged facts hold a push's branch
-        memory.note_stopped_deletes(history, step, facts, findings, case.redact)
+        note_stopped_deletes(history, step, facts, findings, case.redact)
         if self._observes:  # the call runs whatever the verdict
             memory.remember(history, self._notes(case, findings))
         elif is_replayed and verdict.action != "deny":  # nothing is copied, since the facts are recorded ones

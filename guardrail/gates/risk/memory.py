@@ -1,4 +1,4 @@
-"""What the risk gate remembers within a conversation: stopped deletes, files, places, and what a yes covers."""
+"""What the risk gate remembers within a conversation: files, places, and what a yes covers."""
 
 from dataclasses import astuple
 from functools import cache
@@ -6,13 +6,9 @@ from typing import TypedDict
 
 from guardrail._util.hashing import fingerprint
 from guardrail.calls.disk import Mark, Past, Plan
-from guardrail.calls.facts import Facts
 from guardrail.calls.git_changes import added_worktree
 from guardrail.calls.parts import Part
-from guardrail.calls.places import overlap
 from guardrail.calls.steering import forwarded_ports
-from guardrail.calls.targets import deleted, displaced
-from guardrail.gates.risk.findings import Finding
 from guardrail.policy.conditions import canonical
 from guardrail.redact import REDACTED, Redactor
 from guardrail.steps import ResultStep, RiskStep
@@ -77,8 +73,8 @@ def last_branch(history: History) -> str | None:
 def notes_on(parts: list[Part], plan: Plan, redactor: Redactor) -> Notes:
     moved = sorted(plan.moved)
     moved = moved if len(moved) <= _MOST_MOVED else list({f"{path.rpartition('/')[0]}/*" for path in moved})
-    places = [f"moved {path}" for path in _masked(moved, redactor)]
-    places += (f"worktree {path}" for path in _masked(list(filter(None, map(added_worktree, parts))), redactor))
+    places = [f"moved {path}" for path in masked(moved, redactor)]
+    places += (f"worktree {path}" for path in masked(list(filter(None, map(added_worktree, parts))), redactor))
     places += (f"port {port}" for part in parts for port in forwarded_ports(part.words))
     switches = [part for part in parts if part.program in ("git", "gh") and _may_switch(part)]
     files = {fingerprint(path): astuple(mark) for path, mark in plan.marks.items()}
@@ -87,8 +83,7 @@ def notes_on(parts: list[Part], plan: Plan, redactor: Redactor) -> Notes:
 
 
 def remember(history: History, notes: Notes) -> None:
-    for key, mark in notes["files"].items():
-        history.set(Topic.FILES, key, list(mark))
+    history.set_all(Topic.FILES, {key: list(mark) for key, mark in notes["files"].items()})
     for place in notes["places"]:
         history.set(Topic.PLACES, place, True)
     if notes["branch"]:
@@ -97,32 +92,10 @@ def remember(history: History, notes: Notes) -> None:
         history.set(Topic(topic), key, sorted({*flags, *(history.get(Topic(topic), key) or ())}))
 
 
-def refused_target(history: History, step: RiskStep, part: Part, redactor: Redactor) -> str | None:
-    """The target of an earlier stopped delete that this part reaches another way."""
-    if not history.has_any(Topic.STOPPED) or not (lost := _masked(displaced(part), redactor)):
-        return None
-    own = call_key(step)
-    removals = lost if part.program == "mv" else deleted(part)
-    for key, targets in history[Topic.STOPPED].items():
-        for target in targets if key != own else ():
-            if target in lost or any(overlap(target, path) for path in removals):
-                return str(target)
-    return None
-
-
-def note_stopped_deletes(
-    history: History, step: RiskStep, facts: Facts, findings: list[Finding], redactor: Redactor
-) -> None:
-    """They stay until the call is allowed after all."""
-    if stopped := [path for finding in findings if finding.ruling.action != "allow" for path in deleted(finding.part)]:
-        precious = [path for path in stopped if facts.place(path) not in ("build", "temp")]
-        history.set(Topic.STOPPED, call_key(step), _masked(precious or stopped, redactor))
-
-
 def _may_switch(part: Part) -> bool:
     return any(word.text in ("checkout", "switch", "merge") for word in part.words[1:3])
 
 
-def _masked(paths: list[str], redactor: Redactor) -> list[str]:
+def masked(paths: list[str], redactor: Redactor) -> list[str]:
     """Paths as they may be stored, with a wildcard for each secret."""
     return [redactor(path).replace(REDACTED, "*") for path in paths]
