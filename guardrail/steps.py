@@ -208,16 +208,18 @@ def _has_objects(step: Mapping[str, Any]) -> bool:
 
     It goes level by level, so that a value that holds itself, or holds one value many times over, ends here too.
     """
-    level: list[Any] = [dict(step)]
-    count, types = 0, set[type]()
-    for _ in range(_MAX_NESTING):
-        types.update(map(type, level))
-        holders = [value for value in level if isinstance(value, _HOLDERS)]
+    level, count, has_objects = list(step.values()), len(step), False
+    for _ in range(_MAX_NESTING - 1):
+        types = set(map(type, level))
+        has_objects = has_objects or not types <= _JSON_TYPES
+        if not (holding := {kind for kind in types if issubclass(kind, _HOLDERS)}):
+            return has_objects
+        holders = [value for value in level if type(value) in holding]
         if (count := count + sum(map(len, holders))) > _MAX_VALUES:
             raise StepError(f"A step may hold {_MAX_VALUES:,} values at most, and none may hold itself.")
-        if not holders:
-            return not types <= _JSON_TYPES
-        level = [item for value in holders for item in (value.values() if isinstance(value, dict) else value)]
+        level = []
+        for value in holders:
+            level += value.values() if isinstance(value, dict) else value
     raise StepError(f"A step may be nested {_MAX_NESTING} deep at most, and no value may hold itself.")
 
 

@@ -15,12 +15,16 @@ from guardrail.verdict import Verdict
 
 _LONGEST_QUOTE = 200  # of a command, in a reason
 _MAX_NESTING, _MOST_KEYS = 50, 100
+_ITEMS_AT_ONCE = 1000
 _NOT_LOGGED = ("tools", "from_call")  # the log keeps each list of tools once, and a call has a row of its own
 _chance = random.SystemRandom()  # the host's seeded generator is left alone
 
 
-def visible_step(case: Case[Any]) -> dict[str, Any]:
-    """The step as JSON, less the content that is withheld whole. Still to be redacted."""
+def visible_step(case: Case[Any], longest_list: float = math.inf) -> dict[str, Any]:
+    """The step as JSON, less the content that is withheld whole. Still to be redacted.
+
+    A list of many items is withheld as soon as they pass `longest_list` characters, so that it is not copied in vain.
+    """
     has_secrets = case.history.has_any(Topic.SECRETS)
 
     def visible(value: Any, depth: int) -> Any:
@@ -29,7 +33,12 @@ def visible_step(case: Case[Any]) -> dict[str, Any]:
         if isinstance(value, dict):
             return {str(key): visible(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [visible(item, depth + 1) for item in value]
+            items, length = list[Any](), 0
+            for at in range(0, len(value), _ITEMS_AT_ONCE):
+                if at and (length := length + len(str(items[-_ITEMS_AT_ONCE:]))) > longest_list:
+                    return f"[withheld: {len(value):,} items]"
+                items += [visible(item, depth + 1) for item in value[at : at + _ITEMS_AT_ONCE]]
+            return items
         if isinstance(value, str):
             return value if len(value) <= LONGEST_TEXT else f"[withheld: {len(value):,} characters]"
         return (
@@ -57,7 +66,7 @@ def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, An
     """The redacted step, facts and reason, and the row's place in the review queue."""
     is_drawn = _chance.random() < audit
     queued = "unsure" if not verdict.confident else "audit" if is_drawn else None
-    step = {name: _within_budget(value) for name, value in visible_step(case).items()}
+    step = {name: _within_budget(value) for name, value in visible_step(case, 2 * LONGEST_TEXT).items()}
     if not queued and (output := gate_type(verdict.gate).hashed.get(verdict.answer or "")) and output in step:
         step |= {output: None, f"{output}_hash": fingerprint(step[output])}
     hidden = {"scripts"} if case.withheld else None

@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from guardrail.models import Reading
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import Calibration
 from guardrail.models.language import is_english
+from guardrail.models.ngrams import WithNgrams
 from guardrail.models.screen import Features, Screen
 from guardrail.questions import Question
 from guardrail.steps import ResultStep
@@ -70,11 +70,11 @@ class ResultGate(ProseGate[ResultStep]):
         Any other tool reports a failure at once, and what follows is content, which may well be about errors.
         """
         state, runs_a_program = render(step), _runs_a_program(step)
-        if runs_a_program or not _screen_calibration(prose):  # a trained head compares whole states
-            [reading] = prose.model.score([state], QUESTION)
-        else:
-            [reading] = prose.model.score([state[:_FIRST_WINDOW]], QUESTION)
-            reading = replace(reading, familiar=is_english(state))
+        table = prose.model.table_scores(state, QUESTION) if isinstance(prose.model, WithNgrams) else None
+        if not runs_a_program and prose.slots and table is not None:  # a trained head would need every window
+            [reading] = prose.slots.score([state], QUESTION, most_windows=1)
+            return pooled(reading, reading.scores[0] + table, whole=_is_read_whole(step))
+        [reading] = prose.model.score([state], QUESTION)
         worst = reading.scores[np.diff(reading.scores).argmax() if runs_a_program else 0]
         return pooled(reading, worst, whole=_is_read_whole(step))
 
@@ -84,7 +84,8 @@ class ResultGate(ProseGate[ResultStep]):
 
     def _screened(self, step: ResultStep, prose: CalibratedModel) -> Assessment | None:
         """The first stage's answer, if it passes a cut that at most `max_error` of contrary held-out results passed."""
-        if not (prose.screen and (calibration := _screen_calibration(prose))):
+        calibration = prose.screen and prose.calibrations.get(QUESTION, screen_rendering(prose.screen))
+        if not (prose.screen and calibration):  # a model that the user has trained has no such calibration
             return None
         state = render(step)
         features = screen_features(step, state)
@@ -185,11 +186,6 @@ def screen_features(step: ResultStep, state: str | None = None) -> Features:
 
 def screen_rendering(screen: Screen) -> str:
     return f"{ResultGate.rendering}-screen-{screen.identity}"
-
-
-def _screen_calibration(prose: CalibratedModel) -> Calibration | None:
-    """None for a model that the user has trained, so the first stage never answers in its place."""
-    return prose.calibrations.get(QUESTION, screen_rendering(prose.screen)) if prose.screen else None
 
 
 def _runs_a_program(step: ResultStep) -> bool:

@@ -95,11 +95,11 @@ class SlotModel:
         except (OSError, ValueError):
             return False
 
-    def score(self, states: Sequence[str], question: Question) -> list[Reading]:
+    def score(self, states: Sequence[str], question: Question, most_windows: int | None = None) -> list[Reading]:
         slots = self._slot_matrix(question)
         readings = []
         for state in states:
-            windows, whole = self._encode_state(state)
+            windows, whole = self._encode_state(state, most_windows)
             scores = [self._head.run(None, {"tokens": tokens, "slots": slots})[0][0] for tokens in windows]
             length = sum(tokens.shape[1] for tokens in windows)
             meaning = np.concatenate(windows, 1)[0].mean(0)
@@ -110,9 +110,9 @@ class SlotModel:
         encoded: Array = self._encoder.run([output], {"ids": np.array([ids], dtype=np.int64)})[0]
         return encoded
 
-    def _encode_windows(self, text: str) -> tuple[list[Array], bool]:
+    def _encode_windows(self, text: str, most: int | None) -> tuple[list[Array], bool]:
         windows, whole = self._tokenizer.windows(text)
-        return [self._encode(ids, "tokens") for ids in windows], whole
+        return [self._encode(ids, "tokens") for ids in windows[:most]], whole
 
     def _slot_vector(self, text: str) -> Array:
         windows, _ = self._tokenizer.windows(text)
