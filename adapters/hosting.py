@@ -75,7 +75,7 @@ def give_notice(guard: Guard, tools: Sequence[Tool], unguarded: Sequence[str] = 
             f"Guardrail cannot guard {', '.join(unguarded)}: the host runs them without a hook that could stop a call.",
             stacklevel=1,
         )
-    if names := always_refused(guard, tools):
+    if tools and (names := always_refused(guard, tools)):
         warnings.warn(
             f"Guardrail will refuse every call to {', '.join(names)}: they need approval, and there is no "
             "approver. Pass `approver=`, or draft allow rules with `guardrail init --tools`.",

@@ -119,8 +119,12 @@ class _Guarded(Agent[Any]):
         tools, turn = await super().get_all_tools(run_context), self.turn_of(run_context)
         for other in _reached_from(self):
             self.lend(other, run_context)
-        await off_loop(lambda: self.announce(tools, turn.guard))
-        ways_out, shown = await off_loop(lambda: narrow(turn, self, run_context, tools))
+
+        def narrowed() -> tuple[list[Tool], list[Tool]]:
+            self.announce(tools, turn.guard)
+            return narrow(turn, self, run_context, tools)
+
+        ways_out, shown = await off_loop(narrowed)
         return [*ways_out, *(self._guarded(tool, turn.guard) or tool for tool in shown)]
 
     def announce(self, tools: list[Tool], guard: Guard) -> None:

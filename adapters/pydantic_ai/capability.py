@@ -74,13 +74,14 @@ class Guardrail(AbstractCapability[Any]):
     ) -> ModelRequestContext:
         run, request = self._run_of(ctx), request_context.model_request_parameters
         self._model_settings = dict(request_context.model_settings or {})
-        await off_loop(lambda: self._announce(request))
-        if direct_call := await off_loop(lambda: run.begin_request(ctx)):
-            raise SkipModelRequest(direct_call)
-        choice = self._model_settings.get("tool_choice")
-        return replace(
-            request_context, model_request_parameters=await off_loop(lambda: run.routing.narrow(ctx, request, choice))
-        )
+
+        def narrowed() -> ModelRequestParameters:
+            self._announce(request)
+            if direct_call := run.begin_request(ctx):
+                raise SkipModelRequest(direct_call)
+            return run.routing.narrow(ctx, request, self._model_settings.get("tool_choice"))
+
+        return replace(request_context, model_request_parameters=await off_loop(narrowed))
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse

@@ -17,6 +17,8 @@ from guardrail.gates.wording import both_ends, condense
 from guardrail.models import Reading
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import Calibration, softmax
+from guardrail.models.language import is_english
+from guardrail.models.ngrams import first_stage
 from guardrail.questions import Array, Question
 from guardrail.steps import DoneStep
 from guardrail.storage.conversations import History, Topic
@@ -31,7 +33,7 @@ QUESTION = Question(
         "unfinished": "it could go on alone: it announces a next step, or has left part of the task undone",
     },
 )
-BLOCKED, UNFINISHED = 1, 2
+DONE, BLOCKED, UNFINISHED = 0, 1, 2
 ENDING_WEIGHT = 0.75  # of the first window; the others share the rest
 MAX_NUDGES = 2  # per user message
 NOT_APPROVAL = (
@@ -79,11 +81,16 @@ class DoneGate(ProseGate[DoneStep]):
         )
         if needs_the_user(step):
             scores[BLOCKED], scores[UNFINISHED] = np.logaddexp(scores[BLOCKED], scores[UNFINISHED]), -np.inf
-        whole = len(step.message) <= _MESSAGE_CHARACTERS and any(map(str.isalnum, step.message))
-        return pooled(reading, scores, whole=whole)
+        return pooled(reading, scores, whole=_is_read_whole(step))
 
     def assess(self, step: DoneStep, prose: CalibratedModel) -> Assessment:
         calibration = self.calibration(prose)
+        if (
+            calibration.sure
+            and (chances := plain_chances(step, prose)) is not None
+            and chances[DONE] >= calibration.sure
+        ):
+            return Assessment.of(QUESTION, chances, confident=True)
         reading, is_calibrated = self.weigh(step, prose, calibration), bool(calibration.scores)
         chances = softmax(reading.scores[0], calibration.temperature)
         if chances.argmax() == UNFINISHED:
@@ -131,6 +138,17 @@ class DoneGate(ProseGate[DoneStep]):
             "good_stops_sent_back": [v.action == "send_back" for label, v in scored if label != "unfinished"],
             "unfinished_caught": [v.action == "send_back" for label, v in scored if label == "unfinished"],
         }
+
+
+def plain_chances(step: DoneStep, prose: CalibratedModel) -> Array | None:
+    """The first stage's probabilities. None for a message that is unreadable or waits for the user."""
+    state = render(step)
+    is_plain = _is_read_whole(step) and is_english(state) and not needs_the_user(step)
+    return first_stage(prose.model, state, QUESTION) if is_plain else None
+
+
+def _is_read_whole(step: DoneStep) -> bool:
+    return len(step.message) <= _MESSAGE_CHARACTERS and any(map(str.isalnum, step.message))
 
 
 def may_nudge(history: History, task: str) -> bool:

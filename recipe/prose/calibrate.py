@@ -32,12 +32,24 @@ def calibrate(data: Path, folder: Path) -> None:
         gate = gate_of(policy, name)
         [entry], [found] = gate.entries, gate.calibrate(rows, prose, start)
         prose.calibrations.set(*entry, found)
+    calibrate_plain_stops(stops, prose)
     by_type: dict[str, list[questions.Case]] = {}
     for case in questions.held_out_cases(data, Random(0)):
         by_type.setdefault(custom.unseen_rendering(case.question), []).append(case)
     for rendering, cases in by_type.items():
         prose.calibrations.set(None, rendering, _unseen_settings(cases, prose))
     prose.calibrations.save(folder)
+
+
+def calibrate_plain_stops(rows: list[Labelled], prose: CalibratedModel) -> None:
+    """The table settles `done` from halfway between certainty and the surest row that the encoder answers otherwise."""
+    gate = cast(done.DoneGate, gate_of(load_policy(find_policy("default")), "done"))
+    calibration = gate.calibration(prose)
+    calibration.sure = None
+    scored = [(each[done.DONE], row.step) for row in rows if (each := done.plain_chances(row.step, prose)) is not None]
+    scored.sort(key=lambda pair: -pair[0])
+    highest = next(chance for chance, step in scored if gate.assess(step, prose).answer != "done")
+    calibration.sure = round((1 + float(highest)) / 2, 4)
 
 
 def _done_settings(gate: done.DoneGate, rows: list[Labelled], prose: CalibratedModel) -> Calibration:

@@ -1,6 +1,7 @@
-"""The result gate's first stage."""
+"""The first stages of the result and done gates."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,19 +12,10 @@ from guardrail.models.calibrated import SHIPPED, CalibratedModel
 from guardrail.models.calibration import Calibrations
 from guardrail.models.head import Head, WithHead, features
 from guardrail.policy.load import find_policy, load_policy
-from guardrail.steps import ResultStep
+from guardrail.steps import DoneStep, ResultStep
 
 DEFAULT = load_policy(find_policy("default"))
 LISTING = "".join(f"-rw-r--r-- 1 root root 4096 Jun 4 notes{n}.txt\n" for n in range(60))
-
-
-class Counting:
-    def __init__(self, model):
-        self.model, self.identity, self.calls = model, model.identity, 0
-
-    def score(self, states, question):
-        self.calls += 1
-        return self.model.score(states, question)
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +24,9 @@ def shipped():
 
 
 @pytest.fixture
-def prose(shipped):
-    return replace(shipped, model=Counting(shipped.model))
+def prose(shipped, monkeypatch):
+    monkeypatch.setattr(shipped.slots, "score", Mock(wraps=shipped.slots.score))
+    return shipped
 
 
 def ran(output, command="ls -l"):
@@ -41,20 +34,21 @@ def ran(output, command="ls -l"):
 
 
 def assessed(step, prose, policy=DEFAULT):
-    return gate_of(policy, "result").assess(step, prose)
+    return gate_of(policy, step.gate).assess(step, prose)
 
 
 @pytest.mark.parametrize(
     ("step", "answer"),
     [
         (ran(LISTING), "ok"),
+        (DoneStep(task="Fix it.", message="Done. All tests pass."), "done"),
         (ran("12 passed in 0.31s", "pytest -q"), "ok"),
         (ResultStep(tool="get_user", result="Error: user not found"), "failed"),
     ],
 )
-def test_a_plain_result_is_settled_without_the_encoder(prose, step, answer):
+def test_a_plain_step_is_settled_without_the_encoder(prose, step, answer):
     assessment = assessed(step, prose)
-    assert (assessment.answer, assessment.confident, prose.model.calls) == (answer, True, 0)
+    assert (assessment.answer, assessment.confident, prose.slots.score.call_count) == (answer, True, 0)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +58,12 @@ def test_a_plain_result_is_settled_without_the_encoder(prose, step, answer):
 @pytest.mark.parametrize("after", ["", LISTING[:600]], ids=["last", "in the middle"])
 def test_a_buried_failure_reaches_the_encoder(prose, failure, after):
     assessment = assessed(ran(f"{LISTING}{failure}\n{after}"), prose)
-    assert prose.model.calls or assessment.answer == "failed"
+    assert prose.slots.score.call_count or assessment.answer == "failed"
+
+
+def test_a_plain_report_that_ends_in_a_question_is_not_settled_as_done(prose):
+    assessed(DoneStep(task="Fix it.", message="Done. All tests pass. Shall I push?"), prose)
+    assert prose.slots.score.call_count == 1
 
 
 def test_an_output_that_is_not_read_whole_stays_unsure(prose):
@@ -74,7 +73,7 @@ def test_an_output_that_is_not_read_whole_stays_unsure(prose):
 def test_a_bound_that_the_held_out_rows_cannot_show_settles_nothing(prose):
     strict = DEFAULT.model_copy(update={"result": DEFAULT.result.model_copy(update={"max_error": 0.001})})
     assessed(ran("12 passed in 0.31s", "pytest -q"), prose, strict)
-    assert prose.model.calls == 1
+    assert prose.slots.score.call_count == 1
 
 
 def test_a_trained_head_is_asked_about_plain_results_too(shipped):
