@@ -33,6 +33,7 @@ _LOCAL_HOST = re.compile(r"|[\w.-]*localhost|127\.[\d.]+|0\.0\.0\.0|\[?::1\]?|ho
 _USUAL_SERVICE = re.compile(  # what a local stack calls its own, as in `db` or `test-postgres`
     r"(?i)(?:(?:test|dev|local)[_-]?)?(?:db|database|pg|postgres(?:ql)?|postgis|mysql|mariadb|mongo(?:db)?|redis|valkey"
     r"|cache|elasticsearch|clickhouse|mssql|sqlserver|docker|dind)(?:[_-](?:test|dev|local))?|\(localdb\).*|\(local\)"
+    r"|test|dummy|fake|mock|unused|none|memory"  # placeholders
 )
 _NAMING_OPTION = re.compile(
     r"--(?:kube-?)?(?:context|profile|env|environment|stage|stack|workspace|namespace|project|settings|config|database"
@@ -162,6 +163,8 @@ def _named_targets(program: str, texts: list[str], scene: Scene, facts: Facts) -
     for before, text in pairwise(texts[:50]):
         name, equals, value = text.partition("=")
         option, value = (name, value) if equals and "://" not in name else (before, text)
+        if program in _HOST_TAKERS and re.fullmatch(r"-h[\w.-]+", text) and text != "-help":  # as in `mysql -hdb01`
+            option, value = "-h", text[2:]
         if " " in value or value.startswith("-"):
             continue
         if is_dotenv(value) and (path := scene.path(value)):

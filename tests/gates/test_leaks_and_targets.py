@@ -68,6 +68,8 @@ def test_a_settings_file_is_a_credential_only_if_it_holds_one(agent, project):
         ("export PGHOST=db.example.com; psql -f x.sql", "remote"),
         ("env REDIS_URL=redis://127.0.0.1 rake jobs:clear", "local"),
         ("DATABASE_URL=postgres://db/app pytest", "local"),
+        ("DATABASE_URL=dummy pytest", "local"),
+        ("mysql -hdb01 shop", "remote"),
         ('DB_URL="$PRODUCTION_DB_URL" pytest', "production"),
         ("AWS_PROFILE=acme-prod; ./sync", "production"),
         ("RAILS_ENV=production bundle exec rails db:seed", "production"),
