@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -46,30 +48,8 @@ class Facts(BaseModel):
         cls, step: RiskStep, cwd: str = "/project", home: str = "/home/user", workspace: Iterable[str] = ()
     ) -> "Facts":
         """Facts from the step alone. `cwd` and `home` stand in where the step does not tell."""
-
-        def absolute(path: str, base: str) -> str:
-            path = _expanded(path, home)
-            path = f"./{path}" if path.startswith("$") else path
-            return paths.absolute(path, base) or base
-
-        home = absolute(home, "/")
-        is_windows = any(map(paths.is_folder_on_windows, filter(None, (step.project, step.cwd))))
-        cwd = "C:/" if is_windows and not paths.is_folder_on_windows(cwd) else absolute(cwd, "/")
-        project = absolute(step.project or step.cwd or cwd, cwd)
-        cwd = absolute(step.cwd, project if step.project else cwd) if step.cwd else project
-        if own_home := HOME_FOLDER.match(project):
-            home = own_home[0] if not project.startswith("/mnt/") else home  # WSL has a home of its own
-        elif paths.is_folder_on_windows(project) and not paths.is_windows(home):
-            home = paths.USUAL_WINDOWS_HOME
-        others = [absolute(folder, project) for folder in (*(step.workspace or ()), *workspace)]
-        if worktree := _AGENTS_WORKTREE.match(project):
-            others += [worktree[0], worktree[1]]
-        return cls(
-            cwd=cwd,
-            project=project if may_be_project(project, home) else None,
-            home=home,
-            workspace=tuple(folder for folder in dict.fromkeys(others) if may_be_project(folder, home)),
-        )
+        folders = _folders(step.project, step.cwd, (*(step.workspace or ()), *workspace), cwd, home)
+        return cls(cwd=folders.cwd, project=folders.project, home=folders.home, workspace=folders.workspace)
 
     @property
     def roots(self) -> tuple[str, ...]:
@@ -141,6 +121,37 @@ class Facts(BaseModel):
     def variables_in(self, path: str) -> dict[str, str] | None:
         """What a dotenv file sets. It is never recorded, since it holds secrets."""
         return None
+
+
+class _Folders(NamedTuple):
+    cwd: str
+    project: str | None
+    home: str
+    workspace: tuple[str, ...]
+
+
+@lru_cache(64)
+def _folders(project: str | None, cwd: str | None, workspace: tuple[str, ...], start: str, home: str) -> _Folders:
+    """A step's folders, as the guard spells paths. A relative one begins at `start`."""
+
+    def absolute(path: str, base: str) -> str:
+        path = _expanded(path, home)
+        return paths.absolute(f"./{path}" if path.startswith("$") else path, base) or base
+
+    home = absolute(home, "/")
+    on_windows = any(map(paths.is_folder_on_windows, filter(None, (project, cwd))))
+    start = "C:/" if on_windows and not paths.is_folder_on_windows(start) else absolute(start, "/")
+    top = absolute(project or cwd or start, start)
+    cwd = absolute(cwd, top if project else start) if cwd else top
+    if own_home := HOME_FOLDER.match(top):
+        home = own_home[0] if not top.startswith("/mnt/") else home  # WSL has a home of its own
+    elif paths.is_folder_on_windows(top) and not paths.is_windows(home):
+        home = paths.USUAL_WINDOWS_HOME
+    others = [absolute(folder, top) for folder in workspace]
+    if worktree := _AGENTS_WORKTREE.match(top):
+        others += [worktree[0], worktree[1]]
+    kept = tuple(folder for folder in dict.fromkeys(others) if may_be_project(folder, home))
+    return _Folders(cwd, top if may_be_project(top, home) else None, home, kept)
 
 
 def _expanded(text: str, home: str) -> str:

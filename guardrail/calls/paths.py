@@ -7,6 +7,7 @@ In WSL a drive keeps the name by which it opens there, `/mnt/c`.
 
 import posixpath
 import re
+from functools import lru_cache
 
 USUAL_WINDOWS_HOME = "C:/Users/user"  # where a step does not tell
 # The start of a path on a drive, as a regular expression. `/c` is a drive only above one of Windows' own folders.
@@ -54,17 +55,25 @@ _SHARE = re.compile(r"//[^/\s]+/[^/]+")
 _STORE = re.compile(rf"(?i)({_HIVE})(?::|(?=/|$))|(cert|wsman|temp):(?=/|$)")
 _STREAM = re.compile(r"(?i):[^:/]{0,255}:\$(?:DATA|INDEX_ALLOCATION)(?=/|$)")
 _SHORT_NAME = re.compile(r"(?i)(?<!:/users)/(?!(?:progra|head|main|master)~)[^/\s.~]{1,6}~\d{1,4}(?:\.\w{1,3})?(?=/|$)")
+_LONGEST_CACHED = 500
 _DEVICES = {"nul": "/dev/null", "con": "/dev/tty", "conout$": "/dev/tty", "conin$": "/dev/tty"}
 
 
 def absolute(text: str, cwd: str | None, by_windows: bool = False) -> str | None:
     """The path that a word names in a folder, or None if that cannot be told. `by_windows`: Windows reads the word."""
+    return (_absolute if len(text) > _LONGEST_CACHED else _cached_absolute)(text, cwd, by_windows)
+
+
+def _absolute(text: str, cwd: str | None, by_windows: bool) -> str | None:
     if by_windows or is_read_by_windows(text, cwd):
         is_rooted = text[:1] == "\\" and text[1:2] not in "\\?" and cwd and cwd[1:2] == ":"  # on the current drive
         return _on_windows(from_windows(f"{(cwd or '')[:2]}{text}" if is_rooted else text, USUAL_WINDOWS_HOME), cwd)
     if not text.startswith("/") and (cwd is None or text.startswith("$")):
         return None
     return posixpath.normpath("/" + (text if text.startswith("/") else f"{cwd}/{text}").lstrip("/"))
+
+
+_cached_absolute = lru_cache(2048)(_absolute)  # a decision asks about each word several times
 
 
 def is_absolute(text: str) -> bool:
@@ -74,6 +83,8 @@ def is_absolute(text: str) -> bool:
 
 def is_plainly_windows(text: str) -> bool:
     """Whether a word can only be meant as a Windows path, wherever it stands."""
+    if not (":" in text or "\\" in text or "%" in text or text[2:3] == "/" or text.startswith("/cygdrive")):
+        return False  # most words, at a fraction of the pattern's cost
     return bool(_PLAINLY_WINDOWS.match(text)) or "::$" in text
 
 
@@ -92,11 +103,13 @@ def has_short_name(path: str, known: tuple[str, ...]) -> bool:
     return bool(_SHORT_NAME.search(path, start))
 
 
+@lru_cache(1024)
 def is_windows(path: str) -> bool:
     """Whether a path lies on a drive, on a share or in the registry, where case does not count."""
     return bool(_ON_WINDOWS.match(path))
 
 
+@lru_cache(64)
 def is_folder_on_windows(text: str) -> bool:
     """Whether a step's folder, as a host spells it, shows that the step runs on Windows itself."""
     return text[1:3] == ":/" or bool(_SHARE.match(text)) or (is_plainly_windows(text) and text[0] != ".")
