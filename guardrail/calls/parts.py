@@ -91,6 +91,7 @@ class Scene:
     captured: bool = False  # its output goes to a pipe, a file or a variable, and not to the agent
     strays: tuple[str, ...] = ()  # where it runs instead, if a `cd` before it has failed or was not reached
     windows: bool = False  # PowerShell or cmd runs it, so case does not count and `/x` is an option
+    spellings: tuple[Words, ...] = ()  # how PowerShell or cmd writes the command that the part amounts to
 
     @property
     def is_local(self) -> bool:

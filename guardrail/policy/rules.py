@@ -141,6 +141,9 @@ def _covers(match: Match, part: Part, facts: Facts) -> bool:
     pattern, named = [facts.expand_home(word) for word in match.words], _assignments(match, facts)
     if not scene.tags and part.kind != "code" and _same_words(pattern, part.words, on_windows):
         return are_named(named, scene.assigned) if part.kind == "command" or named else True
+    is_spelled = any(_same_words(pattern, words, on_windows) for words in scene.spellings)
+    if is_spelled and not scene.tags and part.kind in ("command", "write"):
+        return are_named(named, scene.assigned)
     # `find ...` must not cover whatever `-exec` runs, nor any wrapper the redirections inside it.
     is_open = pattern[-1] == _ANY_FURTHER and part.program not in pattern
     if is_open or (part.kind in ("write", "assignment") and not scene.script):
