@@ -17,12 +17,12 @@ _COSMETIC = re.compile(
 
 
 def steering(assigned: Assigned) -> list[tuple[str, Word]]:
-    """Those that can change what a command does, or where."""
+    """Returns the assignments that can change what a command does, or where it does it."""
     return [(name, value) for name, value in assigned if not _COSMETIC.fullmatch(f"{name}={value.text}")]
 
 
 def are_named(named: Sequence[tuple[str, str]], assigned: Assigned) -> bool:
-    """For allowing: the rule names every variable that steers, and each that it names is set."""
+    """The test for allow rules: the rule names every variable that steers, and all that it names are set."""
     return all(is_named(named, given) for given in steering(assigned)) and all(
         any(_is(wanted, given) for given in assigned) for wanted in named
     )
@@ -33,7 +33,7 @@ def is_named(named: Sequence[tuple[str, str]], given: tuple[str, Word]) -> bool:
 
 
 def may_be_set(named: Sequence[tuple[str, str]], assigned: Assigned) -> Truth:
-    """For stopping: other variables do not matter, and a sourced file may set any."""
+    """The test for ask and deny rules: other variables do not matter, and a sourced file may have set any."""
     return all_hold(_may_be_set(name, pattern, assigned) for name, pattern in named)
 
 

@@ -32,7 +32,7 @@ def negate(truth: Truth) -> Truth:
 
 
 def canonical(value: Any) -> Any:
-    """One form for arguments that mean the same: `50`, `50.0` and `"50"`, or a null argument and none."""
+    """Gives one form to arguments that mean the same: `50`, `50.0` and `"50"`, or a null argument and a missing one."""
     if isinstance(value, Mapping):
         return {name: canonical(item) for name, item in value.items() if item is not None}
     if isinstance(value, list | tuple):
@@ -43,7 +43,7 @@ def canonical(value: Any) -> Any:
 
 
 def lookup(values: Mapping[str, Any] | None, name: str) -> Any:
-    """The value of a name, whose dots reach into objects."""
+    """Returns the value of a name, or None. Dots in the name reach into objects."""
     if not isinstance(values, Mapping) or name in values or "." not in name:
         return values.get(name) if isinstance(values, Mapping) else None
     first, _, rest = name.partition(".")
@@ -51,7 +51,7 @@ def lookup(values: Mapping[str, Any] | None, name: str) -> Any:
 
 
 def holds(condition: Condition, value: Any, step: RiskStep, *, strict: bool) -> Truth:
-    """Of a list, every item must pass where `strict`; otherwise one is enough."""
+    """Whether the value passes the condition. Of a list, all items must pass if `strict`, and else just one."""
     if isinstance(value, list) and value:
         return (all_hold if strict else any_holds)(holds(condition, item, step, strict=strict) for item in value)
     if not isinstance(value, str | int | float):
@@ -62,7 +62,10 @@ def holds(condition: Condition, value: Any, step: RiskStep, *, strict: bool) -> 
 
 
 def returns(condition: Condition, value: Any) -> bool:
-    """Whether a value of a result passes. `eq_context` has to wait for a call, which brings the context."""
+    """Whether a value in a result passes the condition.
+
+    `eq_context` always passes here. It is checked at the later call, which brings the context.
+    """
     call = RiskStep(tool="tool", arguments={}, context={condition.eq_context or "": value})
     return bool(holds(condition, value, call, strict=True))
 

@@ -1,4 +1,4 @@
-"""YAML as plain values, with the line of each."""
+"""Reads YAML into plain values, and remembers the line of each."""
 
 import json
 import re
@@ -34,7 +34,7 @@ class Document:
             raise PolicyError(f"{name}: nested too deeply, or an alias holds itself") from None
 
     def at(self, location: Location) -> str:
-        """`file:line` of the value, or of the nearest one that holds it."""
+        """Returns `file:line` for the value, or for the nearest value that holds it."""
         while location not in self._lines:
             location = location[:-1]
         return f"{self.name}:{self._lines[location]}"

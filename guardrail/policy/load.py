@@ -1,21 +1,19 @@
-"""Finds a policy, merges it over the shipped default, and explains what is wrong with it."""
+"""Finds a policy, and merges it over the shipped default."""
 
 import json
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from difflib import get_close_matches
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, NamedTuple, Self, get_args, get_origin
+from typing import Any, NamedTuple, Self
 
-from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic import ValidationError
 
 from guardrail.errors import PolicyError
 from guardrail.models.kinds import resolve
-from guardrail.policy.document import Document, Location
+from guardrail.policy.document import Document
+from guardrail.policy.problems import explain
 from guardrail.policy.schema import Policy
 from guardrail.steps import STEP_TYPES
 
@@ -29,7 +27,10 @@ def shipped_file(name: str) -> Path:
 
 
 def find_policy(given: str | os.PathLike[str] | None = None) -> Path:
-    """The argument, else GUARDRAIL_POLICY, else ./guardrail.yaml, else the default. A shipped policy's name will do."""
+    """Returns the given file, else GUARDRAIL_POLICY, else ./guardrail.yaml, else the default.
+
+    The name of a shipped policy, such as `strict`, may stand for a file.
+    """
     choice = given or os.environ.get("GUARDRAIL_POLICY") or (LOCAL_FILE if os.path.lexists(LOCAL_FILE) else "default")
     return shipped_file(f"{choice}.yaml") if str(choice) in SHIPPED else Path(choice).expanduser().absolute()
 
@@ -60,7 +61,7 @@ def load_policy(file: Path) -> Policy:
 
 
 def load_layers(layers: Sequence[Layer]) -> Policy:
-    """The first extends the shipped default, and each further one those before it."""
+    """Merges the first layer over the shipped default, and each further one over those before it."""
     settings = {} if layers[0].file == shipped_file("default.yaml") else _default()
     written: set[str] = set()  # the effects whose action the user has chosen
     for layer in layers:
@@ -91,18 +92,11 @@ def _validate(default: dict[str, Any], document: Document) -> Policy:
     try:
         return Policy.model_validate(_merge(default, document.value))
     except ValidationError as error:
-        problems: dict[Location, str] = {}
-        for problem in error.errors():
-            location = _locate(problem["loc"], default, document.value)
-            cause = _explain(problem)
-            if location not in problems or "Did you mean" in cause:  # a union fails once for each of its members
-                problems[location] = f"{document.at(location)}: {_dotted(location)}: {cause}"
-        deepest = [text for at, text in problems.items() if not any(o[: len(at)] == at != o for o in problems)]
-        raise PolicyError("\n".join(deepest)) from None
+        raise PolicyError(explain(error, default, document)) from None
 
 
 def _anchor_models(policy: dict[str, Any], folder: Path) -> None:
-    """A model's folder is relative to the policy that names it."""
+    """Makes the folders of models absolute. They are relative to the policy that names them."""
     own_gates = policy["gates"].values() if isinstance(policy.get("gates"), dict) else ()
     for section in (policy, *map(policy.get, (*STEP_TYPES, "judge")), *own_gates):
         if isinstance(section, dict) and isinstance(section.get("model"), str):
@@ -121,57 +115,3 @@ def _merge(base: Any, own: Any) -> Any:
     if isinstance(base, list) and isinstance(own, list):
         return [*base, *own]
     return base if own is None and isinstance(base, dict | list) else own  # a heading with nothing under it
-
-
-def _locate(path: Location, default: Any, own: Any) -> Location:
-    """Where an error in the merged policy lies in the user's file."""
-    location: list[str | int] = []
-    for key in path:
-        if isinstance(key, int) and isinstance(own, list):
-            key -= len(default or ())
-            own, default = own[key], None
-        elif isinstance(own, dict) and key in own:
-            own, default = own[key], default.get(key) if isinstance(default, dict) else None
-        else:
-            continue
-        location.append(key)
-    return tuple(location)
-
-
-def _dotted(location: Location) -> str:
-    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in location).lstrip(".") or "policy"
-
-
-def _explain(problem: ErrorDetails) -> str:
-    *parents, last = problem["loc"] or ("",)
-    if problem["type"] == "extra_forbidden":
-        return f"unknown key. {_suggest(str(last), _keys_at(Policy, parents))}"
-    if problem["type"] == "literal_error" and not isinstance(problem["input"], dict | list):
-        options = re.findall(r"\w+", problem["ctx"]["expected"].replace(" or ", " "))
-        return f"`{problem['input']}` is not valid here. {_suggest(str(problem['input']), options)}"
-    if problem["type"] == "missing":
-        return f"`{last}` is missing"
-    if problem["type"] == "model_type":
-        return f"expected a map with keys such as {', '.join(_keys_at(Policy, list(problem['loc']))[:3])}"
-    return problem["msg"].removeprefix("Value error, ")
-
-
-def _suggest(name: str, valid: list[str]) -> str:
-    nearest = "".join(f"Did you mean `{match}`? " for match in get_close_matches(name.lower(), valid, 1, 0))
-    return f"{nearest}Valid: {', '.join(valid)}."
-
-
-def _keys_at(section: type[BaseModel], path: list[str | int]) -> list[str]:
-    """The keys of the section that a path leads to."""
-    fields = {field.alias or name: field.annotation for name, field in section.model_fields.items()}
-    for at, key in enumerate(path):
-        if key in fields and (inner := next(_sections_in(fields[str(key)]), None)):
-            return _keys_at(inner, path[at + 1 + (get_origin(fields[str(key)]) is dict) :])
-    return list(fields)
-
-
-def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _sections_in(argument)

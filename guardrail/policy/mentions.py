@@ -41,13 +41,13 @@ def is_plain_yes(message: str) -> bool:
 
 
 def is_asked_for(value: str, step: RiskStep) -> bool | None:
-    """After a plain yes, the message before it counts."""
+    """Whether the user's message names the value. If that message is a plain yes, the one before it counts."""
     task = step.task or ""
     return is_named(value, step.earlier_task if step.earlier_task and is_plain_yes(task) else task)
 
 
 def is_named(value: str, message: str) -> bool | None:
-    """None where the words around the value may forbid it."""
+    """Whether the message names the value. Returns None if the words around the value may forbid it."""
     message, value = _plain(message), _plain(value)
     spans = _mentions(value, message)
     if len(spans) > _MOST_MENTIONS or any(_is_forbidden(message, *span) for span in spans):
@@ -60,7 +60,7 @@ def _plain(text: str) -> str:
 
 
 def _mentions(value: str, message: str) -> list[tuple[int, int]]:
-    """As a whole: `12` does not stand in `3,120`. What borders a long passage does not matter."""
+    """Finds where the value appears whole: `12` is not found in `3,120`. A long passage needs no such borders."""
     if (start := message.find(value)) < 0:
         return []
     if len(value) > _LONGEST_NAME:

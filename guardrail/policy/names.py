@@ -1,4 +1,4 @@
-"""Names in rules that none of an agent's tools has. Such a rule never does what it was written for."""
+"""Finds tools and arguments that rules name but the agent does not have. Such a rule never does its job."""
 
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
@@ -9,7 +9,7 @@ from guardrail.steps import Tool
 
 
 def unknown_names(settings: Risk, tools: Sequence[Tool]) -> list[str]:
-    """One sentence for each."""
+    """Returns one sentence for each unknown name."""
     problems = (f"The rule `{rule.label}` {each}" for rule in settings.rules for each in _problems(rule, tools))
     return list(dict.fromkeys(problems))
 
@@ -43,7 +43,7 @@ def _unknown_arguments(names: list[str], tools: Sequence[Tool]) -> Iterator[str]
 
 
 def _may_have(schema: Any, name: str) -> bool:
-    """A schema that lists no properties may have any."""
+    """Whether a tool's schema may have this argument. A schema that lists no properties may have any."""
     if not (isinstance(schema, dict) and isinstance(properties := schema.get("properties"), dict)):
         return True
     first, _, rest = name.partition(".")

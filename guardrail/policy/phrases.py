@@ -22,12 +22,12 @@ _TRAIL = "'`*.:!?\u2019\u201d"
 
 
 def plain(value: Any) -> str:
-    """One spelling for values that differ only in case, in spacing, or as `50` and `50.00` do."""
+    """Gives one spelling to values that differ only in case, in spacing, or as `50` and `50.00` do."""
     return str(canonical(" ".join(str(value).split()).casefold()))
 
 
 def values_in(value: Any) -> Iterator[str]:
-    """Every text, number and key, however deep."""
+    """Yields every text, number and key in the value, however deep."""
     if isinstance(value, dict | list):
         for item in chain.from_iterable(value.items()) if isinstance(value, dict) else value:
             yield from values_in(item)
@@ -36,10 +36,10 @@ def values_in(value: Any) -> Iterator[str]:
 
 
 def phrases_in(content: Any, echoes: Iterable[str] = ()) -> set[str]:
-    """The content's fields, and the words and short phrases within them. Past the limits, the longest are left out.
+    """Returns the content's fields, and the words and short phrases in them. Past the limits, the longest go.
 
-    `echoes` count only as fields: "nobody is called X" does not vouch for the X that was asked about.
-    A secret is left out if it is short or only digits, since its hash could be guessed.
+    `echoes` are the call's own arguments. They count only as whole fields, because a reply such as "nobody is called X"
+    does not vouch for X. A secret is left out if it is short or only digits, since its hash could be guessed.
     """
     if sum(map(len, fields := list(values_in(content)))) > _MOST_CHARACTERS:
         content = fields = "\0".join(fields)[:_MOST_CHARACTERS].rstrip(_WITHIN_WORDS).split("\0")
@@ -55,7 +55,7 @@ def _is_unguessable(secret: str) -> bool:
 
 
 def _phrases(texts: Iterable[str], most_words: int) -> Iterator[str]:
-    """Shortest first."""
+    """Yields each run of up to `most_words` words, shortest first."""
     split = [(text, [_edges(word) for word in _WORD.finditer(text)]) for text in texts]
     for further in range(most_words):
         for text, words in split:
@@ -64,7 +64,7 @@ def _phrases(texts: Iterable[str], most_words: int) -> Iterator[str]:
 
 
 def _edges(word: re.Match[str]) -> tuple[set[int], set[int]]:
-    """Where a value may start and end in the word."""
+    """Returns the positions in the word at which a value may start, and those at which it may end."""
     lead = _LEAD.match(word[0])
     assert lead
     starts = {word.start(), word.start() + lead.end(1), word.start() + lead.end(2)}

@@ -1,4 +1,4 @@
-"""Following a policy's file while a guard runs."""
+"""Follows changes to a policy's file while a guard runs."""
 
 import logging
 import os
@@ -22,7 +22,7 @@ class PolicyWatch:
     """Looks at the file when it is asked to, once a second at most. It needs no thread, and so survives a fork.
 
     `adopt` puts a policy in force, or raises. `suspect(start, end)` names an allowed call that may have changed the
-    file between those times. After one, the file can only add to what stops calls.
+    file between those times. If there was such a call, only the file's ask and deny rules are taken.
     """
 
     def __init__(
@@ -42,13 +42,13 @@ class PolicyWatch:
                     self._due = time.monotonic() + (_LOOK_SECONDS if self._follow() else _SETTLE_SECONDS)
 
     def _follow(self) -> bool:
-        """False if the file is still being written."""
+        """Takes up any change to the file. Returns False if the file is still being written."""
         file, now = self._trusted.file, time.time()
         content, changed = _read(file)
         if content != self._content:
             if abs(now - changed) < _SETTLE_SECONDS:
                 return False
-            is_dated = self._unchanged_at - _CLOCK_SLACK <= changed <= now  # not so if its folder was swapped
+            is_dated = self._unchanged_at - _CLOCK_SLACK <= changed <= now  # false if its folder was swapped
             span = (changed, changed + _CLOCK_SLACK) if is_dated else (self._unchanged_at, now)
             self._content, self.problem = content, self._take(content, *span)
             if self.problem:
@@ -57,7 +57,7 @@ class PolicyWatch:
         return True
 
     def _take(self, content: bytes | None, start: float, end: float) -> str | None:
-        """Returns the problem, if there is one."""
+        """Puts the new content in force, as far as it is trusted. Returns the problem, if there is one."""
         trusted, file = self._trusted, self._trusted.file
         try:
             self._culprit = None if content == trusted.content else self._culprit or self._suspect(start, end)
@@ -78,7 +78,7 @@ class PolicyWatch:
 
 
 def _read(file: Path) -> tuple[bytes | None, float]:
-    """Its content, and when it or the link to it last changed. A program cannot set that time."""
+    """Returns the file's content, and when it or the link to it last changed. A program cannot set that time."""
     with suppress(OSError, PolicyError):
         if file.is_file():  # reading a pipe would never end
             return Layer.read(file).content, max(file.stat().st_ctime, file.lstat().st_ctime)
