@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from guardrail.models.calibration import softmax
 from guardrail.models.kinds import load_kind, prompt
-from guardrail.models.kinds.sources import CONFIG_FILE, find_folder
+from guardrail.models.kinds.folders import CONFIG_FILE, find_folder
 from guardrail.questions import Array, Question
 from guardrail.redact import redact
 from recipe.data import read_rows

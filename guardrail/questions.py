@@ -50,6 +50,11 @@ class Question(BaseModel):
     def answers(self) -> tuple[str, ...]:
         return tuple(self.descriptions)
 
+    @property
+    def wording(self) -> str:
+        """The question as a chat model or a person is asked it."""
+        return as_text(self.instructions or "Which answer fits?")
+
     @cached_property
     def key(self) -> str:
         """A hash that identifies the question in calibration. Any change of wording makes another question."""

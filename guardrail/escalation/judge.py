@@ -68,7 +68,7 @@ def prompt(question: Question, evidence: dict[str, Any]) -> tuple[str, str]:
 
 def in_words(question: Question) -> str:
     answers = "\n".join(f"- {answer}: {text}".removesuffix(": ") for answer, text in question.descriptions.items())
-    return f"Question: {as_text(question.instructions or 'Which answer fits?')}\n\nAnswers:\n{answers}"
+    return f"Question: {question.wording}\n\nAnswers:\n{answers}"
 
 
 @dataclass(frozen=True)

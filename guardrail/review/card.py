@@ -67,7 +67,7 @@ def card(log: DecisionLog, guard: Guard, ids: Sequence[str]) -> Card:
         _setting(group),
         _members(group),
         is_withheld(row["step"]),
-        as_text(question.instructions or "Which answer fits?"),
+        question.wording,
         _choices(row, question.descriptions, gate.takes_several),
         gate.takes_several,
         findings,

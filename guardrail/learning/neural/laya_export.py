@@ -12,9 +12,10 @@ import torch
 from guardrail.errors import ModelError
 from guardrail.learning.neural.export import onnx_graph
 from guardrail.models.calibration import softmax
+from guardrail.models.kinds.folders import hash_of
 from guardrail.models.kinds.laya import GRAPH_FILE, Inputs, Laya, LayaOptions, graph_runner, inputs_for
 from guardrail.models.kinds.laya_input import SETTINGS_FILE, TOKENIZER_FILES, TYPES
-from guardrail.models.kinds.sources import hash_of, split
+from guardrail.models.kinds.options import split
 
 _TOLERANCE = 0.001  # in probability
 

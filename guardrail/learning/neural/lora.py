@@ -17,9 +17,10 @@ from guardrail.learning.neural.fit import Example, loss
 from guardrail.models.kinds import bare, failing_as
 from guardrail.models.kinds.adapter import Manifest, save_adapter, with_adapter
 from guardrail.models.kinds.causal import Asked, Readout
+from guardrail.models.kinds.folders import CONFIG_FILE, find_folder
+from guardrail.models.kinds.options import split
 from guardrail.models.kinds.prompt import LocalOptions
 from guardrail.models.kinds.shortlist import Shortlisted
-from guardrail.models.kinds.sources import CONFIG_FILE, find_folder, split
 from guardrail.questions import Question
 
 _EPOCHS, _BATCH, _FEWEST_STEPS = 3, 4, 30

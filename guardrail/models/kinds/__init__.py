@@ -50,7 +50,7 @@ def kind_of(name: str) -> str | None:
 
 
 def resolve(name: str | os.PathLike[str], folder: Path) -> str:
-    """Makes a model's folder absolute. A kind's source counts as a folder if there is one, unless on a server."""
+    """Makes the folder in a model's name absolute. In `kind:source`, only a local folder that exists is changed."""
     text = os.fspath(name)
     if not (kind := kind_of(text)):
         return text if text == AS_SHIPPED else os.path.normpath(folder / os.path.expanduser(text))
@@ -72,7 +72,7 @@ def is_remote(name: str) -> bool:
 
 
 def bare(name: str) -> str:
-    """A name for messages: without its options, where a URL may hold a password."""
+    """Returns the name without its options, for messages. A URL among them may hold a password."""
     return name.partition("?")[0]
 
 

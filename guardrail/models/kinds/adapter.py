@@ -11,8 +11,9 @@ from guardrail._util.hashing import fingerprint
 from guardrail.errors import ModelError
 from guardrail.models.kinds import failing_as
 from guardrail.models.kinds.causal import Readout
+from guardrail.models.kinds.folders import ADAPTER_FILE, CONFIG_FILE, find_folder, hash_of
+from guardrail.models.kinds.options import split
 from guardrail.models.kinds.prompt import LocalOptions
-from guardrail.models.kinds.sources import ADAPTER_FILE, CONFIG_FILE, find_folder, hash_of, split
 
 _WEIGHTS_FILE = "adapter_model.safetensors"
 _RANK = 8
@@ -25,7 +26,7 @@ class Manifest(BaseModel):
 
 
 def with_adapter(network: Any) -> Any:
-    """The settings are fixed here and not read from a folder, because peft's can name modules to import."""
+    """Adds LoRA weights. The settings are not read from a folder, because peft's can name modules to import."""
     return get_peft_model(network, LoraConfig(r=_RANK, lora_alpha=2 * _RANK, target_modules="all-linear"))
 
 
@@ -35,7 +36,7 @@ def save_adapter(adapted: Any, manifest: Manifest, folder: Path) -> None:
 
 
 def load_adapted(folder: Path, source: str) -> tuple[Readout, LocalOptions]:
-    """The base model with the adapter merged in. Options in `source` override those that it was trained with."""
+    """Loads the base model and merges the adapter in. Options in `source` override those of the training."""
     manifest = Manifest.model_validate_json((folder / ADAPTER_FILE).read_text("utf-8-sig"))
     options = LocalOptions.model_validate(manifest.options | split(source)[1])
     weights = load_file(folder / _WEIGHTS_FILE)

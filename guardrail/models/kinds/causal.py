@@ -14,10 +14,10 @@ from transformers import AutoModelForCausalLM
 
 from guardrail.models import Reading
 from guardrail.models.kinds import pretrained, prompt
+from guardrail.models.kinds.folders import hash_of, model_files
 from guardrail.models.kinds.prompt import LocalOptions
 from guardrail.models.kinds.scoring import character_limit, encodable
 from guardrail.models.kinds.shortlist import TooManyAnswers
-from guardrail.models.kinds.sources import hash_of, model_files
 from guardrail.questions import Question
 
 _MESSAGE = "\0"  # holds the message's place while the chat template is rendered
@@ -26,13 +26,13 @@ _LEAST_FOR_STATE = 32  # tokens
 
 @dataclass(frozen=True)
 class Asked:
-    """A question in tokens."""
+    """A question and its answers, as tokens."""
 
     ids: list[int]  # the end of the prompt
     spellings: list[list[int]]  # for each answer, the next tokens that count for it
 
     def log_chances(self, logits: Tensor) -> Tensor:
-        """Each answer's share of the whole vocabulary."""
+        """Returns the log of each answer's probability, as a share of the whole vocabulary."""
         everything = logits.float().log_softmax(-1)
         return torch.stack([everything[tokens].logsumexp(0) for tokens in self.spellings])
 
@@ -65,7 +65,7 @@ class Readout:
         return Asked(ids, spellings)
 
     def encode_state(self, state: str, asked: Asked) -> tuple[list[int], bool]:
-        """The start of the prompt, and whether it holds all of the state."""
+        """Returns the start of the prompt, and whether it holds all of the state."""
         room, limit = self.max_tokens - len(self._opening) - len(asked.ids), character_limit(self.max_tokens)
         ids = self._encode(prompt.about(state[:limit]))
         return self._opening + ids[:room], len(ids) <= room and len(state) <= limit
@@ -80,7 +80,7 @@ class Readout:
         return prompt.reading_of(chances, whole, len(start) + len(asked.ids), self._options)
 
     def _remember(self, ids: tuple[int, ...]) -> Any:
-        """The attention cache after these tokens, where the architecture has one."""
+        """Returns the attention cache after these tokens, or None if the architecture has none."""
         return self.network(torch.tensor([ids]), use_cache=True, logits_to_keep=1).get("cache")
 
     def _spelled(self, word: str) -> list[str]:
@@ -92,13 +92,13 @@ class Readout:
         return sorted(t for t in firsts - {self._unknown} if self._tokenizer.decode([t]).strip())
 
     def _continuation(self, text: str) -> list[int]:
-        """As it is spelled after a line break: at the very start, some tokenizers add a space."""
+        """Tokenises the text as if after a line break, because some tokenizers add a space at the very start."""
         line_break, ids = self._encode("\n"), self._encode(encodable(f"\n{text}"))
         return ids[len(line_break) :]
 
     @cached_property
     def _codes(self) -> list[str]:
-        """A, B, ... AA, AB, ...: those that are one token each, with or without a space."""
+        """The letter codes A, B, ... AA, AB, ... that are one token each, with or without a space before them."""
         codes = [*prompt.LETTERS, *map("".join, product(prompt.LETTERS, repeat=2))]
         tokens = {code: [self._continuation(code), self._continuation(f" {code}")] for code in codes}
         return [code for code, both in tokens.items() if all(len(t) == 1 and t != [self._unknown] for t in both)]
@@ -108,7 +108,7 @@ class Readout:
 
 
 def _frame(tokenizer: Any) -> list[str]:
-    """The text before and after the user's message."""
+    """Returns the text that the chat template puts before the user's message, and the text after it."""
     if not tokenizer.chat_template:
         return [tokenizer.bos_token or "", "\nAnswer:"]
     chat = [{"role": "user", "content": _MESSAGE}]

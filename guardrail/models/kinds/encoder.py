@@ -11,9 +11,10 @@ from guardrail._util.extras import require
 from guardrail.models import DecisionModel, Reading
 from guardrail.models.head import unit_length
 from guardrail.models.kinds import Kind
+from guardrail.models.kinds.folders import CONFIG_FILE, find_folder, hash_of, model_files
+from guardrail.models.kinds.options import Dtype, Options
 from guardrail.models.kinds.scoring import character_limit, encodable
 from guardrail.models.kinds.shortlist import Shortlisted
-from guardrail.models.kinds.sources import CONFIG_FILE, Dtype, Options, find_folder, hash_of, model_files
 from guardrail.models.text import slot_texts
 from guardrail.questions import Array, Question
 from guardrail.redact import Redactor
@@ -69,7 +70,7 @@ class FrozenEncoder:
         ]
 
     def _read(self, text: str) -> tuple[Array, bool, int]:
-        """A unit vector for each window, whether they hold all of the text, and their length in tokens."""
+        """Returns a unit vector for each window, whether they hold all of the text, and their length in tokens."""
         first = self._tokenizer.encode(encodable(self._options.prefix + text[: self._limit]))
         windows = [first, *first.overflowing]
         read = [window.ids or [0] for window in windows[: self._options.max_windows]]  # empty text may have no tokens

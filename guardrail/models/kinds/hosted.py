@@ -13,7 +13,6 @@ from guardrail._util.extras import require
 from guardrail.errors import ModelError
 from guardrail.models import DecisionModel, Reading
 from guardrail.models.kinds import Kind
-from guardrail.models.kinds.prompt import wording
 from guardrail.models.kinds.remote import REFUSED, Remote, RemoteOptions, unanswered
 from guardrail.models.kinds.scoring import as_scores
 from guardrail.models.kinds.shortlist import Shortlisted, TooManyAnswers
@@ -42,7 +41,7 @@ class Jev(Remote):
 
     def _ask(self, state: str, question: Question) -> Reading:
         _check_count(question, _MOST_JEV_LEVELS if question.type == "score" else _MOST_CHOICES)
-        asked: Any = {"type": question.type, "instructions": wording(question)}
+        asked: Any = {"type": question.type, "instructions": question.wording}
         if question.type == "score":
             asked["criteria"] = list(question.descriptions.values())
         elif question.type == "choice" or any(question.descriptions.values()):
@@ -80,11 +79,11 @@ OPENAI = Kind(partial(_load, OpenAIDecisions))
 def _for_openai(question: Question) -> Any:
     described = question.descriptions.items()
     if question.type == "noul":  # a predicate has no criteria
-        lines = [wording(question), *(f"{answer}: {text}" for answer, text in described if text)]
+        lines = [question.wording, *(f"{answer}: {text}" for answer, text in described if text)]
         return {"type": "predicate", "instructions": "\n".join(lines)}
     field, name = ("levels", "label") if question.type == "score" else ("choices", "value")
     listed = [{name: answer, **({"description": text} if text else {})} for answer, text in described]
-    return {"type": question.type, "instructions": wording(question), field: listed}
+    return {"type": question.type, "instructions": question.wording, field: listed}
 
 
 def _check_count(question: Question, most: int) -> None:

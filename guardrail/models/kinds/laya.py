@@ -13,10 +13,11 @@ from guardrail.errors import ModelError
 from guardrail.models import DecisionModel, Reading
 from guardrail.models.calibration import softmax
 from guardrail.models.kinds import Kind, failing_as
+from guardrail.models.kinds.folders import find_folder, hash_of
 from guardrail.models.kinds.laya_input import SETTINGS_FILE, TOKENIZER_FILES, TYPES, Opening, Sequencer, Settings
+from guardrail.models.kinds.options import Dtype, Options
 from guardrail.models.kinds.scoring import as_scores
 from guardrail.models.kinds.shortlist import Shortlisted
-from guardrail.models.kinds.sources import Dtype, Options, find_folder, hash_of
 from guardrail.questions import Question
 from guardrail.redact import Redactor
 
@@ -95,7 +96,11 @@ def graph_runner(file: Path) -> Runner:
 
 
 def _orders(question: Question, count: int) -> list[list[int]]:
-    """The listed order, or evenly spaced rotations of the sorted answers, which the listed order cannot affect."""
+    """Returns the orders in which to show the answers.
+
+    A single order is the listed one. Several are evenly spaced rotations of the sorted answers, so that the listed
+    order cannot affect the result.
+    """
     listed = list(range(len(question.answers)))
     if count == 1 or question.type != "choice":
         return [listed]

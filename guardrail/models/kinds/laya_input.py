@@ -34,7 +34,7 @@ class Settings(BaseModel):
     graph_hash: str | None = None  # only an export has one
 
     def temperature_for(self, question: Question) -> float:
-        """As in Laya, it is kept between 0.5 and 5, and is 1 where the checkpoint's is no number."""
+        """As in Laya, the temperature is kept between 0.5 and 5, and is 1 if the checkpoint's is not a number."""
         bucket = next((name for most, name in _BUCKETS.items() if len(question.answers) <= most), "11+")
         of_type = self.temperature[TYPES.index(question.type)]
         stated = self.temperature_by_options.get(f"{question.type}:{bucket}", of_type)
@@ -47,7 +47,7 @@ class Settings(BaseModel):
 
 @dataclass(frozen=True)
 class Opening:
-    """`[CLS] question [SEP] [MASK] option [MASK] option ... [SEP]`"""
+    """The tokens before the state: `[CLS] question [SEP] [MASK] option [MASK] option ... [SEP]`."""
 
     ids: list[int]
     markers: list[int]  # where each answer's mask stands, in the question's order of answers
@@ -85,7 +85,7 @@ class Sequencer:
         return Opening([*ids, self._end], markers, options == uncut and len(asked) <= room)
 
     def sequence(self, opening: Opening, state: str) -> tuple[list[int], bool]:
-        """The ids, and whether they hold all of the state. A list, such as a conversation, keeps its end."""
+        """Returns the ids, and whether they hold all of the state. A list, such as a conversation, keeps its end."""
         room, limit = self._settings.max_len - len(opening.ids) - 1, character_limit(self._settings.max_len)
         keeps_end = _is_list(state)
         ids = self._encode(state[-limit:] if keeps_end else state[:limit])
@@ -93,7 +93,7 @@ class Sequencer:
         return [*opening.ids, *kept, self._end], len(kept) == len(ids) and len(state) <= limit
 
     def _encode(self, text: str) -> list[int]:
-        """Only answers get a mask: a literal one would add a slot."""
+        """A mask token in the text is removed, because it would count as a further answer."""
         return list(self._tokenizer.encode(encodable(text).replace(self._mask_text, " "), add_special_tokens=False).ids)
 
 

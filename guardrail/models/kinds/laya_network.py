@@ -10,8 +10,8 @@ from transformers.initialization import no_init_weights
 
 from guardrail.errors import ModelError
 from guardrail.models.kinds.laya_input import TYPES
+from guardrail.models.kinds.options import Dtype
 from guardrail.models.kinds.pretrained import load_config
-from guardrail.models.kinds.sources import Dtype
 
 WEIGHT_FILES = ("model.safetensors", "encoder/config.json")
 
@@ -35,7 +35,7 @@ class LayaNetwork(nn.Module):  # type: ignore[misc]
         self.to(getattr(torch, dtype)).eval()
 
     def forward(self, ids: Tensor, types: Tensor, markers: Tensor) -> Tensor:
-        """One sequence without padding, with the question's type at every position, to one logit per marker."""
+        """Returns one logit per marker, for one unpadded sequence with the question's type at every position."""
         tokens = self.encoder(input_ids=ids).last_hidden_state + self.type_emb(types)
         for layer in self.head["layers"]:
             tokens = layer(tokens)

@@ -1,4 +1,4 @@
-"""Loading transformers models so that nothing in a checkpoint can run code."""
+"""Loads transformers models in such a way that nothing in a checkpoint can run code."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 from guardrail.errors import ModelError
 from guardrail.models.kinds import failing_as
-from guardrail.models.kinds.sources import Dtype
+from guardrail.models.kinds.options import Dtype
 
 # With these, a config would choose code to import, a kernel to download, or a weights file of another format.
 _UNSAFE_SETTINGS = ("auto_map", "_implementation", "transformers_weights", "kernel")
@@ -25,7 +25,10 @@ def load_config(folder: Path) -> Any:
 
 
 def load_network(auto_class: Any, folder: Path, dtype: Dtype, unused: tuple[str, ...] = ()) -> Any:
-    """Frozen, and complete but for the modules named in `unused`: transformers would fill a gap at random."""
+    """Loads a frozen network. Only the weights of the modules in `unused` may be missing.
+
+    Any other gap is an error, because transformers would fill it at random.
+    """
     _check_weight_files(folder)
     hook = transformers.logging.set_tqdm_hook(_no_progress_bar)
     try:
@@ -58,7 +61,7 @@ def load_tokenizer(folder: Path, network: Any) -> Any:
 
 
 def for_plain_text(tokenizer: Any) -> Tokenizer:
-    """A copy that threads can share, and that reads a literal `[SEP]` or `<|im_end|>` as text."""
+    """Returns a copy that threads can share, and that reads a literal `[SEP]` or `<|im_end|>` as text."""
     plain = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     plain.no_padding()
     plain.no_truncation()
@@ -67,7 +70,7 @@ def for_plain_text(tokenizer: Any) -> Tokenizer:
 
 
 def positions(network: Any, wanted: int) -> int:
-    """The longest input, up to `wanted` tokens, that the network takes."""
+    """Returns the length of the longest input that the network takes, up to `wanted` tokens."""
     return min(wanted, getattr(network.config.get_text_config(), "max_position_embeddings", None) or wanted)
 
 

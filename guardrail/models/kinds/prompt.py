@@ -8,10 +8,9 @@ from typing import Annotated
 from pydantic import Field
 
 from guardrail._util.events import emit
-from guardrail._util.text import as_text
 from guardrail.models import Reading
+from guardrail.models.kinds.options import Dtype, Options
 from guardrail.models.kinds.scoring import as_scores, encodable
-from guardrail.models.kinds.sources import Dtype, Options
 from guardrail.questions import Array, Question
 
 VERSION = "readout-1"  # part of every readout's identity: other words give other scores
@@ -25,29 +24,25 @@ class ReadoutOptions(Options):
 
 
 class LocalOptions(ReadoutOptions):
-    """For a causal model that runs in this process."""
+    """The options of a causal model that runs in this process."""
 
     spellings: Annotated[int, Field(ge=1, le=4)] = 4
     max_tokens: Annotated[int, Field(ge=64)] = 2048
     dtype: Dtype = "float32"
 
 
-def wording(question: Question) -> str:
-    return as_text(question.instructions or "Which answer fits?")
-
-
 def words(question: Question) -> Sequence[str]:
-    """What a model would write for each answer."""
+    """Returns what a model would write for each answer."""
     return ("no", "yes") if question.type == "noul" else question.answers
 
 
 def about(state: str) -> str:
-    """The prompt's first half. The state comes first so that several questions can share it."""
+    """Returns the prompt's first half. The state comes first so that several questions can share it."""
     return f'Text:\n"""\n{encodable(state)}\n"""'
 
 
 def asking(question: Question, codes: Sequence[str] | None = None) -> str:
-    """The prompt's second half. `codes` stand for answers that their first tokens cannot tell apart."""
+    """Returns the prompt's second half. `codes` stand in for answers that begin with the same token."""
     names = words(question)
     marks = [f"{code}." for code in codes] if codes else ["-"] * len(names)
     lines = [
@@ -56,7 +51,7 @@ def asking(question: Question, codes: Sequence[str] | None = None) -> str:
     ]
     choices = codes or names
     reply = f": {', '.join(choices)}" if len(choices) <= _MOST_REPEATED else " from the list"
-    return encodable("\n".join([f"\n\n{wording(question)}", *lines, f"\nAnswer with one word{reply}."]))
+    return encodable("\n".join([f"\n\n{question.wording}", *lines, f"\nAnswer with one word{reply}."]))
 
 
 def reading_of(chances: Array, whole: bool, tokens: int, options: ReadoutOptions) -> Reading:

@@ -3,10 +3,11 @@
 from guardrail._util.extras import require
 from guardrail.models import DecisionModel
 from guardrail.models.kinds import Kind
+from guardrail.models.kinds.folders import ADAPTER_FILE, CONFIG_FILE, find_folder
+from guardrail.models.kinds.options import split
 from guardrail.models.kinds.prompt import LocalOptions
 from guardrail.models.kinds.served import ServedOptions, ServedReadout
 from guardrail.models.kinds.shortlist import Shortlisted
-from guardrail.models.kinds.sources import ADAPTER_FILE, CONFIG_FILE, find_folder, split
 from guardrail.redact import Redactor
 
 

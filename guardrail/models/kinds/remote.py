@@ -1,4 +1,4 @@
-"""What models on a server share: secrets removed, a deadline, and errors without the key."""
+"""The base of all models on a server. It removes secrets, keeps a deadline, and keeps the key out of errors."""
 
 import json
 import os
@@ -14,8 +14,8 @@ from guardrail._util.extras import require
 from guardrail._util.text import as_text
 from guardrail.errors import ModelError
 from guardrail.models import Reading
+from guardrail.models.kinds.options import Options
 from guardrail.models.kinds.scoring import encodable
-from guardrail.models.kinds.sources import Options
 from guardrail.questions import Question
 from guardrail.redact import REDACTED, Redactor
 
@@ -37,7 +37,7 @@ class RemoteOptions(Options):
 
 
 class Remote(ABC):
-    """The provider's key goes to another `url` only if `key_env` says so."""
+    """A model on a server. The provider's key is sent to another `url` only if `key_env` names it."""
 
     def __init__(self, model: str, options: RemoteOptions, redact: Redactor, usual_key_env: str) -> None:
         variable = options.key_env or (None if options.url else usual_key_env)
@@ -96,7 +96,7 @@ class Remote(ABC):
         return encodable(self._redact(text))
 
     def _question_without_secrets(self, question: Question) -> Question:
-        """Text by text: as a map, the description of an answer named `secret` would pass for a secret."""
+        """Redacts each text alone. In a map, the description of an answer named `secret` would be removed."""
         texts = {answer: self._without_secrets(text) for answer, text in question.descriptions.items()}
         instructions = self._without_secrets(as_text(question.instructions or ""))
         criteria = list(texts.values()) if question.type == "score" else texts
@@ -110,5 +110,5 @@ def _keep_plain_headers(request: Any) -> None:
 
 
 def unanswered(question: Question, *, whole: bool = True, doubt: str | None = None) -> Reading:
-    """All answers are equally likely."""
+    """Returns a reading in which all answers are equally likely."""
     return Reading(np.zeros((1, len(question.answers))), whole, True, 0, doubt=doubt)

@@ -9,17 +9,17 @@ _MOST_CHARACTERS_PER_TOKEN = 32
 
 
 def as_scores(probabilities: Array) -> Array:
-    """One window of scores whose softmax gives these probabilities, rescaled to sum to 1."""
+    """Returns one window of scores whose softmax gives these probabilities, rescaled to sum to 1."""
     floor = _LEAST * (float(probabilities.max()) or 1.0)
     scores: Array = np.log(np.maximum(probabilities.astype(np.float64), floor))[None]
     return scores
 
 
 def encodable(text: str) -> str:
-    """Tokenizers and HTTP clients reject lone surrogates."""
+    """Replaces lone surrogates, which tokenizers and HTTP clients reject."""
     return text.encode(errors="replace").decode()
 
 
 def character_limit(tokens: int) -> int:
-    """More text than this cannot fit, so it need not be tokenised."""
+    """Returns the most text that could fit in this many tokens. The rest need not be tokenised."""
     return tokens * _MOST_CHARACTERS_PER_TOKEN

@@ -23,7 +23,10 @@ class TooManyAnswers(ModelError):
 
 
 class Shortlisted:
-    """Without a `size`, only a list that the model cannot take is shortened, and the reading is then in doubt."""
+    """Shortens lists of answers to `size`.
+
+    Without a `size`, it shortens only a list that the model cannot take, and marks that reading as doubtful.
+    """
 
     def __init__(self, model: DecisionModel, size: int | None) -> None:
         self._model, self._size = model, size
@@ -41,7 +44,7 @@ class Shortlisted:
         return [replace(self._read(state, question, _FORCED_SIZE), doubt=doubt) for state in states]
 
     def narrowed(self, state: str, question: Question, size: int | None) -> Question:
-        """Keeps the listed order. The last answer always stays, since that is where "none of these" stands."""
+        """Keeps the likeliest answers in their listed order, and always the last, which is "none of these"."""
         if not (size and _is_longer(question, size)):
             return question
         [reading] = self._ranker.score([state], question)
