@@ -54,8 +54,8 @@ def fine_tune(
             start = slot_folder(source, gate.name)
             _train_slots(start, taught, folder, checkpoint, report)
             if gate.has_parts:
-                labels = ((lesson.state, effect) for lesson in taught for effect in lesson.right)
-                keep_untuned(start, folder / start.name, labels)
+                effects = ((lesson.state, effect) for lesson in taught for effect in lesson.right)
+                keep_untuned(start, folder / start.name, effects)
 
     name = store.add_folder(f"bases/{run}", write)
     checkpoint.unlink(missing_ok=True)

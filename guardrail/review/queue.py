@@ -52,7 +52,7 @@ class Filters(BaseModel):
     def conditions(self) -> list[Condition]:
         """All but the search."""
         shown = {"waiting": is_waiting, "labelled": is_reviewed, "unlabelled": ~is_reviewed}[self.show]
-        conditions = [shown]
+        conditions: list[Condition] = [shown]
         if self.gate:
             conditions.append(_columns.gate == self.gate)
         if self.action == "ask":  # a person's answer replaces the action
