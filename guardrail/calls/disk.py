@@ -20,6 +20,7 @@ from guardrail.steps import RiskStep
 
 EXECUTABLE_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ\x90\0", b"MZx\0")
 _MAX_SEARCHED, _MAX_MATCHES, _MAX_CHANGED = 5_000, 200, 20
+_DOTNET_OUTPUT = re.compile(r"/(?:bin|\.vs|TestResults)(?=/|$)")  # these names tell only beside a project file
 _TEST_FILE = re.compile(r"(?i)(?:test|spec).*\.(?:py|[cm]?[jt]sx?|sh|bats|rb|php)$")
 
 
@@ -83,11 +84,16 @@ class DiskFacts(Facts):
     def is_built(self, path: str) -> bool:
         """Whether it is named like build output, and does not lie in a folder by that name that git tracks."""
         root = self.root_of(path)
-        if root is None or not is_build_output(path, root):
+        if root is None:
             return False
-        while is_build_output(above := os.path.dirname(path), root):
-            path = above
-        repository = self.repository(above)
+        if is_build_output(path, root):
+            while is_build_output(above := os.path.dirname(path), root):
+                path = above
+        elif (found := _DOTNET_OUTPUT.search(path, len(root))) and _is_dotnet_project(path[: found.start()]):
+            path = path[: found.end()]
+        else:
+            return False
+        repository = self.repository(os.path.dirname(path))
         return not (repository and repository.is_in_commit(path) and not repository.is_ignored(f"{path}/new"))
 
     def is_credential(self, path: str) -> bool:
@@ -196,6 +202,12 @@ class DiskFacts(Facts):
     def _is_plain(self, path: str) -> bool:
         """A file of settings without a secret. A dotenv file may hold one by any name, unless it is committed."""
         return credentials.is_free_of_secrets(path) and (not credentials.is_dotenv(path) or self._is_committed(path))
+
+
+def _is_dotnet_project(folder: str) -> bool:
+    with suppress(OSError, ValueError):
+        return any(name.endswith((".csproj", ".fsproj", ".vbproj", ".sln", ".slnx")) for name in os.listdir(folder))
+    return False
 
 
 def facts_for(step: RiskStep, past: Past, workspace: Iterable[str] = (), production: Iterable[str] = ()) -> Facts:

@@ -20,7 +20,7 @@ _SOURCE_IN_DISGUISE = re.compile(
 _WILDCARD = re.compile(r"[*?[${]")
 _MAX_BRACKETS = 20  # `fnmatch` takes quadratic time over unclosed ones
 _TEMP_FOLDER = re.compile(r"(?:/private)?(?:/tmp|/var/tmp|/var/folders|/dev/shm|/run/user/\d+/tmp)(?:/|$)")
-_WINDOWS_TEMP_FOLDER = re.compile(rf"{DRIVE}(?i:/users/[^/*?]+/appdata/local/temp|/windows/temp|/te?mp)(?=/|$)")
+_WINDOWS_TEMP_FOLDER = re.compile(rf"(?:[^*?]*?(?i:/appdata/local/temp)|{DRIVE}(?i:/windows/temp|/te?mp))(?=/|$)")
 _OWN_TEMP_FOLDER = re.compile(r"/\.(?:claude|codex|gemini)/(?:jobs/[^/]+/)?tmp/[^/]")  # the coding agents'
 _ABOVE_PROJECTS = re.compile(rf"/?|/home|/Users|[A-Z]:/?|/mnt/c|{DRIVE}(?i:/users|/windows(?:/(?!temp/).*)?)")
 _BUILD_OUTPUT = re.compile(
@@ -88,10 +88,16 @@ def is_within(path: str, folder: str) -> bool:
 
 
 @lru_cache(1024)
-def is_credential(path: str) -> bool:
-    if is_windows(path) and _WINDOWS_CREDENTIAL.search(path := path.lower()):
+def is_credential(path: str, by_windows: bool = False) -> bool:
+    """`by_windows`: PowerShell or cmd names it, so it may be on Windows whatever it looks like."""
+    if (by_windows or _is_of_windows(path)) and _WINDOWS_CREDENTIAL.search(path := path.lower()):
         return True
     return bool(_CREDENTIAL.search(path)) and not _PUBLIC.search(path)
+
+
+def _is_of_windows(path: str) -> bool:
+    """Also below a home folder that a POSIX step has put in the place of `%USERPROFILE%`."""
+    return is_windows(path) or "/appdata/" in path.lower()
 
 
 def is_build_output(path: str, root: str = "") -> bool:
@@ -104,7 +110,11 @@ def is_build_output(path: str, root: str = "") -> bool:
 
 def is_temp_folder(path: str) -> bool:
     """For a path whose place is `temp`: whether it is the whole folder, and not something in it."""
-    return bool(_WINDOWS_TEMP_FOLDER.fullmatch(path)) if is_windows(path) else not re.search(r"(?:tmp|/T|/shm)/.", path)
+    return (
+        bool(_WINDOWS_TEMP_FOLDER.fullmatch(path))
+        if _is_of_windows(path)
+        else not re.search(r"(?:tmp|/T|/shm)/.", path)
+    )
 
 
 def may_be_project(folder: str, home: str) -> bool:
@@ -121,9 +131,9 @@ def place_of(path: str, roots: tuple[str, ...], home: str) -> Place:
     """Where a path lies, whether or not it names a credential."""
     if root := root_among(roots, path):
         return "build" if is_build_output(path, root) else "project"
-    is_temp = _TEMP_FOLDER.match(path) or (is_windows(path) and _WINDOWS_TEMP_FOLDER.match(path))
+    is_temp = _TEMP_FOLDER.match(path) or (_is_of_windows(path) and _WINDOWS_TEMP_FOLDER.match(path))
     is_temp = is_temp and not any(is_within(root, fixed_prefix(path)) for root in roots)
-    if is_temp and is_windows(path):  # there it lies in the home folder
+    if is_temp and _is_of_windows(path):  # there it lies in the home folder
         return "temp"
     if is_within(path, home) or HOME_FOLDER.match(path):
         return "temp" if _OWN_TEMP_FOLDER.search(folded(path)) else "home"

@@ -24,7 +24,7 @@ _HOOK_FOLDER = re.compile(r"(?i)/\.(?:claude|gemini|codex|cursor)$")
 _HOME_ON_WINDOWS = re.compile(r"/appdata/local/guardrail(?:/|$)")  # also when a step comes from another machine
 _VIEWERS = frozenset(
     """cat head tail less grep rg wc ls stat file diff test cd find du echo printf nl jq sed cp yamllint bat tree
-    cmp""".split()
+    cmp md5sum sha1sum sha256sum shasum""".split()
 )
 _VIEWING_SUBCOMMANDS = {
     "git": {"status", "diff", "log", "show", "blame", "add", "commit", "ls-files", "check-ignore", "grep", "ls-tree"},
@@ -46,8 +46,8 @@ class Protection:
 
     def is_touched(self, part: Part, chance_of_reading: float) -> bool:
         texts = [word.text for word in operands_of(part.words)]
-        if part.kind == "assignment":
-            return any(text.upper().startswith("GUARDRAIL_") for text in texts[:1])
+        if part.kind == "assignment" or part.program == "setx":
+            return any(text.upper().startswith("GUARDRAIL_") for text in texts[: 2 if part.program == "setx" else 1])
         outputs = [word.text for word in part.words if word.text.startswith("--output")]
         if any(map(self._is_own, written(part))) or any(map(self._holds_own, displaced(part))):
             return True

@@ -9,6 +9,7 @@ from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Scene
 from guardrail.calls.paths import absolute, folded, is_absolute
 from guardrail.steps import RiskStep
+from guardrail.verdict import Cause
 
 SHOP, HOME = "Q:\\shop", "C:/Users/user"
 
@@ -23,7 +24,7 @@ def guard():
 
 
 def verdict_on(guard, tool, text, cwd=SHOP):
-    arguments = {"command": text} if tool == "Bash" else {"file_path": text}
+    arguments = {"command": text} if tool in ("Bash", "PowerShell") else {"file_path": text}
     return guard.risk(tool, arguments | ({"content": "text"} if tool == "Write" else {}), cwd=cwd)
 
 
@@ -157,6 +158,23 @@ def test_any_word_gives_an_absolute_path_with_nothing_left_to_resolve_or_none(te
 )
 def test_git_bash_names_the_same_places(guard, command, action):
     assert verdict_on(guard, "Bash", command).action == action
+
+
+@pytest.mark.parametrize(
+    ("command", "state"),
+    [
+        (r"Get-Content ~\AppData\Roaming\Microsoft\Credentials\A", "⟨credential⟩"),
+        (r"Get-Content $env:USERPROFILE\.KUBE\CONFIG", "⟨credential⟩"),
+        (r"Get-Content Secrets.JSON", "⟨credential⟩"),
+        (r"Remove-Item $env:USERPROFILE\AppData\Local\Temp\a -Recurse", "⟨temp⟩"),
+    ],
+)
+def test_powershell_names_windows_places_from_a_posix_project_too(guard, command, state):
+    assert state in verdict_on(guard, "PowerShell", command, cwd="/home/me/shop").findings[0].state
+
+
+def test_a_lasting_variable_of_the_guard_is_protected(guard):
+    assert verdict_on(guard, "PowerShell", "setx /M Guardrail_Policy observe").cause is Cause.GUARD
 
 
 def test_a_short_name_above_the_temp_folder_hides_nothing(guard):

@@ -316,3 +316,10 @@ def test_a_discard_is_not_cleared_where_it_may_reach_what_was_not_looked_at(proj
 def test_git_clean_goes_by_the_patterns_that_it_is_given(agent, options, lost):
     verdict = agent(f"git clean {options}")
     assert verdict.action == "allow" if lost is None else f"/{lost}, which git cannot restore" in verdict.reason
+
+
+def test_bin_is_build_output_only_beside_a_dotnet_project_and_untracked(project):
+    committed = {"App/App.csproj": "<Project/>", "Tool/Tool.csproj": "<Project/>", "Tool/bin/run.sh": "true\n"}
+    loose = dict.fromkeys(("App/bin/x/App.json", "Tool/bin/new.sh", "scripts/bin/new.sh"), WORK)
+    agent = Agent(make_repository(project, committed, loose, ignore=["/App/bin"]))
+    assert [agent(f"rm -rf {name}/bin").action for name in ("App", "Tool", "scripts")] == ["allow", "ask", "ask"]

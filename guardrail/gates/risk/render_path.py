@@ -42,6 +42,8 @@ def render_path(text: str, part: Part, facts: Facts, *, keeps_name: bool = False
         if is_credential(text) and (path is None or facts.is_credential(path) or not is_credential(path))
         else facts.place(path)
     )
+    if part.scene.windows and path and not is_credential(path) and is_credential(path, by_windows=True):
+        place = "credential"
     is_bare = _is_bare(text, part.program)
     if is_bare and (place == facts.place(part.scene.cwd) != "credential" or text == "build"):
         ends = f"{text.partition('/')[0]}/{posixpath.basename(text.rstrip('/'))}"
@@ -58,7 +60,7 @@ def render_path(text: str, part: Part, facts: Facts, *, keeps_name: bool = False
 
     root = facts.root_of(path) or ""
     shown = path[len(root) :] if place in ("project", "build") else path
-    if is_windows(path):
+    if part.scene.windows or is_windows(path):
         shown = _TOP.sub("", shown).lower() if shown == path else shown.lower()
     *folders, name = shown.split("/")
     notable = _notable_folders(folders, place)
