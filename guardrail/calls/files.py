@@ -49,12 +49,13 @@ class Search:
 
     def __init__(self, limit: int, skips: Callable[[str], bool]) -> None:
         self._limit, self._left, self._skips = limit, limit, skips
+        self.ignores_case = False  # even where the disk does not
 
     def matches(self, path: str, *, hidden: bool = True) -> Iterator[str]:
         """What exists of a path or pattern. What is unknown in it may be anything. Without `hidden`, as in a shell."""
         if os.path.lexists(path):
             yield path
-        elif is_pattern(path):
+        elif is_pattern(path) or self.ignores_case:
             top, *names = _UNKNOWN_TEXT.sub("*", path).split("/")
             yield from self._matches(top, names, hidden)
 
@@ -73,7 +74,7 @@ class Search:
                     pending.append(inner)
 
     def _matches(self, folder: str, names: list[str], hidden: bool) -> Iterator[str]:
-        while names and not is_pattern(names[0]):
+        while names and not is_pattern(names[0]) and (not self.ignores_case or os.path.lexists(f"{folder}/{names[0]}")):
             folder, names = f"{folder}/{names[0]}", names[1:]
         if not names or not os.path.isdir(f"{folder}/"):
             yield from [folder] if not names and os.path.lexists(folder) else []
@@ -82,10 +83,11 @@ class Search:
         if name == "**":
             yield from self._matches(folder, rest or ["*"], hidden)
         pattern = "*" if len(re.findall(r"[*\[]", name)) > _MAX_WILDCARDS else name
+        fold = str.lower if self.ignores_case else str
         for inner, entry in self._entries(f"{folder}/"):
             if not hidden and entry.name.startswith(".") and not name.startswith("."):
                 continue
-            if name != "**" and fnmatch(entry.name, pattern):
+            if name != "**" and fnmatch(fold(entry.name), fold(pattern)):
                 yield from self._matches(inner, rest, hidden)
             elif name == "**" and entry.is_dir(follow_symlinks=False) and not self._is_passed_over(inner):
                 yield from self._matches(inner, names, hidden)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import islice
 
+from guardrail._util.system import IS_WINDOWS
 from guardrail.calls import credentials
 from guardrail.calls.changes import changes_of
 from guardrail.calls.disk import EXECUTABLE_MAGIC, DiskFacts, Mark
@@ -70,6 +71,7 @@ class _Ledger:
                     self._mark(file, read=os.stat(file).st_mtime_ns)
 
     def apply(self, part: Part, change: Change, path: str) -> None:
+        self._search.ignores_case = part.scene.windows and not IS_WINDOWS and self._facts.is_in_project(path)
         try:
             if self._apply(part, change, path) and path not in self._facts.spared:
                 self._facts.spared.append(path)

@@ -323,3 +323,8 @@ def test_bin_is_build_output_only_beside_a_dotnet_project_and_untracked(project)
     loose = dict.fromkeys(("App/bin/x/App.json", "Tool/bin/new.sh", "scripts/bin/new.sh"), WORK)
     agent = Agent(make_repository(project, committed, loose, ignore=["/App/bin"]))
     assert [agent(f"rm -rf {name}/bin").action for name in ("App", "Tool", "scripts")] == ["allow", "ask", "ask"]
+
+
+@pytest.mark.parametrize("command", ["Remove-Item *.MD", r"Remove-Item STORE\Rows.csv", r"Set-Content .\Draft.md x"])
+def test_powershell_reaches_a_file_in_any_case(agent, command):
+    assert agent("PowerShell", command=command).cause is Cause.LOSS
