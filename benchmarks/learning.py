@@ -152,7 +152,7 @@ def curve(stream: list[Row], test: list[Row], accuracy: float, prose: Calibrated
 
     def point(labels: int, steps: int) -> Point:
         if labels:
-            train(guard, logged_labels(log, guard.policy, GATE)[0])
+            train(guard, logged_labels(log, guard.policy, GATE, print))
         return Point(labels, steps, *measure(guard, test))
 
     yield point(0, 0)

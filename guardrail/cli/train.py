@@ -1,9 +1,6 @@
 """`guardrail train` and `guardrail rollback`."""
 
-import shutil
-from collections import defaultdict
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -25,14 +22,12 @@ from guardrail.cli.common import (
 from guardrail.errors import ModelError, StepError
 from guardrail.escalation.judge import ChatJudge, as_judge
 from guardrail.guard import Guard
-from guardrail.learning.drafted_examples import MOST_DRAFTS, drafted, drafts_file, write_drafts
+from guardrail.learning.drafted_examples import MOST_DRAFTS, drafts_file, write_drafts
 from guardrail.learning.files import read_tools
 from guardrail.learning.labelled import Labelled, read_labelled
-from guardrail.learning.sources import logged_labels, once_each
-from guardrail.learning.takeover import Training
-from guardrail.learning.trainer import Trainer
-from guardrail.models.kinds import Kind
-from guardrail.models.store import Store, Trained
+from guardrail.learning.runs import Result, last_training, train_gates
+from guardrail.learning.sources import logged_labels
+from guardrail.policy.hooks import policy_here
 
 
 def train(
@@ -63,7 +58,7 @@ def train(
 
     The exit status is 1 if a gate kept its old model.
     """
-    guard, catalogue = local_guard(policy, model), read_tools(tools) if tools else None
+    guard, catalogue = local_guard(policy_here(policy), model), read_tools(tools) if tools else None
     if gate:
         guard.policy.check_gate(gate)
     rows = [row for file in files or () for row in read_labelled(file, guard.policy, catalogue, gate)]
@@ -74,30 +69,14 @@ def train(
         _draft(guard, gate, draft, judge)
     elif judge:
         raise StepError("--judge names the chat model for --draft. Add --draft N, or leave it out.")
-    names = [gate] if gate else dict.fromkeys(row.step.gate for row in rows)
-    if drafts := [row for name in names for row in drafted(guard.policy, name)]:
-        _say(f"{len(drafts):,} drafted examples teach too, but set no threshold.")
-    trainings, accepted = [], defaultdict[Store, list[Trained]](list)
-    gates = _by_gate(guard, once_each(drafts + rows), gate, include_jev)
-    if not out and any(map(guard.models.ignores_training, gates)):
-        raise ModelError("The model `shipped` ignores all training. Leave it out, or write to a folder with --out.")
-    target = _output_store(guard, out) if out else None
-    for name, labelled in gates.items():
-        store = target or guard.models.trained_for(name)[0]
-        training = Trainer(guard, name, store, partial(_say, gate=name)).train(labelled, full=full)
-        takes_over = bool(out or force or not training.objection)
-        if takes_over:
-            accepted[store].append(training.trained)
-        else:
-            shutil.rmtree(store.path / training.trained.head)
-        trainings.append((training, takes_over))
-    for store, trained in accepted.items():
-        store.activate(trained)
+    results = train_gates(guard, rows, _say, only=gate, out=out, full=full, force=force, include_jev=include_jev)
     if as_json:
-        print_json([asdict(t) | {"trained": t.trained.model_dump(), "saved": saved} for t, saved in trainings])
-    for training, takes_over in () if as_json else trainings:
-        _print(guard, training, out, takes_over)
-    raise typer.Exit(0 if all(takes_over for _, takes_over in trainings) else 1)
+        print_json(
+            [asdict(r.training) | {"trained": r.training.trained.model_dump(), "saved": r.takes_over} for r in results]
+        )
+    for result in () if as_json else results:
+        _print(guard, result, out)
+    raise typer.Exit(0 if all(result.takes_over for result in results) else 1)
 
 
 def rollback(policy: PolicyOption = None, model: ModelOption = None) -> None:
@@ -105,23 +84,18 @@ def rollback(policy: PolicyOption = None, model: ModelOption = None) -> None:
 
     Running guards go back to the earlier model at their next decision.
     """
-    guard = local_guard(policy, model)
-    stores = [guard.models.trained_for(gate)[0] for gate in guard.policy.gate_names]  # a gate may have its own
-    store = max(stores, key=lambda store: max((trained.head for trained in store.in_use), default=""))
+    store, _ = last_training(local_guard(policy_here(policy), model))
     for trained in store.roll_back():
         print(printable(f"`{trained.gate}` no longer uses its training of {trained.time}."))
 
 
 def _logged(guard: Guard, gate: str | None, *, may_be_missing: bool) -> list[Labelled]:
     try:
-        rows, passed_over = logged_labels(open_log(guard.policy), guard.policy, gate)
+        return logged_labels(open_log(guard.policy), guard.policy, gate, _say)
     except NoLog:
         if may_be_missing:
             return []
         raise
-    for reason, count in passed_over.items():
-        _say(f"{count:,} labels {reason}.")
-    return rows
 
 
 def _draft(guard: Guard, gate: str | None, count: int, judge: str | None) -> None:
@@ -136,62 +110,21 @@ def _draft(guard: Guard, gate: str | None, count: int, judge: str | None) -> Non
     _say(f"the examples are in {drafts_file(guard.policy, gate)}, where you can edit or delete them", gate)
 
 
-def _by_gate(guard: Guard, rows: list[Labelled], only: str | None, include_jev: bool) -> dict[str, list[Labelled]]:
-    usable = [row for row in rows if include_jev or row.by != "jev"]
-    if len(usable) < len(rows):
-        _say(f"{len(rows) - len(usable):,} labels are Jev's. Check its terms before you add --include-jev.")
-    gates = defaultdict(list)
-    for row in usable:
-        if only in (None, row.step.gate):
-            gates[row.step.gate].append(row)
-    if not gates:
-        raise StepError("There are no labels to learn from. Give steps a `label`, or label some in `guardrail review`.")
-    kinds = (Kind.of(guard.models.source_of(gate)) for gate in gates)
-    if not include_jev and any(kind and kind.labelled_by == "jev" for kind in kinds):
-        raise ModelError("This would train on Jev's answers. Check its terms before you add --include-jev.")
-    return gates
-
-
-def _output_store(guard: Guard, out: Path) -> Store:
-    """A new folder starts with the trainings that are in use, so that the other gates stay as they are."""
-    store = Store(out.expanduser().absolute())
-    if store.path.is_file():
-        raise ModelError(f"--out needs a folder, and {out} is a file.")
-    in_use = [(read, trained) for read, trained in map(guard.models.trained_for, guard.policy.gate_names) if trained]
-    if in_use and not store.exists():
-        store.adopt(in_use)
-    return store
-
-
-def _print(guard: Guard, training: Training, out: Path | None, takes_over: bool) -> None:
-    gate, held_out, (before, after) = training.trained.gate, training.held_out, training.compared
-    print(printable(f"`{gate}`, from {training.trained.labels:,} labels"))
-    tallies = {"in use": before, "trained": after} | ({"trained, old rows too": held_out} if after != held_out else {})
-    if training.persons_sample:
-        tallies["trained, a person's sample"] = training.persons_sample
+def _print(guard: Guard, result: Result, out: Path | None) -> None:
+    training, trained = result.training, result.training.trained
+    print(printable(f"`{trained.gate}`, from {trained.labels:,} labels"))
     print_table(
         ("held out", "rows", "right", "decided locally", "errors among those"),
         (
             (name, f"{t.rows:,}", f"{1 - t.wrong / t.rows:.1%}", f"{t.local / t.rows:.1%}", t.failures)
-            for name, t in tallies.items()
-            if t.rows
+            for name, t in training.tallies.items()
         ),
     )
-    print(f"The bound of {guard.gates[gate].bound:.1%} is approximate, and holds only for traffic like these rows.")
-    if not held_out.local:
-        print("It escalates everything: too few labels were picked at random, or too many disagree, to meet the bound.")
-    if training.labels_wanted is None:
-        print("By a person's labels, even its surer answers are wrong too often. It needs more labels to learn from.")
-    elif training.labels_wanted:
-        print(
-            f"For a person's labels to set the threshold, it needs about {training.labels_wanted:,} more. "
-            "Label the random samples in `guardrail review`, and train again."
-        )
-    elif training.persons_sample:
-        print("A person's sample sets the threshold. The other rows count the judge's mistakes against the model too.")
-    if training.objection:
-        print(f"{'Note that' if takes_over else 'The model in use stays, because'} {training.objection}.")
-    if takes_over:
+    bound = guard.gates[trained.gate].bound
+    print(f"The bound of {bound:.1%} is approximate, and holds only for traffic like these rows.")
+    for remark in training.remarks(result.takes_over):
+        print(remark)
+    if result.takes_over:
         print(f"Wrote {out}. Use it with --model." if out else "It takes over now. `guardrail rollback` undoes that.")
     print()
 

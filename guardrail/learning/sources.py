@@ -6,14 +6,15 @@ import sqlalchemy as sql
 
 from guardrail.errors import StepError
 from guardrail.gates.records import is_whole
+from guardrail.learning import Report
 from guardrail.learning.labelled import MACHINES, Labelled
 from guardrail.policy.schema import Policy
 from guardrail.storage.log import DecisionLog
 from guardrail.storage.tables import decisions, is_reviewed
 
 
-def logged_labels(log: DecisionLog, policy: Policy, gate: str | None) -> tuple[list[Labelled], Counter[str]]:
-    """The labelled rows, and how many were passed over, by reason.
+def logged_labels(log: DecisionLog, policy: Policy, gate: str | None, report: Report) -> list[Labelled]:
+    """The labelled rows. It reports how many it passes over, and why.
 
     Only a judge, a person's review or a routing miss labels a row: never consent, and never the model itself.
     """
@@ -31,7 +32,9 @@ def logged_labels(log: DecisionLog, policy: Policy, gate: str | None) -> tuple[l
                 found.append(Labelled.of(f"log row {verdict['id']}", row, policy))
             except StepError:
                 passed_over["do not fit their step"] += 1
-    return found, passed_over
+    for reason, count in passed_over.items():
+        report(f"{count:,} labels {reason}.")
+    return found
 
 
 def once_each(rows: list[Labelled]) -> list[Labelled]:

@@ -1,5 +1,6 @@
 """Whether a newly trained head should take over from the model in use."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,6 +44,38 @@ class Training:
     objection: str | None  # why it should not take over
     persons_sample: Tally | None  # where that sets the threshold in place of the judge's labels
     labels_wanted: int | None  # as in `Handover`
+
+    @property
+    def tallies(self) -> dict[str, Tally]:
+        """Those that are worth showing, by name."""
+        before, after = self.compared
+        whole = self.held_out if after != self.held_out else None
+        named = {"in use": before, "trained": after, "trained, old rows too": whole}
+        named["trained, a person's sample"] = self.persons_sample
+        return {name: tally for name, tally in named.items() if tally and tally.rows}
+
+    def remarks(self, takes_over: bool) -> Iterator[str]:
+        """What the tallies do not tell."""
+        if not self.held_out.local:
+            yield (
+                "It escalates everything: too few labels were picked at random, "
+                "or too many disagree, to meet the bound."
+            )
+        if self.labels_wanted is None:
+            yield (
+                "By a person's labels, even its surer answers are wrong too often. It needs more labels to learn from."
+            )
+        elif self.labels_wanted:
+            yield (
+                f"For a person's labels to set the threshold, it needs about {self.labels_wanted:,} more. "
+                "Label the random samples in `guardrail review`, and train again."
+            )
+        elif self.persons_sample:
+            yield (
+                "A person's sample sets the threshold. The other rows count the judge's mistakes against the model too."
+            )
+        if self.objection:
+            yield f"{'Note that' if takes_over else 'The model in use stays, because'} {self.objection}."
 
 
 def assess(guard: Guard, candidate: Candidate, handover: Handover, report: Report) -> Training:

@@ -251,7 +251,7 @@ def test_misses_that_the_agent_reports_are_no_sample_of_all_requests(run, projec
     (project / "guardrail.yaml").write_text("audit: 1")
     guard, step = Guard(), RouteStep(request="Ping the hive", tools=[{"name": "ping_host"}, {"name": "chat"}])
     guard.record_miss(step, guard.decide(step), ["chat"], is_label=True)
-    [row], _ = logged_labels(guard.log, guard.policy, None)
+    [row] = logged_labels(guard.log, guard.policy, None, print)
     assert (logged()[0]["verdict"]["random"], row.random) == (True, False)
 
 
