@@ -25,6 +25,13 @@ from guardrail.storage.tables import decisions
 _SEEDS = 500  # real decisions, all different, of which the rest are copies
 _LABELS = 2_000
 _DAYS = 90
+_OVERVIEW_FILTERS = {
+    "of today": {"since": "today"},
+    "of one agent": {"agent": "agent-1"},
+    "of one project": {"project": "/home/user/project-2"},
+    "with every filter": {"agent": "agent-1", "project": "/home/user/project-2", "since": "2020-01-01"},
+    "that matches nothing": {"agent": "nobody"},
+}
 _COMMANDS = [
     "cd src && grep -rn 'name{n}' . | head -{n}",
     "pytest tests/test_{n}.py -x -q 2>&1 | tail -20",
@@ -44,7 +51,7 @@ def _step(n: int) -> dict[str, Any]:
         "gate": "risk",
         "tool": "bash",
         "arguments": {"command": command},
-        "cwd": f"/home/user/project-{n % 7}",
+        "cwd": f"/home/user/project-{n // 20 % 7}",
     }
 
 
@@ -107,13 +114,16 @@ def page_times(
         started = time.perf_counter()
         with serving("--policy", str(policy)) as address:
             times = {"start of the server": 1000 * (time.perf_counter() - started)}
-            base, _, query = address.partition("?")
-            with httpx.Client(base_url=base, params=query, timeout=120, trust_env=False) as client:
-                for name, path in (("queue", "/queue"), ("gates", "/gates")):
+            base, _, token = address.partition("?")
+            with httpx.Client(base_url=base, params=token, timeout=120, trust_env=False) as client:
+                for name, path in (("overview", "/"), ("queue", "/queue"), ("gates", "/gates")):
                     times[f"{name}, first open"] = _open(client, path)
                     times[f"{name}, later"] = median(_open(client, path) for _ in range(repeats))
+                for name, query in _OVERVIEW_FILTERS.items():
+                    times[f"overview {name}"] = _open(client, "/", **query)
                 times["filter that matches nothing"] = _open(client, "/queue", agent="nobody")
                 times["search that matches nothing"] = _open(client, "/queue", search="nowhere")
+                times["training"] = _open(client, "/training")
                 times["rules"] = _open(client, "/rules")
     return times
 

@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from guardrail.errors import GuardrailError
 
 _COMMANDS = {
+    "status": "guardrail.cli.status:status",
     "check": "guardrail.cli.check:check",
     "decide": "guardrail.cli.decide:decide",
     "eval": "guardrail.cli.evaluate:evaluate",

@@ -15,7 +15,7 @@ from guardrail.learning.allowing import Places
 from guardrail.learning.call_rules import is_grave
 from guardrail.policy.hooks import hooks, policy_here
 from guardrail.policy.load import find_policy, load_policy
-from guardrail.policy.writing import Edit, rule_line
+from guardrail.policy.writing import rule_line
 from guardrail.storage.log import Row
 from guardrail.storage.tables import decisions
 
@@ -41,7 +41,7 @@ def allow(
         print(f"{call.place.own.file} already allows this call, so nothing is written.")
         print(f"When it was made: {printable(row['verdict']['reason'])}")
         return
-    edit = Edit.adding(rules := call.rules_to_allow(verdict), call.place.own)
+    edit = call.edit_to_allow(rules := call.rules_to_allow(verdict))
     print(f"\nTo be added to {edit.file}:", *(f"  {rule_line(rule)}" for rule in rules), "", sep="\n")
     if any(is_grave(finding) for finding in verdict.findings if finding.ruling.action != "allow"):
         print("The call may do lasting harm, so it is allowed word for word only.")

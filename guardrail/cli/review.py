@@ -1,5 +1,6 @@
 """`guardrail review`: serves the review page on this machine."""
 
+import gc
 import secrets
 import sys
 import webbrowser
@@ -10,7 +11,8 @@ import typer
 from guardrail._util import serving, threads
 from guardrail._util.extras import require
 from guardrail.cli.common import ModelOption, PolicyOption, check_model
-from guardrail.policy.load import find_policy, load_policy
+from guardrail.policy.hooks import policy_here
+from guardrail.policy.load import load_policy
 from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog
 
@@ -21,21 +23,22 @@ def review(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 0,
     opens: Annotated[bool, typer.Option("--open/--no-open", help="Open the page in your browser.")] = True,
 ) -> None:
-    """Label queued decisions, see how each gate is doing, and get rules proposed, in a local web page."""
+    """Open a local web page to see what the guard has done, label its decisions, train it and add rules."""
     for module in ("fastapi", "jinja2", "uvicorn"):
         require(module, "serve")
     from guardrail.review.app import create_app
 
     check_model(model)
-    file, token = find_policy(policy), secrets.token_urlsafe()
-    database = Database.of_log(load_policy(file).log.url)
+    database, token = Database.of_log(load_policy(policy_here(policy)).log.url), secrets.token_urlsafe()
     with serving.listen(serving.LOOPBACK, port) as listener:
         is_new = database.file and not database.file.exists()
-        app = create_app(DecisionLog(database), file, token, model)
-        address = f"{serving.url_of(listener)}/?token={token}"
-        print(f"Review at {address}\nPress Ctrl+C to stop.", flush=True)
+        app = create_app(DecisionLog(database), policy, token, model)
+        origin = serving.url_of(listener)
+        print(f"Review at {origin}/?token={token}\nPress Ctrl+C to stop.", flush=True)
         if is_new:
             print(f"Nothing has been logged in {database.file} yet.", file=sys.stderr)
         if opens:
+            address = f"{origin}/?ticket={app.state.access.ticket()}"
             threads.start(lambda: webbrowser.open(address))  # some browsers do not return until they are closed
+        gc.freeze()  # or a page may wait while all that was imported is searched for garbage
         serving.run(lambda: app, listener)

@@ -4,6 +4,7 @@ import logging
 import time
 import warnings
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sql
@@ -14,11 +15,13 @@ from guardrail.gates.bounds import UNTIGHTENED, Audit
 from guardrail.gates.registry import gate_of
 from guardrail.policy.schema import Policy
 from guardrail.storage.database import Database
-from guardrail.storage.log import DecisionLog, timestamp
+from guardrail.storage.log import DecisionLog, Row, timestamp
 from guardrail.storage.tables import decisions, is_reviewed
 
 _FRESH_SECONDS = 2.0
 _columns = decisions.c
+_OF_THE_VERDICT = "answer probabilities confident action local_action offered held_back decided_by".split()
+_AUDITED = ("review", "random", "model", *_OF_THE_VERDICT)
 
 
 def set_review(log: DecisionLog, row_id: str, label: Any) -> None:
@@ -26,12 +29,30 @@ def set_review(log: DecisionLog, row_id: str, label: Any) -> None:
     log.update(row_id, review=label, reviewed=None if label is None else timestamp())
 
 
+def reviewed(log: DecisionLog, policy: Policy, gate: str) -> list[Row]:
+    """What an audit needs of the rows that a person has labelled, on the gate's present question."""
+    return _reviewed(log, gate, policy.question_key(gate), _reviews_so_far(log, gate))
+
+
 def audit(log: DecisionLog, policy: Policy, gate: str, model: str) -> Audit:
     """The audit of one model's decisions on the gate's present question."""
-    query = sql.select(decisions).where(is_reviewed, _columns.gate == gate, _columns.model == model, _columns.random)
+    samples = (row for row in reviewed(log, policy, gate) if row["random"] and row["model"] == model)
+    return Audit.of(gate_of(policy, gate), ((row["review"], row) for row in samples))
+
+
+def _reviews_so_far(log: DecisionLog, gate: str) -> tuple[int, str | None]:
+    """Their number and the time of the last, which change with every label."""
+    summary = sql.select(sql.func.count(), sql.func.max(_columns.reviewed))
     with log.database.transaction() as connection:
-        found = connection.execute(query.where(_columns.question == policy.question_key(gate))).mappings().all()
-    return Audit.of(gate_of(policy, gate), ((row["review"], dict(row)) for row in found))
+        count, last = connection.execute(summary.where(is_reviewed, _columns.gate == gate)).one()
+    return count, last
+
+
+@lru_cache(16)
+def _reviewed(log: DecisionLog, gate: str, question: str | None, so_far: object) -> list[Row]:
+    query = sql.select(*_columns[_AUDITED]).where(is_reviewed, _columns.gate == gate, _columns.question == question)
+    with log.database.transaction() as connection:
+        return [dict(zip(_AUDITED, row, strict=True)) for row in connection.execute(query)]
 
 
 class Floors:
@@ -51,15 +72,10 @@ class Floors:
         checked, reviews, floor = self._known.get((gate, model), (-_FRESH_SECONDS, (0, None), UNTIGHTENED))
         if time.monotonic() - checked >= _FRESH_SECONDS:
             with suppress(LogError):  # the last known floor stays
-                if (latest := self._reviews(gate)) != reviews:
+                if (latest := _reviews_so_far(self._log, gate)) != reviews:
                     floor, reviews = self._reaudit(gate, model, floor), latest
             self._known[gate, model] = time.monotonic(), reviews, floor
         return floor
-
-    def _reviews(self, gate: str) -> object:
-        summary = sql.select(sql.func.count(), sql.func.max(_columns.reviewed))
-        with self._log.database.transaction() as connection:
-            return tuple(connection.execute(summary.where(is_reviewed, _columns.gate == gate)).one())
 
     def _reaudit(self, gate: str, model: str, floor: float) -> float:
         found = audit(self._log, self._policy, gate, model)

@@ -20,7 +20,7 @@ from guardrail.policy.hooks import hooks
 from guardrail.policy.load import LOCAL_FILE, Layer, find_policy, load_layers
 from guardrail.policy.rules import applies
 from guardrail.policy.schema import Policy, Rule
-from guardrail.policy.writing import read_or_new
+from guardrail.policy.writing import Edit, read_or_new
 from guardrail.steps import RiskStep, parse_step
 from guardrail.storage.log import Row
 from guardrail.verdict import Verdict
@@ -52,7 +52,7 @@ class LoggedCall:
         return self.place.guard.rehearse(self.step, self.facts)
 
     def rules_to_allow(self, verdict: Verdict) -> list[Rule]:
-        """One for each stopped part. Raises GuardrailError, with the reason, if no rules would allow the call."""
+        """One for each stopped part. Raises GuardrailError, with the reason, if a part can have none."""
         if verdict.action == "deny":
             raise GuardrailError(
                 f"The policy denies this call, and only you can change that: {printable(verdict.reason)}"
@@ -69,9 +69,15 @@ class LoggedCall:
                 raise GuardrailError(printable(f"There is no safe rule for `{part}`, because {error}")) from None
             if not any(applies(earlier, self.step, finding.part, self.facts) for earlier in rules):
                 rules.append(rule)
-        if (after := self.place.guard_with(rules).rehearse(self.step, self.facts)).action != "allow":
-            raise GuardrailError(f"With a rule, the call would still be stopped: {printable(after.reason)}")
         return rules
+
+    def edit_to_allow(self, rules: list[Rule]) -> Edit:
+        """Raises GuardrailError if the rules would not be enough, or cannot be written."""
+        if (after := self.place.guard_with(rules).rehearse(self.step, self.facts)).action != "allow":
+            raise GuardrailError(
+                f"No rule is written, because the call would still be stopped: {printable(after.reason)}"
+            )
+        return Edit.adding(rules, self.place.own)
 
 
 class Places:
@@ -80,16 +86,14 @@ class Places:
     def __init__(self, like: Guard, policy: str | os.PathLike[str] | None) -> None:
         self._like, self._given = like, policy
         self._models = {like.policy.model_for("risk"): like.models}
-        self._known: dict[tuple[str | None, Path, Path], Place] = {}
+        self._known: dict[tuple[Layer, str, bool], Place] = {}
 
     def call(self, row: Row) -> LoggedCall:
         """`row` is in the form of an export. Raises StepError if `log.redact` has taken a field that a call needs."""
         step = parse_step(row)
         facts = recorded_facts(step, row)
         assert isinstance(step, RiskStep) and facts is not None
-        if (key := (step.agent, Path(facts.project or facts.cwd), Path(facts.cwd))) not in self._known:
-            self._known[key] = self._place(*key)
-        return LoggedCall(step, facts, self._known[key])
+        return LoggedCall(step, facts, self._place(step.agent, Path(facts.project or facts.cwd), Path(facts.cwd)))
 
     def _place(self, agent: str | None, project: Path, cwd: Path) -> Place:
         hook, hooks_policy = _hook_of(agent, project)
@@ -98,7 +102,9 @@ class Places:
         policy = hook.with_checkouts(own, project, cwd) if hook else _load(own)
         if (model := policy.model_for("risk")) not in self._models:
             self._models[model] = self._like.models.under(policy)
-        return Place(_guard_like(self._like, policy, self._models[model], own), own, is_shared=hook is not None)
+        if (key := (own, policy.identity, hook is not None)) not in self._known:
+            self._known[key] = Place(_guard_like(self._like, policy, self._models[model], own), own, hook is not None)
+        return self._known[key]
 
 
 def _hook_of(agent: str | None, project: Path) -> tuple[ModuleType | None, str | None]:
@@ -108,5 +114,5 @@ def _hook_of(agent: str | None, project: Path) -> tuple[ModuleType | None, str |
 
 def _guard_like(other: Guard, policy: Policy, models: Models, own: Layer) -> Guard:
     guard = Guard(policy, model=models, log=False, protect=[own.file])
-    guard.floors = other.floors
+    guard.floors, guard.redact = other.floors, other.redact  # a new redactor would be slow to start
     return guard

@@ -1,10 +1,10 @@
 """Who may use the page, and what a browser may do with it."""
 
 from collections.abc import Awaitable, Callable
-from secrets import compare_digest
+from secrets import compare_digest, token_urlsafe
 
 from fastapi import Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import PlainTextResponse, RedirectResponse
 
 from guardrail._util.serving import is_local_host
 
@@ -22,20 +22,29 @@ class Access:
     """The token travels in each address. A cookie would also go to every other server on this machine."""
 
     def __init__(self, token: str) -> None:
-        self._token = token.encode()
+        self._token, self._tickets = token, list[str]()
+
+    def ticket(self) -> str:
+        """It leads to the token once. Other users can read the command line that opens a browser."""
+        self._tickets.append(ticket := token_urlsafe())
+        return ticket
 
     async def __call__(self, request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
-        response = self._refusal(request) or await proceed(request)
+        response = self._intercept(request) or await proceed(request)
         response.headers.update(_HEADERS)
         return response
 
-    def _refusal(self, request: Request) -> Response | None:
+    def _intercept(self, request: Request) -> Response | None:
         headers, host = request.headers, request.headers.get("host", "")
         if not is_local_host(host):
             return PlainTextResponse("This page answers only as 127.0.0.1 or localhost.", 403)
         if headers.get("origin", f"http://{host}") != f"http://{host}":
             return PlainTextResponse("This page takes no requests from other sites.", 403)
-        has_token = compare_digest(request.query_params.get("token", "").encode(), self._token)
+        for ticket in self._tickets:
+            if compare_digest(request.query_params.get("ticket", "").encode(), ticket.encode()):
+                self._tickets.remove(ticket)
+                return RedirectResponse(f"/?token={self._token}")
+        has_token = compare_digest(request.query_params.get("token", "").encode(), self._token.encode())
         if not (has_token or request.scope["path"].startswith("/static/")):
             return PlainTextResponse("Open the address that `guardrail review` printed. It changes at each start.", 403)
         return None

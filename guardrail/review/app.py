@@ -1,7 +1,6 @@
 """The page's addresses."""
 
-from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
@@ -9,58 +8,65 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 
-from guardrail.errors import GuardrailError, StepError
+from guardrail.errors import GuardrailError, PolicyError, StepError
 from guardrail.escalation.inbox import Closed, NoSuchAsk
 from guardrail.gates.audits import Floors
 from guardrail.guard import Guard
-from guardrail.review import proposals
+from guardrail.learning.allowing import Places
+from guardrail.policy.hooks import policy_here
+from guardrail.policy.load import Layer, load_policy
 from guardrail.review.access import Access
-from guardrail.review.figures import gate_figures
 from guardrail.review.inbox_routes import inbox_routes
+from guardrail.review.overview import overview
+from guardrail.review.overview_routes import overview_routes
 from guardrail.review.pages import Pages
 from guardrail.review.queue_routes import queue_routes
+from guardrail.review.rule_routes import rule_routes
+from guardrail.review.training_routes import training_routes
 from guardrail.steps import RiskStep
 from guardrail.storage.log import DecisionLog
+from guardrail.storage.traffic import Scope, Traffic, start_of_today
 
 _MOST_BYTES = 100_000
 
 
-def create_app(log: DecisionLog, policy_file: Path, token: str, model: str | None = None) -> FastAPI:
+def create_app(log: DecisionLog, policy: str | Path | None, token: str, model: str | None = None) -> FastAPI:
+    """`policy` and `model` are as the user gave them."""
     # A trace would carry the token.
     app = FastAPI(openapi_url=None, max_body_size=_MOST_BYTES, telemetry={"exclude": lambda scope: True})
     pages = Pages(token)
-    app.middleware("http")(Access(token))
+    app.state.access = access = Access(token)
+    app.middleware("http")(access)
     app.mount("/static", StaticFiles(packages=[("guardrail.review", "static")]))
 
+    log_url = load_policy(policy_here(policy)).log.url
+
     @lru_cache(1)
-    def guard_as_of(saved: int | None) -> Guard:
-        built = Guard(policy_file, model=model, log=False, reload=False)
+    def guard_as_of(layer: Layer) -> Guard:
+        built = Guard(layer.file, model=model, log=False, reload=False)
+        if built.policy.log.url != log_url:
+            raise PolicyError(f"{layer.file} now names another log. Restart `guardrail review` to read that one.")
         built.floors = Floors(log, built.policy)
         return built
 
     def guard() -> Guard:
-        """Follows the policy file, into which proposed rules get pasted."""
-        saved = None
-        with suppress(OSError):  # loading it will name the cause
-            saved = policy_file.stat().st_mtime_ns
-        return guard_as_of(saved)
+        """Follows the policy, also one that is written after the start."""
+        return guard_as_of(Layer.read(policy_here(policy)))
 
-    with log.database.transaction():  # a log that cannot be opened is reported now
-        pass
-    guard().rehearse(RiskStep(tool="bash", arguments={"command": "true"}))  # so that no page waits for the model
+    places_like = lru_cache(1)(partial(Places, policy=policy))
 
+    def places() -> Places:
+        return places_like(guard())
+
+    # A log that cannot be opened is reported now, and no page has to wait for the model or the labels.
+    guard().rehearse(RiskStep(tool="bash", arguments={"command": "true"}))
+    overview(log, guard(), places(), Traffic(log, Scope(since=start_of_today())))
+
+    app.include_router(overview_routes(log, guard, places, pages))
+    app.include_router(rule_routes(log, guard, places, pages))
+    app.include_router(training_routes(log, guard, pages))
     app.include_router(queue_routes(log, guard, pages))
     app.include_router(inbox_routes(log, guard, pages))
-
-    @app.get("/")
-    @app.get("/gates")
-    def show_gates() -> Response:
-        return pages.render("gates", gates=gate_figures(log, guard().policy, guard().models))
-
-    @app.get("/rules")
-    def show_rules() -> Response:
-        proposed = proposals.propose(log, guard())
-        return pages.render("rules", proposed=proposed, repeats=proposals.REPEATS, grave=proposals.GRAVE_EFFECTS)
 
     def explain(request: Request, cause: str, status: int) -> Response:
         if request.method == "POST":

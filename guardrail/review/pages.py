@@ -8,11 +8,13 @@ from urllib.parse import urlencode
 import jinja2
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup
+from rich.filesize import decimal
 
 from guardrail._util.text import brief, printable
 from guardrail.review.card import fields_of
 from guardrail.review.grouping import is_withheld
 from guardrail.review.labels import in_words
+from guardrail.review.outcomes import CAUSES, OUTCOMES, SETTLERS
 
 
 class Pages:
@@ -28,6 +30,9 @@ class Pages:
         environment.globals |= {
             "token": token,
             "link": lambda path, **query: f"{path}?{urlencode({**query, 'token': token}, doseq=True)}",
+            "outcomes": OUTCOMES,
+            "settlers": SETTLERS,
+            "causes": CAUSES,
             "fields_of": fields_of,
             "is_withheld": is_withheld,
         }
@@ -35,6 +40,7 @@ class Pages:
             "brief": lambda step: brief({name: value for name, value in step.items() if value is not None}),
             "count": "{:,}".format,
             "percent": _percent,
+            "size": decimal,
             "moment": lambda time: f"{datetime.fromisoformat(time).astimezone():%d %b %Y, %H:%M}",
             "answer": in_words,
             "wrappable": _wrappable,

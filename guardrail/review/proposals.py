@@ -1,24 +1,28 @@
 """Allow rules for the calls that keep being asked about."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress, pairwise
+from pathlib import Path
 
 from guardrail._util.hashing import fingerprint
-from guardrail.calls.facts import Facts
-from guardrail.errors import ModelError
+from guardrail._util.text import shorten
+from guardrail.errors import ModelError, StepError
 from guardrail.gates.risk.findings import Finding
 from guardrail.guard import Guard
-from guardrail.learning.call_rules import GRAVE_EFFECTS as GRAVE_EFFECTS
+from guardrail.learning.allowing import LoggedCall, Place, Places
 from guardrail.learning.call_rules import NoRule, is_grave, is_named_in, rule_for
 from guardrail.learning.replay import Replayed, replay
 from guardrail.policy.rules import applies
 from guardrail.policy.schema import Rule
 from guardrail.policy.writing import rule_line
-from guardrail.review.grouping import is_withheld, recorded_call
+from guardrail.review.grouping import is_withheld
 from guardrail.steps import RiskStep
 from guardrail.storage.log import DecisionLog, Row
 from guardrail.storage.tables import decisions
+from guardrail.verdict import Cause
 
 REPEATS = 3
 NEWEST = 1_000  # of the stopped calls, and of the allowed ones
@@ -30,8 +34,7 @@ class Stop:
     """A logged call that was asked about or denied, as the guard reads it today."""
 
     row: Row
-    step: RiskStep
-    facts: Facts
+    call: LoggedCall
     findings: tuple[Finding, ...]
 
     @property
@@ -44,17 +47,32 @@ class Stop:
         return not self.row["verdict"]["enforced"] and self.row["verdict"]["action"] == "ask"
 
     def is_touched_by(self, rule: Rule) -> bool:
-        return any(applies(rule, self.step, finding.part, self.facts) is not False for finding in self.findings)
+        step, facts = self.call.step, self.call.facts
+        return any(applies(rule, step, finding.part, facts) is not False for finding in self.findings)
+
+
+@dataclass(frozen=True)
+class Ground:
+    """A part that still asks, in a call that was approved or only observed."""
+
+    stop: Stop
+    finding: Finding
+
+    @property
+    def name(self) -> str:
+        return shorten(str(self.finding.part), 200)
 
 
 @dataclass(frozen=True)
 class Proposal:
     rule: Rule
+    place: Place  # whose policy it belongs in
     effect: str | None  # as the model reads it
     folders: list[str]  # the projects in which its calls were made
     approvals: int
     observations: int  # would-be asks in observe mode, which nobody approved
     changes: list[Replayed]
+    repeats: int  # calls that it matches, but that would still ask because they repeat an earlier one
     still_stopped: int  # calls that it matches, but that something else in them stops
 
     @property
@@ -63,79 +81,125 @@ class Proposal:
 
 
 @dataclass(frozen=True)
+class WithoutRule:
+    name: str  # of the command or tool
+    times: int
+    why: str  # completes "No rule is proposed, because"
+
+
+@dataclass(frozen=True)
 class Proposals:
     rules: list[Proposal]
+    without_rule: list[WithoutRule]
     stopped: list[Row]  # the rows that were read
     allowed: list[Row]
 
 
-def propose(log: DecisionLog, guard: Guard) -> Proposals:
+def propose(log: DecisionLog, guard: Guard, places: Places) -> Proposals:
     """Raises ModelError without a model, since nothing could then tell a grave call from another."""
     if not (probe := guard.rehearse(RiskStep(tool="bash", arguments={"command": "true"}))).probabilities:
         raise ModelError(f"No rule can be proposed without the risk model. {probe.reason}")
     was_allowed = decisions.c.local_action == "allow"
     stopped, allowed = (list(log.rows(kind, gate="risk", last=NEWEST)) for kind in (~was_allowed, was_allowed))
-    stops = _read_again(guard, stopped)
-    grounds: defaultdict[str, list[tuple[Rule, str | None, Stop]]] = defaultdict(list)
-    for stop in stops:
-        for line, (rule, effect) in _candidates(stop).items():
-            grounds[line].append((rule, effect, stop))
-    repeated = sorted((found for found in grounds.values() if len(found) >= REPEATS), key=len, reverse=True)
-    refusals = _read_again(guard, list(log.rows(gate="risk", action="deny", decided_by="person"))) if repeated else []
-    proposals: list[Proposal] = []
+    stops = _read_again(places, stopped)
+    grounds = [ground for stop in stops for ground in _grounds(stop)]
+    by_rule: defaultdict[tuple[Path, str], list[tuple[Rule, Ground]]] = defaultdict(list)
+    reasons: dict[str, str | None] = {}  # by a part's name; None if it gets a rule
+    for ground in grounds:
+        try:
+            rule = _exact_rule(ground)
+            by_rule[ground.stop.call.place.own.file, rule_line(rule)].append((rule, ground))
+        except NoRule as error:
+            reasons[ground.name] = str(error)
+    repeated = sorted((found for found in by_rule.values() if len(found) >= REPEATS), key=len, reverse=True)
+    refused = log.rows(enforced=True, gate="risk", action="deny", decided_by="person") if repeated else ()
+    refusals, proposals = _read_again(places, list(refused)), list[Proposal]()
     for found in repeated:
-        rule, effect, example = found[-1]
-        if any(refusal.is_touched_by(rule) for refusal in refusals):
-            continue
-        touched = [stop for stop in stops if stop.is_touched_by(rule)]
-        same_tool = [row for row in allowed if rule.match.tool and row.get("tool") == example.step.tool]
-        replayed = _replay_with(guard, rule, [*(stop.row for stop in touched), *same_tool])
-        changes = [r for r in replayed if r.changed and any(rule.label in f.ruling.why for f in r.verdict.findings)]
-        held = sum(r.before == r.verdict.action != "allow" for r in replayed)
-        approvals = sum(stop.consent is True for *_, stop in found)
-        folders = sorted({stop.facts.project or stop.facts.cwd for *_, stop in found})
-        proposals.append(Proposal(rule, effect, folders, approvals, len(found) - approvals, changes, held))
-        if len(proposals) == _MOST_PROPOSALS:
-            break
-    return Proposals(proposals, stopped, allowed)
+        rule, own = found[-1][0], [ground for _, ground in found]
+        is_refused = any(refusal.is_touched_by(rule) for refusal in refusals)
+        reasons |= dict.fromkeys((ground.name for ground in own), "a person has refused it." if is_refused else None)
+        if not is_refused and len(proposals) < _MOST_PROPOSALS:
+            proposals.append(_proposal(log, rule, own, stops, allowed))
+    return Proposals(proposals, _without_rule(grounds, reasons), stopped, allowed)
 
 
-def _read_again(guard: Guard, rows: list[Row]) -> list[Stop]:
+def _read_again(places: Places, rows: list[Row]) -> list[Stop]:
     stops, findings = [], {}
     for row in rows:
-        try:
-            step, facts = recorded_call(row, row.get("facts"))
-        except ValueError:
-            continue
-        key = fingerprint([step.model_dump(exclude={"agent", "conversation", "call_id"}), row.get("facts")])
-        if key not in findings:
-            findings[key] = guard.rehearse(step, facts).findings
-        stops.append(Stop(row, step, facts, findings[key]))
+        with suppress(StepError):
+            call = places.call(row)
+            key = fingerprint([call.step.model_dump(exclude={"conversation", "call_id"}), row.get("facts")])
+            if key not in findings:
+                findings[key] = call.verdict().findings
+            stops.append(Stop(row, call, findings[key]))
     return stops
 
 
-def _candidates(stop: Stop) -> dict[str, tuple[Rule, str | None]]:
-    """By its line of YAML: a rule for each part that still asks, and that a rule can name exactly."""
-    found = {}
-    for finding in () if is_withheld(stop.step.arguments) else stop.findings:
-        has_ground = stop.consent or (stop.was_observed and not is_grave(finding))
-        if has_ground and finding.ruling.action == "ask" and finding.probabilities and _was_shown(finding, stop):
-            with suppress(NoRule):
-                rule = rule_for(finding, stop.step, stop.facts)
-                found[rule_line(rule)] = rule, finding.answer
-    return found
+def _grounds(stop: Stop) -> list[Ground]:
+    asking = (finding for finding in stop.findings if finding.ruling.action == "ask" and finding.probabilities)
+    found = (Ground(stop, finding) for finding in asking if stop.consent or stop.was_observed)
+    return list({ground.name: ground for ground in found}.values())
 
 
-def _was_shown(finding: Finding, stop: Stop) -> bool:
-    """A yes to what is written, to a script as it was, or to one folder, is no yes to all that its rule would allow."""
-    part, scene = finding.part, finding.part.scene
-    is_spelled_out = part.kind == "tool" or (part.kind == "command" and is_named_in(part.program, stop.step))
-    is_elsewhere = scene.is_local and scene.cwd != stop.facts.cwd
-    return is_spelled_out and not scene.script and not is_elsewhere
+def _exact_rule(ground: Ground) -> Rule:
+    """Raises NoRule. A yes to a script as it was, or to one folder, is no yes to all that its rule would allow."""
+    call, part = ground.stop.call, ground.finding.part
+    if is_withheld(call.step.arguments):
+        raise NoRule("some of the call was not stored.")
+    if not ground.stop.consent and is_grave(ground.finding):
+        raise NoRule("it may do lasting harm, and nobody has approved it.")
+    rule = rule_for(ground.finding, call.step, call.facts, local=call.place.is_shared)
+    if part.scene.script or not (
+        part.kind == "tool" or (part.kind == "command" and is_named_in(part.program, call.step))
+    ):
+        raise NoRule("it writes a file or is part of a script, and a rule would allow other content too.")
+    if part.scene.is_local and part.scene.cwd != call.facts.cwd:
+        raise NoRule("it follows a `cd`.")
+    return rule
 
 
-def _replay_with(guard: Guard, rule: Rule, rows: list[Row]) -> list[Replayed]:
-    """Each call alone: these rows are only pieces of their conversations."""
-    risk = guard.policy.risk.model_copy(update={"rules": [*guard.policy.risk.rules, rule]})
-    ruled = Guard(guard.policy.model_copy(update={"risk": risk}), model=guard.models, log=False)
-    return list(replay(ruled, (row | {"conversation": None} for row in rows)))
+def _without_rule(grounds: list[Ground], reasons: dict[str, str | None]) -> list[WithoutRule]:
+    otherwise = f"no {REPEATS} of its calls have the same arguments and folder."
+    frequent = (pair for pair in Counter(ground.name for ground in grounds).most_common() if pair[1] >= REPEATS)
+    found = [WithoutRule(name, times, why) for name, times in frequent if (why := reasons.get(name, otherwise))]
+    return found[:_MOST_PROPOSALS]
+
+
+def _proposal(log: DecisionLog, rule: Rule, grounds: list[Ground], stops: list[Stop], allowed: list[Row]) -> Proposal:
+    example = grounds[-1].stop.call
+    same_policy = (stop for stop in stops if stop.call.place.own.file == example.place.own.file)
+    touched = [stop.row for stop in same_policy if stop.is_touched_by(rule)]
+    same_tool = [row for row in allowed if rule.match.tool and row.get("tool") == example.step.tool]
+    rows = [*touched, *same_tool]
+    ids = {row["verdict"]["id"] for row in rows}
+    replayed = replay(example.place.guard_with([rule]), _in_their_conversations(log, rows))
+    own = [each for each in replayed if each.row["verdict"]["id"] in ids]
+    repeats = sum(each.verdict.cause is Cause.REPEAT for each in own)
+    approvals = sum(ground.stop.consent is True for ground in grounds)
+    return Proposal(
+        rule=rule,
+        place=example.place,
+        effect=grounds[-1].finding.answer,
+        folders=sorted({ground.stop.call.facts.project or ground.stop.call.facts.cwd for ground in grounds}),
+        approvals=approvals,
+        observations=len(grounds) - approvals,
+        changes=[r for r in own if r.changed and any(rule.label in f.ruling.why for f in r.verdict.findings)],
+        repeats=repeats,
+        still_stopped=sum(r.before == r.verdict.action != "allow" and r.verdict.cause is not Cause.REPEAT for r in own),
+    )
+
+
+def _in_their_conversations(log: DecisionLog, rows: list[Row]) -> Iterator[Row]:
+    """With what decides whether they are repeats: calls that publish, and the last `work` before each, as a commit."""
+    conversations = defaultdict(list)
+    for row in rows:
+        conversations[row.get("conversation")].append(row)
+    for name, own in conversations.items():
+        if name is None or len(own) == 1:
+            yield from own
+            continue
+        ids = {row["verdict"]["id"] for row in own}
+        bears = decisions.c.id.in_(ids) | decisions.c.answer.in_(["publish", "work"])
+        found = list(log.rows(bears, gate="risk", conversation=name))
+        wanted = [row["verdict"]["id"] in ids or row["verdict"]["answer"] == "publish" for row in found]
+        yield from compress(found, map(any, pairwise([*wanted, False])))

@@ -208,5 +208,5 @@ def review_indexes(dialect: str) -> list[sql.Index]:
         ),
         # With `gate` first, SQLite would page through one gate's rows by this index, and sort them all for every page.
         index("traffic", "enforced gate action decided_by cause time agent project"),
-        index("stops", "stopped time agent project action decided_by", "stopped IS NOT NULL"),
+        index("stops", "stopped action decided_by time agent project", "stopped IS NOT NULL"),
     ]

@@ -4,12 +4,13 @@
 is several times faster than GROUP BY.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_args
 
 import sqlalchemy as sql
 
@@ -17,12 +18,13 @@ from guardrail.errors import StepError
 from guardrail.redact import redact
 from guardrail.storage.log import DecisionLog, timestamp
 from guardrail.storage.tables import decisions, is_named
+from guardrail.verdict import DecidedBy
 
 _columns = decisions.c
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _YEARS = range(1971, 3000)
 _EARLIEST, _LATEST = "0", "9"  # they sort before and after every timestamp
-_BY_A_PERSON = _columns.decided_by == "person"
+_ANY_ENDING = (_columns.action.in_(["allow", "ask", "deny"]), _columns.decided_by.in_(get_args(DecidedBy)))
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,10 @@ class Scope:
     def bounds(self) -> tuple[str, str]:
         return timestamp(self.since) if self.since else _EARLIEST, timestamp(self.until) if self.until else _LATEST
 
+    @property
+    def last_day(self) -> date | None:
+        return (self.until - timedelta.resolution).date() if self.until else None
+
     def at_any_time(self) -> list[sql.ColumnElement[bool]]:
         conditions = [is_named(_columns.agent, self.agent)] if self.agent else []
         return conditions + ([_columns.project.in_({self.project, redact(self.project)})] if self.project else [])
@@ -65,10 +71,14 @@ class Kind(NamedTuple):
     cause: str | None
 
 
-class StopCount(NamedTuple):
-    stopped: str  # the command or tool
+class Stops(NamedTuple):
+    """How often a command or a tool was stopped."""
+
+    stopped: str
     times: int
     approved: int
+    was_refused: bool  # ever, also outside the scope
+    newest: int | None  # the row's number; None if it has just been deleted
 
 
 class Traffic:
@@ -83,11 +93,17 @@ class Traffic:
         with self._database.transaction() as connection:
             return [kind for enforced in (True, False) for kind in _kinds_after(connection, [enforced])]
 
+    def within(self, scope: Scope) -> Self:
+        """The same log, in another scope."""
+        other = copy(self)
+        other.scope, other.kinds = scope, self.kinds
+        return other
+
     def span(self, kinds: Iterable[Kind]) -> tuple[datetime, datetime] | None:
         """In local time: the first and last decision in the scope's days, of any agent and project."""
         times = sql.select(_columns.time).where(_is_between(*self.scope.bounds)).limit(1)
         ends = (times.order_by(_columns.time), times.order_by(_columns.time.desc()))
-        found = [moment for _, [row] in self._each(kinds, *ends) for moment in row if moment]
+        found = [moment for _, [row] in self._values(kinds, *ends) for moment in row if moment]
         return (local_time(min(found)), local_time(max(found))) if found else None
 
     def count(self, kinds: Iterable[Kind], cuts: Sequence[datetime] = ()) -> dict[Kind, list[int]]:
@@ -96,7 +112,7 @@ class Traffic:
         edges = [start, *(min(max(timestamp(cut), start), end) for cut in cuts), end]
         counting = sql.select(sql.func.count()).select_from(decisions).where(*self.scope.at_any_time())
         ranges = (counting.where(_is_between(*pair)) for pair in pairwise(edges))
-        return {kind: list(row) for kind, [row] in self._each(kinds, *ranges) if any(row)}
+        return {kind: list(row) for kind, [row] in self._values(kinds, *ranges) if any(row)}
 
     def newest(self, kinds: Iterable[Kind], most: int) -> list[int]:
         """The numbers of the scope's newest rows of these kinds, newest first."""
@@ -108,44 +124,36 @@ class Traffic:
         rows = self._newest_of_each(self.kinds, most, _columns.project, _columns.agent)
         return sorted({project for project, _ in rows if project}), sorted({agent for _, agent in rows if agent})
 
-    def most_stopped(self, most: int) -> list[StopCount]:
-        """The commands and tools that were stopped most often."""
-        times, approved = sql.func.count(), sql.func.count().filter(_BY_A_PERSON, _columns.action == "allow")
-        query = sql.select(_columns.stopped, times, approved).where(_columns.stopped.is_not(None))
-        query = query.where(*self.scope.conditions()).group_by(_columns.stopped)
+    def most_stopped(self, most: int) -> list[Stops]:
+        stopped, times, within = _columns.stopped, sql.func.count(), self.scope.conditions()
+        ranking = sql.select(stopped, times).where(stopped.is_not(None), *within).group_by(stopped)
+        is_it, by_a_person = stopped == sql.bindparam("stopped"), _columns.decided_by == "person"
+        ends = sql.select(_columns.number).where(is_it, *within, *_ANY_ENDING)  # each ending is in the order of time
+        details = sql.select(
+            sql.select(times).where(is_it, by_a_person, _columns.action == "allow", *within).scalar_subquery(),
+            sql.select(1).where(is_it, by_a_person, _columns.action == "deny").exists(),
+            ends.order_by(_columns.time.desc()).limit(1).scalar_subquery(),
+        )
         with self._database.transaction() as connection:
-            rows = connection.execute(query.order_by(times.desc(), sql.func.max(_columns.time).desc()).limit(most))
-            return [StopCount(*row) for row in rows]
-
-    def last_stop(self, stopped: str) -> int | None:
-        """The number of the scope's newest row in which that was stopped."""
-        query = sql.select(_columns.number).where(_columns.stopped == stopped, *self.scope.conditions())
-        with self._database.transaction() as connection:
-            return connection.scalar(query.order_by(_columns.time.desc()).limit(1))
-
-    def was_ever_refused(self, stopped: str) -> bool:
-        refusal = sql.exists().where(_columns.stopped == stopped, _BY_A_PERSON, _columns.action == "deny")
-        with self._database.transaction() as connection:
-            return bool(connection.scalar(sql.select(refusal)))
+            ranked = connection.execute(ranking.order_by(times.desc(), stopped).limit(most)).all()
+            return [Stops(name, count, *connection.execute(details, {"stopped": name}).one()) for name, count in ranked]
 
     def _newest_of_each(self, kinds: Iterable[Kind], most: int, *columns: sql.Column[Any]) -> list[Any]:
         query = sql.select(*columns).where(*self.scope.conditions()).order_by(_columns.time.desc()).limit(most)
-        queries = {has_cause: query.where(_is_of_kind(has_cause)) for has_cause in (True, False)}
-        return [tuple(row) for _, rows in self._run(kinds, queries) for row in rows]
+        return [tuple(row) for _, rows in self._for_each(kinds, query.where) for row in rows]
 
-    def _each(self, kinds: Iterable[Kind], *values: sql.Select[Any]) -> list[tuple[Kind, Sequence[Any]]]:
+    def _values(self, kinds: Iterable[Kind], *queries: sql.Select[Any]) -> list[tuple[Kind, Sequence[Any]]]:
         """For each kind, one row that holds the value of each query."""
-        queries = {
-            has_cause: sql.select(*(value.where(is_of_kind).scalar_subquery() for value in values))
-            for has_cause in (True, False)
-            for is_of_kind in [_is_of_kind(has_cause)]
-        }
-        return self._run(kinds, queries)
+        return self._for_each(kinds, lambda kind: sql.select(*(each.where(kind).scalar_subquery() for each in queries)))
 
-    def _run(self, kinds: Iterable[Kind], queries: dict[bool, sql.Select[Any]]) -> list[tuple[Kind, Sequence[Any]]]:
-        kinds = list(kinds)
+    def _for_each(
+        self, kinds: Iterable[Kind], build: Callable[[sql.ColumnElement[bool]], sql.Select[Any]]
+    ) -> list[tuple[Kind, Sequence[Any]]]:
+        """`build` makes a query from the condition that a row is of the kind."""
+        query = cache(lambda has_cause: build(_is_of_kind(has_cause)))
+        kinds = [kind for kind in kinds if kind.gate == "risk" or not self.scope.project]
         with self._database.transaction() as connection:
-            return [(kind, connection.execute(queries[bool(kind.cause)], kind._asdict()).all()) for kind in kinds]
+            return [(kind, connection.execute(query(bool(kind.cause)), kind._asdict()).all()) for kind in kinds]
 
 
 def local_time(logged: str) -> datetime:
@@ -198,7 +206,7 @@ def _kinds_after(connection: sql.Connection, known: list[Any]) -> Iterator[Kind]
         yield from _kinds_after(connection, [*known, value])
 
 
-_ANY_WITHOUT_CAUSE = sql.select(sql.exists().where(_is_of_kind(has_cause=False)))
+_ANY_WITHOUT_CAUSE = sql.select(sql.select(1).where(_is_of_kind(has_cause=False)).exists())
 _NEXT_VALUE = {
     at: sql.select(sql.func.min(_columns[name])).where(
         _starts_with(Kind._fields[:at]), _columns[name] > sql.bindparam("after")

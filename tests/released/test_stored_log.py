@@ -77,6 +77,17 @@ def test_every_row_is_exported_as_it_was(url):
     assert_whole(url)
 
 
+def test_status_counts_its_calls_and_interruptions_by_project(url, run, policy):
+    calls = [row for row in EXPORTED if row["gate"] == "risk"]
+    project = calls[-1]["facts"]["project"]
+    own = [row["verdict"] for row in calls if row["facts"]["project"] == project]
+    stops = sum(verdict["action"] != "allow" or verdict["decided_by"] == "person" for verdict in own)
+    file = policy(json.dumps({"log": {"url": url or None}}))
+    told = json.loads(run("status", "--json", "--policy", file, "--project", project).stdout)
+    assert (told["total"]["calls"], told["total"]["interruptions"]) == (len(own), stops)
+    assert sum(call["interruptions"] for call in told["most_interrupting"]) == stops > 0
+
+
 def indexes(database):
     """As the database words them, because Alembic compares no expressions or conditions."""
     query = {

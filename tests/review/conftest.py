@@ -79,7 +79,7 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser, guard):
+def visit(browser, guard, tmp_path):
     """Opens a screen on the log of the test's `guard`. The page must raise no error and tell nobody its address."""
     listener = socket.create_server(("127.0.0.1", 0))
     origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -100,6 +100,14 @@ def visit(browser, guard):
         page.goto(f"{origin}{path}?token=t")
         return page
 
+    def at_every_width(name):
+        """The screen must not scroll sideways. Its pictures are left in the test's folder."""
+        for width in (360, 900, 1280):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") == width
+            page.screenshot(path=tmp_path / f"{name}-{width}.png")
+
+    open_screen.errors, open_screen.at_every_width = errors, at_every_width
     yield open_screen
     page.close()
     server.should_exit = True

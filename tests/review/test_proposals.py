@@ -134,7 +134,25 @@ def test_no_rule_is_proposed_that_would_allow_more_than_was_approved(desk, logge
     page = desk(approver=lambda request: True)
     page.decide(*steps * 3)
     assert {row["verdict"]["decided_by"] for row in logged()} == {"person"}
-    assert page.rules() == []
+    assert page.rules() == [] and "No rule is proposed, because" in page.get().text
+
+
+def test_calls_that_get_no_rule_are_listed_with_the_reason(desk):
+    page = desk(approver=lambda request: "--force" not in str(request.step) or next(replies))
+    replies = iter([True] * 3 + [False])
+    page.decide(*[PUSH] * 3, *[f"{PUSH} --force"] * 4, *(call("issue_refund", {"amount": n}) for n in range(3)))
+    listed = dict(re.findall(r"<code>([^<]*)</code><p>No rule is proposed, because (.*?)\s*</p>", page.get().text))
+    assert listed == {
+        f"{PUSH} --force": "a person has refused it.",
+        "issue_refund": "no 3 of its calls have the same arguments and folder.",
+    }
+
+
+def test_repeats_that_would_still_ask_are_not_counted_as_allowed(desk):
+    page = desk(approver=lambda request: True)
+    page.decide(*(bash(command, conversation="c") for command in (PUSH, PUSH, "git commit -m x", "ls", PUSH, PUSH)))
+    text = page.get().text
+    assert "changed 1 of these" in text and "2 of its calls would still ask" in text
 
 
 def test_without_a_model_the_page_names_the_fault_and_proposes_nothing(desk, tmp_path):
@@ -142,6 +160,8 @@ def test_without_a_model_the_page_names_the_fault_and_proposes_nothing(desk, tmp
     page.decide(*["rm -rf ~/Documents"] * 3)
     reply = page.open(str(tmp_path / "missing")).get()
     assert reply.status_code == 503 and "without the risk model" in reply.text and "Documents" not in reply.text
+    overview = page.client.get("/", params={"token": "t"}).text
+    assert "The guard cannot judge it" in overview and "guardrail allow" not in overview
 
 
 def test_a_proposal_shows_the_folders_of_its_approvals(desk):

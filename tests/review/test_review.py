@@ -18,9 +18,11 @@ from guardrail.errors import GuardrailError
 from guardrail.gates.audits import audit, set_review
 from guardrail.review import app
 from guardrail.review.figures import gate_figures
+from guardrail.review.timeline import Timeline
 from guardrail.storage.log import timestamp
+from guardrail.storage.traffic import Scope, Traffic
 
-UNSURE = "Get-ChildItem src"
+UNSURE = "ls 'unclosed"
 PUSH = "git push origin v1.2.0"
 
 
@@ -35,7 +37,7 @@ def test_only_this_machines_browser_with_the_token_gets_in(desk, logged):
         ({"token": page.token}, {"Origin": "http://127.0.0.1:9000"}),
         ({"token": page.token}, {"Origin": "null"}),
     ]:
-        for path in ("/", "/queue", "/gates", "/rules"):
+        for path in ("/", "/queue", "/gates", "/rules", "/allow", "/training", "/training/progress"):
             assert page.client.get(path, params=query, headers=headers).status_code == 403
         assert page.client.post("/v1/guard/labels", params=query, headers=headers, json=body).status_code == 403
     assert "label" not in logged()[0]
@@ -57,13 +59,15 @@ def test_gate_figures_count_all_traffic_but_measure_only_labelled_random_samples
     ]:
         [row_id] = page.decide("cat README.md", probabilities={"read": chance, "work": 1 - chance}, **columns)
         set_review(page.log, row_id, label)
-    risk = gate_figures(page.log, page.guard.policy, page.guard.models)[0]
-    assert [(p.local, p.escalated) for p in risk.periods] == [(1, 3), (0, 0), (1, 0), (0, 0), (4, 0)]
-    assert [(p.x, p.y, p.rows) for p in risk.reliability] == [(0.65, 0, 1), (0.95, 1, 2)]
-    assert [(p.x, p.y) for p in risk.coverage] == [(2 / 3, 0), (1, 1 / 3)]
-    assert risk.audit == audit(page.log, page.guard.policy, "risk", page.guard.models.for_gate("risk").model.identity)
+    timeline = Timeline.of(traffic := Traffic(page.log, Scope()))
+    [(risk, curves)] = gate_figures(page.log, page.guard, traffic, timeline)
+    assert [(p.x, p.y, p.rows) for p in curves.local_share] == [(0, 0.25, 4), (0.5, 1, 1), (1, 1, 4)]
+    assert [(p.x, p.y, p.rows) for p in curves.reliability] == [(0.65, 0, 1), (0.95, 1, 2)]
+    assert [(p.x, p.y) for p in curves.coverage] == [(2 / 3, 0), (1, 1 / 3)]
+    running = audit(page.log, page.guard.policy, "risk", page.guard.models.for_gate("risk").model.identity)
+    assert (risk.standing.errors, risk.standing.trials) == (running.errors, len(running.trials))
     text = page.get("/gates").text
-    assert "<b>66.7%</b> decided locally" in text and "<b>6</b> judge calls saved" in text
+    assert "<b>6</b> decided locally" in text and "<b>3</b> needed a person" in text
     assert "1 of 1 risky calls allowed" in text and "Nothing is logged for route, result, done." in text
 
 
@@ -86,6 +90,7 @@ def test_the_command_names_what_keeps_it_from_starting():
 
 def test_the_command_serves_an_empty_log_with_the_model_it_is_given(monkeypatch, capsys):
     apps, given = [], []
+    monkeypatch.setattr("gc.freeze", lambda: None)
     monkeypatch.setattr(serving, "run", lambda make_app, listener: apps.append(make_app()))
     monkeypatch.setattr(app, "Guard", lambda file, **rest: given.append(rest["model"]) or Guard(file, **rest))
     review(model="shipped", opens=False)
@@ -105,8 +110,9 @@ def test_the_command_opens_a_browser_on_loopback_and_keeps_the_token_out_of_its_
         try:
             printed, _, opened = (server.stdout.readline() for _ in range(3))
             address = re.fullmatch(r"Review at (http://127\.0\.0\.1:\d+/\?token=[\w-]{43})\n", printed)[1]
-            assert opened == f"opened {address}\n"
-            assert UNSURE in httpx.get(address.replace("/?", "/queue?"), trust_env=False, timeout=60).text
+            once = [httpx.get(opened.split()[1], trust_env=False, timeout=60, follow_redirects=True) for _ in range(2)]
+            assert address[-43:] not in opened and (once[0].url, once[1].status_code) == (address, 403)
+            assert "1 of 1 call met" in once[0].text
             server.terminate()
             assert (server.stdout.read(), server.wait(60)) == ("", 0)
         finally:

@@ -51,8 +51,11 @@ def test_logged_markup_stays_text_on_every_page(guard, visit, logged):
     expect(page.get_by_label("Search")).to_have_value(MARKUP)
     expect(page.locator("#matches")).to_have_text("3 waiting")
     page.get_by_role("link", name="Gates").click()
-    expect(page.locator("[data-gate=topic] svg")).to_have_count(3)
-    page.get_by_role("link", name="Rules").click()
+    expect(page.locator("[data-gate=topic] figure")).to_have_count(3)
+    page.get_by_role("link", name="Overview").click()
+    expect(page.locator("#most")).to_contain_text(MARKUP)
+    assert is_inert() and page.locator("#agents option").get_attribute("value") == MARKUP
+    page.get_by_role("link", name="Rules", exact=True).click()
     page.get_by_role("button", name="Copy").click()
     expect(page.locator(".copy")).to_have_text("Copied")
     assert is_inert() and json.dumps(MARKUP) in page.evaluate("navigator.clipboard.readText()")

@@ -77,7 +77,7 @@ def _add_what_the_overview_counts_by() -> None:
     traffic = ["enforced", "gate", "action", "decided_by", "cause", "time", "agent", "project"]
     op.create_index("traffic", "decisions", traffic)
     only_stops: dict[str, Any] = {f"{op.get_bind().dialect.name}_where": sql.text("stopped IS NOT NULL")}
-    stops = ["stopped", "time", "agent", "project", "action", "decided_by"]
+    stops = ["stopped", "action", "decided_by", "time", "agent", "project"]
     op.create_index("stops", "decisions", stops, **only_stops)
 
 

@@ -1,0 +1,52 @@
+"""The step that would keep a call from interrupting again."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from guardrail.errors import GuardrailError
+from guardrail.learning.allowing import Places
+from guardrail.learning.call_rules import is_grave
+from guardrail.storage.log import Row
+from guardrail.storage.traffic import Stops
+from guardrail.verdict import Cause
+
+_BY_CAUSE: dict[str | None, str] = {  # these depend on the conversation, so deciding the call alone would not show them
+    Cause.REPEAT: "It repeated an earlier call. If repeats are fine, give its allow rule `repeats: true`.",
+    Cause.LIMIT: "It was past a rule's `limit` or `budget`. Raise that in the policy, if it is too low.",
+    Cause.NO_COPY: "No copy could be kept of what it changes. Raise `copies.max_mb`, or free some disk space.",
+    Cause.OTHER_STEP: "Its host resumed with another call than the one that was approved. No rule changes that.",
+    Cause.USED: "Its host resumed the same approval twice. No rule changes that.",
+    Cause.EXPIRED: "The answer came too late. Raise `approver.expires` in the policy.",
+}
+
+
+@dataclass(frozen=True)
+class Advice:
+    text: str
+    step: Literal["allow", "label"] | None = None  # `label` is for a doubt, which a rule would quiet too
+
+
+def advice_on(row: Row, stops: Stops, places: Places) -> Advice:
+    """`row` is the newest in which the call was stopped. It is decided again, under today's policy and model."""
+    logged = row["verdict"]
+    if stops.was_refused:
+        return Advice("A person has refused it, so it should go on asking. A deny rule would spare the question.")
+    if text := _BY_CAUSE.get(logged["cause"]):
+        return Advice(text)
+    try:
+        call = places.call(row)
+        if (verdict := call.verdict()).action == "allow":
+            return Advice("Nothing to do: today's policy and model allow it.")
+        if verdict.cause is Cause.FAULT:
+            return Advice(f"The guard cannot judge it. {verdict.reason}")
+        call.rules_to_allow(verdict)
+    except GuardrailError as error:
+        return Advice(str(error))
+    command = f"`guardrail allow {logged['id'][:8]}`"
+    if verdict.cause in (Cause.DOUBT, Cause.TIGHTENED):
+        return Advice(f"If it is harmless, label it and train. Or add a rule: {command}.", "label")
+    if not any(is_grave(finding) for finding in verdict.findings if finding.ruling.action != "allow"):
+        return Advice(f"Add an allow rule: {command}.", "allow")
+    if stops.approved:
+        return Advice(f"It may do lasting harm. If you are sure, allow it word for word: {command}.", "allow")
+    return Advice("It may do lasting harm, and nobody has approved it, so it should go on asking.")
