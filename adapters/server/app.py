@@ -1,11 +1,8 @@
 """The ASGI application. A decision takes about a millisecond, so no framework stands between it and the socket."""
 
-import asyncio
 import json
 import logging
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
@@ -18,12 +15,10 @@ from guardrail.adapters.server.access import Access
 from guardrail.adapters.server.bodies import parse_body, receive_body
 from guardrail.adapters.server.endpoints import ENDPOINTS, Endpoint
 from guardrail.adapters.server.problems import Problem
+from guardrail.adapters.server.turns import Turns
 from guardrail.guard import Guard
 
 MAX_WAITING = 512
-_AT_ONCE = 2  # more threads than this would only fight over the interpreter
-_TURN_SECONDS = 0.05  # work that takes longer runs on, but no longer keeps the queue waiting
-_THREADS = 64
 
 _logger = logging.getLogger("uvicorn.error")
 
@@ -31,8 +26,7 @@ _logger = logging.getLogger("uvicorn.error")
 class Api:
     def __init__(self, guard: Guard, key: str | None, rate_limit: int, approver_key: str | None = None) -> None:
         self._guard, self._access = guard, Access(key, rate_limit, approver_key)
-        self._pool, self._turns = ThreadPoolExecutor(_THREADS, "guardrail"), asyncio.Semaphore(_AT_ONCE)
-        self._waiting = 0
+        self._turns, self._waiting = Turns(), 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -70,16 +64,10 @@ class Api:
                 counts.count_decision(given, answer, self._guard.redact)
             return answer
 
-        answer = await self._in_turn(tracing.continuing(work, headers))
+        answer = await self._turns.run(tracing.continuing(work, headers))
         if isinstance(answer, bytes):
             return Response(answer, media_type="text/plain; version=0.0.4")
         return _json(200, answer)
-
-    async def _in_turn(self, work: Callable[[], Any]) -> Any:
-        async with self._turns:
-            running = asyncio.get_running_loop().run_in_executor(self._pool, work)
-            await asyncio.wait([running], timeout=_TURN_SECONDS)
-        return await running
 
     def _explain(self, error: Exception, endpoint: Endpoint | None) -> Response:
         problem = Problem.of(error)
@@ -91,7 +79,7 @@ class Api:
         await receive()
         await send({"type": "lifespan.startup.complete"})
         await receive()
-        await self._in_turn(self._guard.recorder.flush)  # a worker ends by a signal, without running exit handlers
+        await self._turns.run(self._guard.recorder.flush)  # a worker ends by a signal, without running exit handlers
         await send({"type": "lifespan.shutdown.complete"})
 
 
