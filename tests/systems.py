@@ -53,10 +53,13 @@ def run_git(*words):
     if not IS_WINE:
         subprocess.run(["git", *words], check=True, capture_output=True)
         return
+    import _winapi
+
     with tempfile.TemporaryDirectory() as scratch:
         script = 'cd "$1" && shift && git "$@" >"$0.out" 2>&1; echo $? >"$0.new"; mv "$0.new" "$0"'
         arguments = map(_for_linux, [code := Path(scratch, "code"), Path.cwd(), *words])
-        os.spawnv(os.P_NOWAIT, "Z:/bin/sh", [subprocess.list2cmdline(["sh", "-c", script, *arguments])])
+        line = subprocess.list2cmdline(["sh", "-c", script, *arguments])
+        _winapi.CreateProcess(r"Z:\bin\sh", line, None, None, False, 0, None, None, subprocess.STARTUPINFO())
         deadline = time.monotonic() + 60
         while not code.exists():
             assert time.monotonic() < deadline

@@ -3,12 +3,12 @@
 Its start-up is most of a hook's cost, so the usual path imports only what is compiled into Python.
 """
 
+import _imp
 import _thread
 import marshal
 import os
 import sys
 import time
-from binascii import crc32
 
 from guardrail._util import system
 
@@ -69,8 +69,8 @@ def run(options: dict[str, object]) -> None:
             if is_late and event:
                 retire(hook_folder())
             _exit_with(*failure(event, str(options.get("host") or ""), cause))
-        finally:
-            os._exit(2)
+        except BaseException as error:
+            _exit_with(2, "", f"Guardrail could not judge this call. {cause} Replying failed too ({error!r}).\n")
 
     def keep_deadline() -> None:
         time.sleep(seconds)
@@ -98,7 +98,7 @@ def hook_folder() -> str:
 def address() -> str:
     """One for each installation and environment. It is relative, since a socket's path has 108 bytes at most."""
     variables = sorted((name, os.environ[name]) for name in os.environ if name.startswith(_INHERITED))
-    return f"{crc32(ascii((sys.prefix, __file__, variables)).encode()):08x}.sock"
+    return _imp.source_hash(0, ascii((sys.prefix, __file__, variables)).encode()).hex() + ".sock"
 
 
 def send(connection: int, message: object) -> None:

@@ -35,7 +35,7 @@ def test_an_edit_is_undone_and_the_undoing_too(agent, project, run):
     mode = (project / "draft.md").stat().st_mode
     assert agent("Edit", **EDIT).action == "allow"
     (project / "draft.md").write_text("ruined")
-    assert str(project / "draft.md") in run("restore").stdout
+    assert (project / "draft.md").as_posix() in run("restore").stdout
     assert run("restore", "draft.md").returncode == 0
     assert (project / "draft.md").read_text() == WORK and (project / "draft.md").stat().st_mode == mode
     run("restore", "draft.md")

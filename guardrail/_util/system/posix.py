@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from pathlib import Path
     from subprocess import Popen
 
-    assert sys.platform != "win32"
+assert sys.platform != "win32"
 
 
 # Files

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from subprocess import Popen
     from typing import Any
 
-    assert sys.platform == "win32"
+assert sys.platform == "win32"  # type checkers stop here on other systems
 
 _POLL_SECONDS = 0.01
 _REPLACE_SECONDS = 2
