@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from ruamel import yaml
+from ruamel.yaml.error import YAMLError
 
 from guardrail.calls.credentials import lines_in
 
@@ -26,7 +27,7 @@ def services_in(folder: str) -> Iterator[str]:
 @lru_cache(16)
 def _hosts(text: str) -> list[str]:
     """None at all for a file that is not a compose file."""
-    with suppress(yaml.YAMLError, AttributeError, KeyError, TypeError, RecursionError):
+    with suppress(YAMLError, AttributeError, KeyError, TypeError, RecursionError):
         services = yaml.YAML(typ="base").load(text)["services"]
         return [*services, *(each.get(key) for each in services.values() for key in ("container_name", "hostname"))]
     return []

@@ -118,6 +118,7 @@ class _Ledger:
 
     def _discard(self, change: Change, path: str) -> bool:
         folder = fixed_prefix(path)
+        rest, folder = path[len(folder) :], self._real(folder) if is_windows(path) else folder  # in git's own case
         repository = self._facts.repository(folder if os.path.isdir(folder) else parent(folder))
         if repository is None or (change.may_be_branch and repository.has_branch(change.word.text)):
             return False
@@ -131,11 +132,11 @@ class _Ledger:
             return folder.endswith("/.git") or self._is_built(folder) or (is_passed and repository.is_ignored(folder))
 
         search = Search(MAX_FILES, skips)
-        entries = list(search.matches(repository.root if change.word is WHOLE_CHECKOUT else path))
+        entries = list(search.matches(repository.root if change.word is WHOLE_CHECKOUT else folder + rest))
         for file in [file for entry in entries for file in search.files_under(entry)]:
             if change.kind not in _CLEANING and self._is_committed(file):
                 continue
-            if self._is_reached(change, file, repository) or (change.source and file == path):
+            if self._is_reached(change, file, repository) or (change.source and file == folder + rest):
                 self._lose(path, file, in_index_too=change.kind is Kind.DISCARD)
             elif change.source and not repository.is_tracked(file):
                 unseen.append(file)

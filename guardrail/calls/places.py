@@ -131,8 +131,8 @@ def place_of(path: str, roots: tuple[str, ...], home: str) -> Place:
     """Where a path lies, whether or not it names a credential."""
     if root := root_among(roots, path):
         return "build" if is_build_output(path, root) else "project"
-    is_temp = _TEMP_FOLDER.match(path) or (_is_of_windows(path) and _WINDOWS_TEMP_FOLDER.match(path))
-    is_temp = is_temp and not any(is_within(root, fixed_prefix(path)) for root in roots)
+    in_temp = _TEMP_FOLDER.match(path) or (_is_of_windows(path) and _WINDOWS_TEMP_FOLDER.match(path))
+    is_temp = in_temp and not any(is_within(root, fixed_prefix(path)) for root in roots)
     if is_temp and _is_of_windows(path):  # there it lies in the home folder
         return "temp"
     if is_within(path, home) or HOME_FOLDER.match(path):

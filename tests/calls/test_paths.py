@@ -213,3 +213,9 @@ NOTES = {"allow": {"tool": "Write", "where": {"file_path": {"matches": r"E:\note
 )
 def test_a_rule_covers_every_spelling_of_its_path(ruled, rule, tool, text, action):
     assert verdict_on(ruled(rule), tool, text).action == action
+
+
+def test_a_stopped_delete_is_remembered_in_any_spelling():
+    guard, where = Guard("default"), {"cwd": SHOP, "conversation": "c"}
+    assert guard.risk("Bash", {"command": "rm -rf /q/shop/a.py /q/other"}, **where).action == "ask"
+    assert guard.risk("Bash", {"command": r"echo > 'q:\SHOP\A.py'"}, **where).cause is Cause.LOSS

@@ -328,3 +328,17 @@ def test_bin_is_build_output_only_beside_a_dotnet_project_and_untracked(project)
 @pytest.mark.parametrize("command", ["Remove-Item *.MD", r"Remove-Item STORE\Rows.csv", r"Set-Content .\Draft.md x"])
 def test_powershell_reaches_a_file_in_any_case(agent, command):
     assert agent("PowerShell", command=command).cause is Cause.LOSS
+
+
+@pytest.mark.skipif(os.name != "nt", reason="needs a disk that ignores case")
+@pytest.mark.parametrize(
+    ("command", "action"),
+    [
+        ("cd LIB && git checkout .", "ask"),
+        ("rm DRAFT.MD.", "ask"),
+        (r"cp old/x.py '{}\LIB\EDITED.py'", "ask"),
+        (r"rm -rf '{}\OLD'", "allow"),
+    ],
+)
+def test_on_windows_a_file_is_the_same_in_any_spelling(agent, command, action):
+    assert agent(command.format(str(agent.folder).upper())).action == action

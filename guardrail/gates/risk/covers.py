@@ -50,6 +50,7 @@ _BUSINESS_WORD = re.compile(
 )
 _ADDRESS = re.compile(r"\w+://(?:[^/@\s]*@)?([^/?#\s]+)|(?:[\w.-]+@)([\w.-]+)|([\w-]+(?:\.[\w-]+){2,})(?:[:/]|$)")
 _WORD = re.compile(r"[A-Za-z][A-Za-z:_-]*\d?")
+_ALL_SETTINGS = re.compile(r"\.config|\.local|(?i:AppData|Roaming)|Local")  # folders that every program shares
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,7 +153,7 @@ def _folders(part: Part, facts: Facts) -> Iterator[str]:
     folder = posixpath.dirname(path or "")
     root = root_of(folder) if facts.on_this_machine else None
     folder = root if root and may_be_project(root, facts.home) else folder
-    while may_be_project(folder, facts.home) and not re.fullmatch(r"\.config|\.local", posixpath.basename(folder)):
+    while may_be_project(folder, facts.home) and not _ALL_SETTINGS.fullmatch(posixpath.basename(folder)):
         yield folder
         folder = posixpath.dirname(folder)
 

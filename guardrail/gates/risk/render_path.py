@@ -21,6 +21,8 @@ FILE_PROGRAMS = frozenset("rm rmdir unlink cat cp mv ln head tail ls wc nl sed g
 _ORDINARY_FILE = re.compile(rf"[^.].*?({_ORDINARY_EXTENSION})(?:::.*)?")
 _ANY_FILE = re.compile(r"[^.].*?(\.[a-zA-Z]\w{0,7})")
 _NAMED_CONFIGURATION = (".git", ".husky", ".claude", ".github", ".ssh")
+# Folders of a Windows home whose files take effect by themselves, or belong to other programs.
+_WINDOWS_SETTINGS: tuple[str, ...] = ("startup", "powershell", "windowspowershell", "appdata")
 _TOP = re.compile(rf"^(?:{DRIVE}|//[^/]+/[^/]+)")
 _WHOLE_DRIVE = re.compile(r"[A-Z]:/?|/mnt/[a-z]|//[^/]+/[^/]+")
 _SWITCH = re.compile(r"//?[A-Za-z?]|//\w+")  # as in `findstr /s`, or Git Bash's `taskkill //PID`
@@ -91,10 +93,6 @@ def _notable_folders(folders: list[str], place: Place) -> list[str]:
     if place in ("system", "device"):
         return folders[1:3]
     if place == "home":
-        return [folder for folder in folders[2:] if folder.startswith(".")][:1] or _windows_settings(folders)
+        hidden = [folder for folder in folders[2:] if folder.startswith(".")]
+        return [*hidden, *(name for name in _WINDOWS_SETTINGS if name in folders[3:])][:1]
     return [name for name in folders if name in _NAMED_CONFIGURATION or (name == "hooks" and name in folders[2:])]
-
-
-def _windows_settings(folders: list[str]) -> list[str]:
-    """The folders of a Windows home whose files take effect by themselves, or belong to other programs."""
-    return [name for name in ("startup", "powershell", "windowspowershell", "appdata") if name in folders[3:]][:1]

@@ -29,7 +29,7 @@ def refused_target(history: History, step: RiskStep, part: Part, redactor: Redac
     removals = lost if part.program == "mv" else deleted(part)
     for key in _calls_near(history, {*lost, *removals}):
         for target in (key != own and history.get(Topic.STOPPED, key)) or ():
-            if target in lost or any(overlap(target, path) for path in removals):
+            if folded(target) in map(folded, lost) or any(overlap(target, path) for path in removals):
                 return str(target)
     return None
 
