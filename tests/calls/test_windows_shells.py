@@ -48,6 +48,8 @@ POWERSHELL = {
     "$a = 'dist'; if ($b) { $a = 'src' }; ri $a": ["rm $value"],
     "$a = 'dist'; while ($b) { ri $a; $a = 'src' }": ["rm dist", "rm $value"],
     "$a = 'src'; function f { $a = 'dist' }; f; ri $a": ["rm src"],
+    "$a = 'dist'; & { $script:a = 'src' }; icm { $a = 'out' }; ri $a": ["rm src"],
+    "enum A { b; c = 2 }; Switch-Slot -Name d": ["Switch-Slot -Name d"],
     "function f($a, [switch]$b) { ri $a -r:$b }; f c -b": ["rm -r c"],
     "git commit -m @'\nri a $(ri b)\n'@": ["git commit -m 'ri a $(ri b)'"],
     '@"\r\n$(ri a)\r\n"@ # ri b\r\n<# ri c #>': ["rm a"],
@@ -89,6 +91,7 @@ POWERSHELL = {
 CMD = {
     r"RD/S/Q %USERPROFILE%\a": [f"rm -rf {HOME}/a"],
     r"del /s src\*.pyc & erase a,b && rd c": ["rm -rf src/**/*.pyc", "rm a b", "rmdir c"],
+    "del /q src & del /q a.txt": ["rm -rf src", "rm a.txt"],
     'd^el "a & b" 2>nul': ["rm 'a & b'"],
     "echo del a ^& del b > c": ["echo 'del a & del b'", "> c"],
     "rem a & del b\r\n:: del c\r\n@del d": ["rm d"],

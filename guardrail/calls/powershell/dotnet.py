@@ -65,7 +65,7 @@ def call_method(call: Call, scope: Scope, owner: Value, name: str, arguments: li
     if owner.kind == "type":
         return _call_static(call, scope, owner.word.text, name, arguments)
     if owner.run and method in ("invoke", "invokereturnasis"):
-        return owner.run((), tuple(Argument("", values) for values in arguments))
+        return owner.run((), tuple(Argument("", values) for values in arguments), is_own=True)
     if owner.run and method == "getnewclosure":
         return (owner,)
     if method in ("foreach", "where") and first and first[0].run:
@@ -124,6 +124,8 @@ def _call_static(call: Call, scope: Scope, kind: str, name: str, arguments: list
             return _as_cmdlet(call, scope, "Write-Host Object", [given])
         case "diagnostics.process", "start" if all(value.kind == "text" for value in given):
             return _as_cmdlet(call, scope, "Start-Process FilePath ArgumentList", arguments)
+        case "diagnostics.process", "getprocessesbyname" | "getprocesses" | "getprocessbyid":
+            return _as_cmdlet(call, scope, f"Get-Process {'Id' if method.endswith('id') else 'Name'}", arguments)
         case "environment", _:
             return _on_environment(call, scope, name, first, arguments)
     return made_from(given) if _PURE_TYPE.fullmatch(kind) else _as_itself(call, scope, kind, name, arguments)

@@ -4,6 +4,7 @@ import posixpath
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 from guardrail.calls.call import Call, Scope, TooLarge
 from guardrail.calls.parts import Scene, Word
@@ -108,7 +109,7 @@ class Evaluator(ABC):
                 return (Value(kind="table", fields=fields),)
             case nodes.Block():
                 self.unrun.setdefault(node, self.scope.scene)
-                return (Value(Word(node.text), "block", run=lambda piped, given: self.run_block(node, piped, given)),)
+                return (Value(Word(node.text), "block", run=partial(self.run_block, node)),)
             case nodes.Operation("--%", (nodes.Text(line),)):
                 return tuple(map(Value, split_arguments(with_variables(line, self.call, self.scope))))
             case nodes.Operation(operator, operands):
@@ -168,7 +169,7 @@ class Evaluator(ABC):
                     before[name] = either(before.get(name, ()), values)
             self.scope, self.variables = scope, before
 
-    def run_block(self, block: nodes.Block, piped: Values, arguments: Arguments, *, is_own: bool = False) -> Values:
+    def run_block(self, block: nodes.Block, piped: Values, arguments: Arguments, is_own: bool = False) -> Values:
         """With `is_own`, as for a function, the variables that it sets are its own."""
         self.unrun.pop(block, None)
         if self._running[block] > 1:  # recursion
@@ -176,6 +177,7 @@ class Evaluator(ABC):
         self.call.spend(1 + (len(self.variables) + len(block.parameters) * (1 + len(arguments))) / 20)
         before, given = dict(self.variables), self._parameters(block, piped, arguments)
         self.variables.update(given)
+        shared, self._shared = self._shared, set()
         self._running[block] += 1
         try:
             with self.call.nested():
@@ -185,6 +187,7 @@ class Evaluator(ABC):
             for name in self.variables.keys() - self._shared if is_own else given:
                 self.variables.pop(name, None)
                 self.variables.update({name: before[name]} if name in before else {})
+            self._shared |= shared
 
     def _parameters(self, block: nodes.Block, piped: Values, arguments: Arguments) -> dict[str, Values]:
         valued, switches = ([p.name for p in block.parameters if p.is_switch == kind] for kind in (False, True))
@@ -255,7 +258,7 @@ class Evaluator(ABC):
         arguments = [self.value(argument) for argument in node.arguments]
         given, method = tuple(value for values in arguments for value in values), name.lower()
         if owners[0].word.text.endswith("scriptblock") and method == "create":
-            return (Value(kind="block", run=lambda *_: self.run_code(given)),)
+            return (Value(kind="block", run=lambda *_, **__: self.run_code(given)),)
         if method == "add" and len(arguments) == 2 and owners[0].kind == "table":
             self._assign_within(node.owner, as_word(arguments[0]), arguments[1])
         elif method in (*_GROWING_METHODS, *_CHANGING_METHODS) and owners[0].kind in ("text", "table"):

@@ -15,7 +15,7 @@ from guardrail.calls.windows.words import as_path, set_variable, variable
 
 _PATH = "Path=LiteralPath=PSPath=LP"
 _FILTERS = "Filter Include Exclude Credential Stream"
-_OTHER_DRIVE = re.compile(r"(?i)(?:hk\w+|cert|wsman|function|alias|variable|iis|sqlserver|ad):|(?:[\w.]+\\)?registry::")
+_OTHER_DRIVE = re.compile(r"(?i)(?!env:|temp:|filesystem::)[a-z]\w+:|[\w.]+\\registry::")
 _ENVIRONMENT_DRIVE = re.compile(r"(?i)env:[\\/]?(.*)", re.S)
 
 

@@ -148,7 +148,7 @@ def _invoke_command(it: Invocation) -> Values:
     elif "WorkingDirectory" in it:
         it.scope.change_folder(it.paths("WorkingDirectory")[0].text)
     arguments = tuple(Argument("", (value,)) for value in it["ArgumentList"])
-    output = tuple(value for run in blocks for value in run(it.piped, arguments))
+    output = tuple(value for run in blocks for value in run(it.piped, arguments, is_own="NoNewScope" not in it))
     if is_remote or len(blocks) < len(given) or it.name != "Invoke-Command":
         it.scope.scene = scene
     return output

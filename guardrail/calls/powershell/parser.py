@@ -6,7 +6,7 @@ from guardrail.calls.powershell.nodes import Node, Nodes, Text
 from guardrail.calls.powershell.scanner import Invalid
 
 _KEYWORD = (
-    r"(?::\w++\s++)?(?:(if|while|for|foreach)(?=\s*+\()|(switch)(?=\s*+[(-])|(function|filter)(?=\s)"
+    r"(?::\w++\s++)?(?:(if|while|for|foreach)(?=\s*+\()|(switch)(?=\s*+\(|\s++-)|(function|filter|enum)(?=\s)"
     r"|(do|try|trap|begin|process|end|clean)(?=\s*+\{)|(return|throw|exit|break|continue)(?![\w.\\/-]))"
 )
 _STARTS_EXPRESSION = rf"[$(\[{{'\"!,+]|@[({{'\"]|-(?:not|bnot|join|split)\b|-[-\d$(\s]|{NUMBER}(?![\w\\]|[.-][a-z])"
@@ -86,6 +86,9 @@ class Parser(ExpressionParser):
                 self.expect(r"\{")
                 block = self.block()
                 return nodes.Function(name, nodes.Block(block.statements, parameters or block.parameters))
+            case "enum":
+                self.expect(r"\w++\s*+\{[\w\s=;]*+\}")
+                return nodes.Sequence(())
             case "trap":
                 return nodes.Choice((), (self._braces(),))
             case "begin" | "process" | "end" | "clean":
@@ -155,7 +158,7 @@ class Parser(ExpressionParser):
     def _command(self) -> Node:
         operator = self.take(r"&(?!&)|\.(?=[\s$'\"({])")
         self.skip()
-        if not operator and self.sees(r"[<>]|(?:else|elseif|catch|finally|class|enum)\s"):
+        if not operator and self.sees(r"[<>]|(?:else|elseif|catch|finally|class)\s"):
             raise Invalid
         name = self.word()
         arguments: list[Node] = []

@@ -166,9 +166,7 @@ class _Reader(Evaluator):
         for name in names:
             word = self._aliases.get(name.word.text.lower(), name.word)
             if name.run:
-                before = dict(self.variables)
-                output += name.run(piped, arguments)
-                self.variables.update(() if node.is_sourced else before)
+                output += name.run(piped, arguments, is_own=not node.is_sourced)
             elif function := self.functions.get(word.text.lower()):
                 output += self.run_block(function, piped, arguments, is_own=not node.is_sourced)
             elif not (node.is_sourced and self._source(word, arguments)):
@@ -228,7 +226,7 @@ class _Reader(Evaluator):
         if it.name.endswith("Alias"):
             self._aliases[it.text("Name")] = as_word(it["Value"])
         else:
-            self.assign(nodes.Variable(f"script:{it.text('Name')}"), it["Value"] or it.piped)
+            self.assign(nodes.Variable("script:" * ("Scope" in it) + it.text("Name")), it["Value"] or it.piped)
         return ()
 
     def _source(self, word: Word, arguments: Arguments) -> bool:

@@ -1,9 +1,9 @@
 """What is known about the objects that PowerShell passes around."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Protocol
 
 from guardrail.calls.parts import Stream, Word, Words
 from guardrail.calls.shell.words import join
@@ -56,7 +56,12 @@ class Argument:
 
 
 Arguments = tuple[Argument, ...]
-Runnable = Callable[[Values, Arguments], Values]  # from the piped input and the arguments to the output
+
+
+class Runnable(Protocol):
+    def __call__(self, piped: Values, arguments: Arguments, is_own: bool = False) -> Values:
+        """Runs a script block. With `is_own`, the variables that it sets are its own."""
+
 
 NUMBER = Value(Word("10", resolved=False))
 TRUE, FALSE = Value(Word("True")), Value(Word("False"))

@@ -64,7 +64,7 @@ Chain = list[tuple[str, list[Stage]]]  # pipelines, each after its operator
 
 class Parser:
     def __init__(self, call: Call, text: str, expand: Callable[[str], str]) -> None:
-        lines = re.sub(r"\^\n", "", text.removeprefix("\ufeff").replace("\r\n", "\n")).split("\n")
+        lines = re.sub(r"\^\n", "", text.removeprefix("\ufeff").replace("\r", "")).split("\n")
         self._call, self._lines = call, map(expand, lines)
         self._line, self._at, self._depth = "", 0, 0
 

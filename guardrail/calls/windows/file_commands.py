@@ -43,11 +43,13 @@ def _inside(folder: Word, name: str) -> Word:
 def _delete(switches: Switches, paths: Words) -> Iterator[Words]:
     if "s" in switches:
         paths = tuple(_at_any_depth(path) if _HAS_EXTENSION.search(path.text) else path for path in paths)
-    yield _command("rm -rf" if "s" in switches else "rm -f" if "f" in switches else "rm", *paths)
+    may_be_folder = "q" in switches and not all(_HAS_EXTENSION.search(f"_{path.text}") for path in paths)
+    yield _command("rm -rf" if "s" in switches or may_be_folder else "rm -f" if "f" in switches else "rm", *paths)
 
 
 def _remove_folder(switches: Switches, paths: Words) -> Iterator[Words]:
-    yield _command("rm -rf" if "s" in switches else "rmdir", *paths)
+    may_be_folder = "q" in switches and not all(_HAS_EXTENSION.search(f"_{path.text}") for path in paths)
+    yield _command("rm -rf" if "s" in switches or may_be_folder else "rmdir", *paths)
 
 
 def _copy(_: Switches, paths: Words) -> Iterator[Words]:
