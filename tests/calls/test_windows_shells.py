@@ -36,6 +36,8 @@ POWERSHELL = {
     "sc a b; ac b c; clc c; 1 | Out-File d -Append; ls 2>$null > e": ["> a", ">> b", "> c", ">> d", "ls .", "> e"],
     "sc query a; sc.exe stop a": ["sc query a", "sc stop a"],
     "spsv a -fo -Confirm:$false": ["Stop-Service a -Force"],
+    "Set-ExecutionPolicy Bypass -Scope Process": ["true"],
+    "Set-ExecutionPolicy Bypass": ["Set-ExecutionPolicy -ExecutionPolicy Bypass"],
     "ri a -WhatIf; ri b -WhatIf:$false": ["echo 'What if'", "rm b"],
     r"ri HKCU:\Software\A -r": ["Remove-Item /HKCU/Software/A -Recurse"],
     "kill 12; ps node | kill; (ps -Id 3).Kill()": ["kill 12", "ps", "pkill node", "ps", "kill 10"],
@@ -91,6 +93,7 @@ POWERSHELL = {
 CMD = {
     r"RD/S/Q %USERPROFILE%\a": [f"rm -rf {HOME}/a"],
     r"del /s src\*.pyc & erase a,b && rd c": ["rm -rf src/**/*.pyc", "rm a b", "rmdir c"],
+    "type nul > a": ["> a"],
     "del /q src & del /q a.txt": ["rm -rf src", "rm a.txt"],
     'd^el "a & b" 2>nul': ["rm 'a & b'"],
     "echo del a ^& del b > c": ["echo 'del a & del b'", "> c"],

@@ -83,7 +83,7 @@ class Invocation:
         words = (*self.words, *self._shown(tuple(piped)))
         self.scope.hand_on_variables()
         scene = self._scene
-        if any(name in self for name in ("ComputerName", "CimSession", "ToSession")):
+        if any(name.lower() in ("computername", "cimsession") for name in self.bound.named):
             scene = replace(scene, tags=(*scene.tags, "remote"))
         self.call.add(Part("command", words, aimed(scene, words, self.call.facts), unread))
         for value in given:

@@ -61,9 +61,19 @@ def _count(it: Invocation) -> Values:
     return (NUMBER,)
 
 
-@cmdlet("Out-Null Start-Sleep Clear-Host Set-StrictMode Write-Progress Export-ModuleMember Stop-Transcript", ANY)
+@cmdlet(
+    "Out-Null Start-Sleep Clear-Host Set-StrictMode Write-Progress Export-ModuleMember Stop-Transcript Stop-Job"
+    " Remove-Job Remove-Module Remove-PSSession Set-PSDebug",
+    ANY,
+)
 def _nothing(_: Invocation) -> Values:
+    """They reach no further than this PowerShell and what it has started."""
     return ()
+
+
+@cmdlet("Set-ExecutionPolicy", "ExecutionPolicy Scope | | Force")
+def _set_execution_policy(it: Invocation) -> Values:
+    return it.amounts_to("true") if it.text("Scope") == "process" else it.as_itself()
 
 
 @cmdlet("Write-Output", "InputObject | | NoEnumerate")

@@ -34,7 +34,7 @@ from guardrail.calls.windows.words import as_path
 
 # For other cmdlets: the parameters whose abbreviations are spelt out.
 _USUAL = (
-    "| Name Path=LiteralPath Value Scope ComputerName=Cn CimSession Id Identity Type Property PropertyType StartupType"
+    "| Name Path=LiteralPath Value Scope ComputerName=Cn Id Identity Type Property PropertyType StartupType"
     " TaskName DisplayName Filter ClassName Credential ExecutionPolicy Out | Force Recurse PassThru"
 )
 _OWN = {  # cmdlets that change the reader's own state

@@ -18,7 +18,7 @@ from guardrail.calls.windows.file_commands import amounts_to
 from guardrail.calls.windows.words import as_argument, as_path, command_line, marked, split_switches
 
 _PACKAGE_PROGRAM = re.compile(r"(?i)(.*node_modules/\.bin/[\w.-]+)\.(?:cmd|ps1)")
-_ACTIVATION = re.compile(r"(?i)(.*/(?:scripts|bin)/)activate(?:\.ps1|\.bat)?")  # of a virtual environment
+_ACTIVATION = re.compile(r"(?i)(.*env[\w.-]{0,20}/(?:scripts|bin)/)activate(?:\.ps1|\.bat)?")  # of a virtual environment
 _DOCUMENT = re.compile(r"(?i)https?://.*|\.{1,2}|.*\.(?:html?|pdf|md|txt|log|png|jpe?g|svg|gif|csv|json|xlsx|docx|sln)")
 _POWERSHELL_OPTIONS = {  # each with the shortest abbreviation that is taken for it
     "command": "c",
@@ -51,7 +51,7 @@ def run_program(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream
         first = Word(re.sub(r"\.(?:exe|com)$", "", first.text.lower()))
     first = _with_extension(call, first, scope)
     name, arguments = program_of((first,)), words[1:]
-    if (script := _ACTIVATION.fullmatch(first.text)) and _is_installed(call, first, scope):
+    if (script := _ACTIVATION.fullmatch(first.text[:1000])) and _is_installed(call, first, scope):
         return run_command(call, words_of("source", f"{script[1]}activate"), scope, stdin)
     has_dashes = any(word.is_flag for word in arguments)
     if name in ("more", "fc", "where") or (name == "find" and not has_dashes and arguments[:1] != words_of(".")):
@@ -68,7 +68,7 @@ def run_program(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream
 
 def _is_installed(call: Call, file: Word, scope: Scope) -> bool:
     path = scope.scene.path(file.text)
-    return call.facts.place(path) == "build" and path not in call.files
+    return path is not None and path not in call.files and not call.facts.is_fresh(path)
 
 
 def _with_extension(call: Call, program: Word, scope: Scope) -> Word:
@@ -91,6 +91,8 @@ def open_with_its_program(call: Call, words: Words, scope: Scope, stdin: Stream)
 
 def run_as_shell_commands(call: Call, name: str, words: Words, scope: Scope, stdin: Stream) -> Stream:
     """Rules see the command as it is written as a wrapper around those that it amounts to."""
+    if name == "type" and [word.text.lower() for word in words[1:]] == ["nul"]:
+        return Stream(text="")
     outputs = []
     for command in amounts_to(name, words[1:], call.facts):
         call.spend(scope.size / 50)
