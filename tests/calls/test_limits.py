@@ -103,6 +103,10 @@ PAST_A_WINDOWS_LIMIT = {
     "items by items": powershell(f"$a={long('1,', 4_000)}1;$a|%{{$a|%{{$_}}}}"),
     "items by methods": powershell(f"$a={long('1,', 8_000)}1;$a.Trim({long('$a,', 60)}1)"),
     "items by names": powershell(f"$a={long('1,', 8_000)}1;ren $a $a"),
+    "a long separator": powershell(f"({long('1,', 8_000)}1) -join '{long('a', 150_000)}'"),
+    "folders by a long name": powershell(f"[IO.Path]::Combine(({long('1,', 8_000)}1), '{long('a', 150_000)}')"),
+    "items by tests": powershell(f"$a={long('1,', 8_000)}1;$a|? Name -in $a"),
+    "items by members": powershell(f"$a={long('1,', 8_000)}1;$a|% $a"),
     "branches by names": powershell(numbered("$a{}=1;if($a){{}};")),
     "cmd's nested blocks": cmd(long("(")),
     "cmd's nested tests": cmd(long("if a==b ")),
@@ -122,6 +126,8 @@ def test_powershell_and_cmd_past_a_limit_are_unread(name):
 
 
 SLOW_IF_QUADRATIC = {
+    "equal tables that share tables": powershell("$a=$d=1;" + "$a=@{b=$a;c=$a};$d=@{b=$d;c=$d};" * 60 + "if($x){$a=$d}"),
+    "a filter in cmd": cmd(f"set | find {long(' ')}/"),
     "spaces in PowerShell": powershell("$a" + long(" \n") + "b"),
     "a long word in PowerShell": powershell(f"git {long('a.')}\\ -"),
     "quotes in cmd": cmd(long('a\\"')),

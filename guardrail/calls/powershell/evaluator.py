@@ -19,6 +19,7 @@ from guardrail.calls.powershell.values import (
     NUMBER,
     TRUE,
     Arguments,
+    Fields,
     Value,
     Values,
     as_list,
@@ -105,7 +106,7 @@ class Evaluator(ABC):
                 with capturing(self.scope):
                     return as_list(self.statements(statements)) if is_list else self.statements(statements)
             case nodes.Table(entries):
-                fields = tuple((as_word(self.value(key)).text, self.value(value)) for key, value in entries)
+                fields = Fields((as_word(self.value(key)).text, self.value(value)) for key, value in entries)
                 return (Value(kind="table", fields=fields),)
             case nodes.Block():
                 self.unrun.setdefault(node, self.scope.scene)
@@ -244,7 +245,7 @@ class Evaluator(ABC):
         for each in before:
             set_property(self.call, self.scope, each, key.text, values)
         if len(before) == 1 and before[0].kind == "table" and key.resolved:
-            self.assign(owner, (replace(before[0], fields=(*before[0].fields, (key.text, values))),))
+            self.assign(owner, (replace(before[0], fields=Fields((*before[0].fields, (key.text, values)))),))
         elif all(each.kind in ("text", "table") for each in before):
             self.assign(owner, made_from(before + values))
 

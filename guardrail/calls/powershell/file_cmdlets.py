@@ -9,7 +9,7 @@ from guardrail.calls.parts import Stream, Word, Words
 from guardrail.calls.places import is_pattern
 from guardrail.calls.powershell.invocation import Handler, Invocation, cmdlet, show
 from guardrail.calls.powershell.operators import joined_path, parent_of, property_of
-from guardrail.calls.powershell.values import NUMBER, Value, Values, as_stream, as_word, made_from, words_in
+from guardrail.calls.powershell.values import NUMBER, Fields, Value, Values, as_stream, as_word, made_from, words_in
 from guardrail.calls.shell.commands import run_command
 from guardrail.calls.windows.words import as_path, set_variable, variable
 
@@ -49,7 +49,7 @@ def _on_variable(it: Invocation, name: str) -> Values:
     if it.name in ("Get-Item", "Get-ChildItem", "Get-Content"):
         if name and not is_pattern(name):
             value = Value(variable(name, it.call, it.scope))
-            return (replace(value, fields=(("value", (value,)),)),)
+            return (replace(value, fields=Fields([("value", (value,))])),)
         return (Value(Word(name or "*", resolved=False), "environment"),)
     if it.name.startswith(("Set", "New", "Remove", "Clear")):
         set_variable(it.call, name or as_word(it["Name"]).text, as_word(it["Value"]), it.scope)
@@ -101,7 +101,6 @@ def _test_path(_: Invocation) -> Values:
 @cmdlet("Join-Path", "Path ChildPath | AdditionalChildPath | Resolve")
 def _join_path(it: Invocation) -> Values:
     tops = it["Path"] or it.piped or (Value(),)
-    it.call.spend(characters=len(tops) * sum(len(word.text) for word in it.words))
     return joined_path([tops, it["ChildPath"], it["AdditionalChildPath"], it.bound.rest])
 
 

@@ -4,9 +4,11 @@ import posixpath
 import re
 from dataclasses import replace
 
+from guardrail.calls.call import TooLarge
 from guardrail.calls.code.actions import SECRET_SETTING
+from guardrail.calls.facts import MAX_TEXT_BYTES
 from guardrail.calls.parts import Word
-from guardrail.calls.powershell.values import NUMBER, Value, Values, as_list, as_text, as_word, combined, made_from
+from guardrail.calls.powershell.values import NUMBER, Fields, Value, Values, as_list, as_text, as_word, combined, made_from
 from guardrail.calls.shell.words import join
 from guardrail.calls.windows.words import with_slashes
 
@@ -43,7 +45,7 @@ def _sum(operands: list[Values]) -> Values:
     if len(left) != 1 or left[0].in_list:
         return as_list(every)
     if left[0].kind == "table":
-        return (replace(left[0], fields=tuple(field for value in every for field in value.fields)),)
+        return (replace(left[0], fields=Fields(field for value in every for field in value.fields)),)
     if re.fullmatch(r"[\d.]+", left[0].word.text):
         return made_from(every)
     return (combined(join(map(as_text, operands)), every),)
@@ -132,7 +134,7 @@ def property_of(value: Value, name: str) -> Values:
             case "directory" | "directoryname" | "parent" | "psparentpath":
                 return (parent_of(value),)
     if value.kind == "object":
-        return (replace(value, fields=()),)
+        return (value,)
     if SECRET_SETTING.search(f".{name}"):
         return (Value(Word(f"${name.upper()}", resolved=False), origin=made_from((value,))[0].origin),)
     return (Value(origin=made_from((value,))[0].origin),) if value.kind == "table" else made_from((value,))
@@ -149,6 +151,8 @@ def joined_path(pieces: list[Values]) -> Values:
     rest = [value for values in pieces[1:] for value in values]
     below = [Word(with_slashes(value.word.text).lstrip("/"), value.word.resolved) for value in rest]
     tops = (Word(with_slashes(value.word.text).rstrip("/"), value.word.resolved) for value in pieces[0])
+    if len(pieces[0]) * sum(len(word.text) + 1 for word in below) > MAX_TEXT_BYTES:
+        raise TooLarge("it expands to too much text")
     return tuple(Value(join((top, *below), "/")) for top in tops)
 
 
@@ -164,7 +168,7 @@ def result_of(value: Value, method: str, arguments: list[Values]) -> Values:
             case "trimend", [("\\" | "/") as slash]:
                 return (Value(Word(word.text.rstrip(slash), word.resolved)),)
             case "replace", [old, new] if word.resolved and old:
-                return (Value(join(map(Word, word.text.split(old)), new[:200])),) if len(new) < 200 else made_from(())
+                return (Value(join(map(Word, word.text.split(old)), new)),)
     if re.match(r"(?:last)?indexof|contains|(?:starts|ends)with|equals|compareto|is[a-z]", method):
         return (NUMBER,)
     return made_from((value, *(each for values in arguments for each in values)))

@@ -10,6 +10,7 @@ from guardrail.calls.powershell.operators import operate, property_of
 from guardrail.calls.powershell.values import (
     NUMBER,
     Argument,
+    Fields,
     Value,
     Values,
     as_stream,
@@ -218,7 +219,7 @@ def _which(it: Invocation) -> Values:
 def _get_process(it: Invocation) -> Values:
     it.amounts_to("ps")
     names = (NUMBER.word,) if "Id" in it else words_in(it["Name"]) or (Word("*"),)
-    return tuple(Value(name, "process", fields=(("id", (Value(name, "process"),)),)) for name in names)
+    return tuple(Value(name, "process", fields=Fields([("id", (Value(name, "process"),))])) for name in names)
 
 
 @cmdlet("Stop-Process", "Id=PID=InputObject | Name=ProcessName | Force PassThru")

@@ -200,6 +200,7 @@ class _Reader(Evaluator):
             return self._program((word, *words), piped)
         if written in BUILT_IN and any(re.fullmatch(r"/[a-zA-Z]", each.text) for each in words):  # meant for cmd
             return self._program((Word("cmd"), Word("/c"), word, *words), piped)
+        self.call.spend((len(piped) + len(bound.named.get("InputObject", ()))) * sum(map(_size, words)) / 10)
         it = Invocation(self.call, self.scope, name, bound, piped, (word, *words))
         if it["WhatIf"] == (TRUE,):
             return it.amounts_to("echo", Word("What if"))
@@ -243,6 +244,10 @@ class _Reader(Evaluator):
             self.read(code, (), arguments)
         self.variables.update(own)
         return True
+
+
+def _size(word: Word) -> float:
+    return 1 + len(word.text) / 100
 
 
 def _is_filter(stage: Node | None) -> bool:

@@ -10,7 +10,7 @@ from guardrail.calls.shell.words import join
 
 UNKNOWN = Word("$value", resolved=False)
 _VARIABLE = re.compile(r"\$(?!value\b)[A-Za-z]\w*")
-_MAX_SOURCES = 50
+_MAX_SOURCES = _MAX_KEYS = 50
 _NO_ORIGIN = Stream()
 
 Kind = Literal[
@@ -28,6 +28,19 @@ Kind = Literal[
 ]
 
 
+class Fields(tuple[tuple[str, "Values"], ...]):
+    """A table's entries. They compare by identity, since tables that share tables can be of any size."""
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __hash__(self) -> int:
+        return id(self)
+
+
+_NO_FIELDS = Fields()
+
+
 @dataclass(frozen=True, slots=True)
 class Value:
     """One object, or any number of unknown ones."""
@@ -35,7 +48,7 @@ class Value:
     word: Word = UNKNOWN
     kind: Kind = "text"
     origin: Stream = _NO_ORIGIN  # the commands and files that its unknown content comes from
-    fields: tuple[tuple[str, "Values"], ...] = ()
+    fields: "Fields" = _NO_FIELDS
     run: "Runnable | None" = None
     in_list: bool = False
 
@@ -120,10 +133,9 @@ def either(first: Values, second: Values) -> Values:
         return first
     if len(first) == 1 == len(second) and first[0].kind == "table" == second[0].kind:
         keys = dict.fromkeys(key for key, _ in (*first[0].fields, *second[0].fields))
-        pairs = ((key, first[0].field(key), second[0].field(key)) for key in list(keys)[:_MAX_SOURCES])
-        fields = tuple((key, one or other or () if not (one and other) or one == other else made_from(one + other))
-                       for key, one, other in pairs)  # fmt: skip
-        return (replace(first[0], fields=fields),)
+        pairs = ((key, first[0].field(key) or (), second[0].field(key) or ()) for key in keys)
+        fields = ((key, other if not one or one == other else made_from(one + other)) for key, one, other in pairs)
+        return (replace(first[0], fields=Fields(fields)),) if len(keys) <= _MAX_KEYS else made_from(first + second)
     if not first or second[: len(first)] == first:  # nothing, or a list that has grown
         return tuple(replace(value, word=Word(value.word.text, resolved=False)) for value in second)
     return made_from(first + second)

@@ -26,7 +26,7 @@ _BRACES = re.compile(r"(?<!\$)\{([^{},\s]*,[^{}\s]*)\}")
 
 def join(pieces: Iterable[Word], separator: str = "") -> Word:
     pieces = list(pieces)
-    if sum(len(piece.text) for piece in pieces) > MAX_TEXT_BYTES:
+    if sum(len(piece.text) for piece in pieces) + len(separator) * (len(pieces) - 1) > MAX_TEXT_BYTES:
         raise TooLarge("it expands to too much text")
     return Word(separator.join(piece.text for piece in pieces), all(piece.resolved for piece in pieces))
 

@@ -107,7 +107,7 @@ class _Reader:
     def _pipeline(self, stages: list[Stage], scope: Scope, stdin: Stream) -> Stream:
         match stages:
             case [Simple(first, ()), Simple(second), *_] if first.lower() == "set":
-                if pattern := _FILTERED_LISTING.fullmatch(second):
+                if pattern := _FILTERED_LISTING.fullmatch(second[:500]):
                     self._call.add(Part("command", words_of("env", "|", "grep", pattern[1]), scope.scene))
                     stages = stages[1:]
         for stage in stages:
