@@ -126,7 +126,7 @@ def test_powershell_and_cmd_past_a_limit_are_unread(name):
 
 
 SLOW_IF_QUADRATIC = {
-    "equal tables that share tables": powershell("$a=$d=1;" + "$a=@{b=$a;c=$a};$d=@{b=$d;c=$d};" * 60 + "if($x){$a=$d}"),
+    "equal shared tables": powershell("$a=$d=1;" + "$a=@{b=$a;c=$a};$d=@{b=$d;c=$d};" * 60 + "if($x){$a=$d}"),
     "a filter in cmd": cmd(f"set | find {long(' ')}/"),
     "spaces in PowerShell": powershell("$a" + long(" \n") + "b"),
     "a long word in PowerShell": powershell(f"git {long('a.')}\\ -"),

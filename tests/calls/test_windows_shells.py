@@ -204,6 +204,7 @@ def test_a_query_goes_to_its_server(server, target):
 
 def test_a_rule_holds_in_every_shell(ruled):
     guard = ruled({"deny": {"command": "git push --force"}}, {"deny": {"command": "Remove-Item -Recurse"}})
+    assert ruled({"deny": {"command": "rm -r"}}).rehearse(on_windows("PowerShell", "ri src -r")).action == "deny"
     for step in (
         on_windows("PowerShell", r"$a = '--force'; & 'C:\Program Files\Git\cmd\Git.exe' push $a"),
         on_windows("cmd", "GIT push --force"),
@@ -211,6 +212,21 @@ def test_a_rule_holds_in_every_shell(ruled):
         bash("cmd.exe /c 'git push --force'"),
     ):
         assert guard.rehearse(step).action == "deny", step
+
+
+def test_an_allow_rule_covers_the_command_as_it_is_written_and_nothing_that_it_runs(ruled):
+    allowed = ["Remove-Item ...", "Set-Content ...", "robocopy ...", "spsv a", "Start-Process ...", "pwsh -File ..."]
+    guard = ruled(*({"allow": {"command": command}} for command in allowed))
+    expected = {
+        r"ri D:\a -r": "allow",
+        r"sc C:\Windows\a b": "allow",
+        r"robocopy a D:\b /MIR": "allow",
+        "spsv a": "allow",
+        "Remove-Item (git push --force)": "ask",
+        "Start-Process git 'push --force'": "ask",
+        "'git push --force' > s.ps1; pwsh -File s.ps1": "ask",
+    }
+    assert {command: guard.rehearse(on_windows("PowerShell", command)).action for command in expected} == expected
 
 
 def test_losses_leaks_and_scripts_are_found_on_disk(project):

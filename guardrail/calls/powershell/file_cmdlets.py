@@ -210,7 +210,7 @@ def _new_item(it: Invocation) -> Values:
 
 def write(it: Invocation, paths: Words, content: Values, *, append: bool = False) -> None:
     """What is made from a file and then written back to it is an edit."""
-    scene, stream = it.inner().scene, as_stream(content) if content else Stream(text="")
+    scene, stream = it.scene, as_stream(content) if content else Stream(text="")
     show(it.call, it.scope, content)
     for path in paths:
         is_edit = not append and scene.path(path.text) in stream.sources

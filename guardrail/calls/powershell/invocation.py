@@ -11,7 +11,7 @@ from guardrail.calls.powershell.operators import ENVIRONMENT
 from guardrail.calls.powershell.values import TRUE, UNKNOWN, Value, Values, as_word, from_stream, variables_in
 from guardrail.calls.shell.commands import run_command
 from guardrail.calls.steering import aimed
-from guardrail.calls.windows.words import as_argument, as_path
+from guardrail.calls.windows.words import as_argument, as_path, spelt_as
 
 _MOST_PIPED_WORDS = 20
 
@@ -57,19 +57,15 @@ class Invocation:
             words += [as_argument(value.word, self.name, self.call.facts)] * (value.kind not in ("table", "block"))
         return tuple(words)
 
-    def inner(self, tag: str | None = None) -> Scope:
-        """The scope of what it amounts to. Rules see the cmdlet as a wrapper around that."""
-        self.call.spend(self.scope.size / 50)
-        return self.scope.child(self._scene.within(self.words, tag))
-
     @property
-    def _scene(self) -> Scene:
-        """A rule may spell the cmdlet in full, or as the call does."""
-        return self.scope.scene if self.written in ((), self.words) else self.scope.scene.within(self.written)
+    def scene(self) -> Scene:
+        """Of the parts that it amounts to. A rule may spell the cmdlet in full, or as the call does."""
+        return spelt_as(self.scope.scene, *dict.fromkeys(filter(None, (self.written, self.words))))
 
-    def amounts_to(self, command: str, *operands: Word, stdin: Stream | None = None) -> Values:
+    def amounts_to(self, command: str, *operands: Word) -> Values:
         words = (*words_of(*command.split()), *operands)
-        return from_stream(run_command(self.call, words, self.inner(), stdin or Stream()))
+        self.call.spend(self.scope.size / 50)
+        return from_stream(run_command(self.call, words, self.scope.child(self.scene), Stream()))
 
     def result(self, value: Value, items: Values) -> Values:
         """The value, or what it works out for the items if it is a script block."""
@@ -82,7 +78,7 @@ class Invocation:
         piped = [value for value in self.piped if not value.origin.makers][:_MOST_PIPED_WORDS]
         words = (*self.words, *self._shown(tuple(piped)))
         self.scope.hand_on_variables()
-        scene = self._scene
+        scene = self.scene
         if any(name.lower() in ("computername", "cimsession") for name in self.bound.named):
             scene = replace(scene, tags=(*scene.tags, "remote"))
         self.call.add(Part("command", words, aimed(scene, words, self.call.facts), unread))

@@ -8,7 +8,17 @@ from guardrail.calls.call import TooLarge
 from guardrail.calls.code.actions import SECRET_SETTING
 from guardrail.calls.facts import MAX_TEXT_BYTES
 from guardrail.calls.parts import Word
-from guardrail.calls.powershell.values import NUMBER, Fields, Value, Values, as_list, as_text, as_word, combined, made_from
+from guardrail.calls.powershell.values import (
+    NUMBER,
+    Fields,
+    Value,
+    Values,
+    as_list,
+    as_text,
+    as_word,
+    combined,
+    made_from,
+)
 from guardrail.calls.shell.words import join
 from guardrail.calls.windows.words import with_slashes
 

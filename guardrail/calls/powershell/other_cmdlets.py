@@ -237,7 +237,8 @@ def _stop_process(it: Invocation) -> Values:
     " | Wait NoNewWindow=nnw PassThru LoadUserProfile=Lup UseNewEnvironment",
 )
 def _start_process(it: Invocation) -> Values:
-    inner = it.inner("sudo" if it.text("Verb").startswith("runas") or "Credential" in it else None)
+    tag = "sudo" if it.text("Verb").startswith("runas") or "Credential" in it else None
+    inner = it.scope.child(it.scope.scene.within(it.written or it.words).within(it.words, tag))
     if "WorkingDirectory" in it:
         inner.change_folder(it.paths("WorkingDirectory")[0].text)
     inputs = (inner.scene.path(path.text) for path in it.paths("RedirectStandardInput"))

@@ -22,7 +22,7 @@ _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 _COSMETIC_GIT_SETTING = re.compile(
     r"(?i)(?:color|user|advice|log|status)\.|core\.(?:pager=cat|editor=true)$|core\.quotepath"
 )
-_WINDOWS_PROGRAMS = frozenset(  # those that `windows.programs` reads
+WINDOWS_PROGRAMS = frozenset(  # those that `windows.launchers` reads
     """powershell pwsh cmd wsl robocopy xcopy findstr forfiles runas taskkill certutil bitsadmin cscript wscript
     mshta""".split()
 )
@@ -59,8 +59,8 @@ def run_command(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream
                 words, scope = _without_git_options(words, scope)
             case "eval":
                 return read_inline(call, "shell", join(words[1:], " "), words[:1], scope, stdin)
-            case program if program.lower() in _WINDOWS_PROGRAMS:
-                from guardrail.calls.windows.programs import read_windows_program
+            case program if program.lower() in WINDOWS_PROGRAMS:
+                from guardrail.calls.windows.launchers import read_windows_program
 
                 if its_output := read_windows_program(call, words, scope, stdin):
                     return its_output

@@ -19,7 +19,7 @@ def script_scope(call: Call, scope: Scope, command: Words, invocation: Words, fi
     paths = files or [scope.scene.path(invocation[0].text) or ""]
     is_fresh = any(path in call.files or (scope.scene.is_local and call.facts.is_fresh(path)) for path in paths)
     outer = () if is_fresh else (*scope.scene.outer, command)
-    return scope.process(replace(scope.scene, outer=outer, script=invocation[0].text), invocation)
+    return scope.process(replace(scope.scene, outer=outer, script=invocation[0].text, spellings=()), invocation)
 
 
 def is_committed(call: Call, path: str) -> bool:

@@ -151,7 +151,7 @@ class _Reader:
         return output
 
     def _command(self, line: str, scope: Scope, stdin: Stream) -> Stream:
-        self._call.spend(1, characters=len(line) * 5)
+        self._call.spend(3, characters=len(line) * 10)
         if not (found := _BUILT_IN.fullmatch(line := f"cd {line}/" if re.fullmatch(r"[A-Za-z]:", line) else line)):
             words = split_arguments(line)
             return run_program(self._call, words, scope, stdin) if words else _NOTHING

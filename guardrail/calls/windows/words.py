@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import reduce
 
 from guardrail.calls.call import Call, Scope
 from guardrail.calls.facts import Facts
-from guardrail.calls.parts import Word, Words
+from guardrail.calls.parts import Scene, Word, Words
 from guardrail.calls.paths import from_windows, is_plainly_windows, windows_variable
 from guardrail.calls.shell.commands import assign
 from guardrail.calls.shell.words import join
@@ -53,6 +55,11 @@ def variable(name: str, call: Call, scope: Scope) -> Word:
 def set_variable(call: Call, name: str, value: Word, scope: Scope) -> None:
     assign(call, name.upper(), as_argument(value, "", call.facts), scope)
     scope.exported.add(name.upper())
+
+
+def spelt_as(scene: Scene, *commands: Words) -> Scene:
+    """The scene of the shell commands that a Windows command amounts to. Rules for the latter hold for them."""
+    return replace(reduce(Scene.within, commands, scene), spellings=commands)
 
 
 def marked(word: Word) -> str:
