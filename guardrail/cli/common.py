@@ -70,7 +70,7 @@ class NoLog(LogError):
 def open_log(policy: Policy) -> DecisionLog:
     """The log that guards with this policy write."""
     database = Database.of_log(policy.log.url)
-    if database.file and not database.file.exists():
+    if database.is_missing:
         raise NoLog(f"Nothing has been logged in {database.file}.")
     return DecisionLog(database)
 

@@ -31,7 +31,7 @@ def review(
     check_model(model)
     database, token = Database.of_log(load_policy(policy_here(policy)).log.url), secrets.token_urlsafe()
     with serving.listen(serving.LOOPBACK, port) as listener:
-        is_new = database.file and not database.file.exists()
+        is_new = database.is_missing
         app = create_app(DecisionLog(database), policy, token, model)
         origin = serving.url_of(listener)
         print(f"Review at {origin}/?token={token}\nPress Ctrl+C to stop.", flush=True)

@@ -66,7 +66,7 @@ class Floors:
     def of_existing_log(cls, policy: Policy) -> "Floors | None":
         """For a guard that logs nothing itself. No log is created."""
         database = Database.of_log(policy.log.url)
-        return None if database.file and not database.file.exists() else cls(DecisionLog(database), policy)
+        return None if database.is_missing else cls(DecisionLog(database), policy)
 
     def of(self, gate: str, model: str) -> float:
         checked, reviews, floor = self._known.get((gate, model), (-_FRESH_SECONDS, (0, None), UNTIGHTENED))

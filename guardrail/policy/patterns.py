@@ -21,7 +21,10 @@ _ENCODED_DOT = re.compile(r"(?i)%2e")
 
 
 def wildcard(pattern: str, text: str, *, strict: bool) -> bool:
-    """With `strict`, as for allowing, `*` matches nothing that could turn a name into another target or a flag."""
+    """Whether the text fits a pattern with `*`.
+
+    Allow rules pass `strict`. Then `*` matches nothing that could turn a name into another target or a flag.
+    """
     if pattern == text:
         return True
     if is_one_windows_path(text):
@@ -32,12 +35,12 @@ def wildcard(pattern: str, text: str, *, strict: bool) -> bool:
 
 
 def is_path_on_windows(text: str) -> bool:
-    """Whether it is one, in a step that is known to run there."""
+    """Whether the text is a path, given that the step is known to run on Windows."""
     return bool(_PATH_ON_WINDOWS.fullmatch(text)) or is_one_windows_path(text)
 
 
 def path_form(text: str, home: str = USUAL_WINDOWS_HOME) -> str:
-    """The same text for all spellings of a Windows path, or of a pattern for one."""
+    """Gives one form to all spellings of a Windows path, or of a pattern for one."""
     path = from_windows(text, home)
     return ((is_absolute(path) and absolute(path, "C:/")) or posixpath.normpath(path)).lower()
 

@@ -22,7 +22,10 @@ _ANY_FURTHER = "..."
 
 
 def applies(rule: Rule, step: RiskStep, part: Part, facts: Facts) -> Truth:
-    """None where a condition cannot be told, which asks. A `require` rule applies to a call that fails it."""
+    """Whether the rule applies. A `require` rule applies to a call that fails it.
+
+    Returns None if a condition cannot be decided, and the call then asks.
+    """
     allows, match = rule.action == "allow", rule.match
     if (truth := _is_about(match, step, part, facts, strict=allows)) is False:
         return False
@@ -40,14 +43,14 @@ def applies(rule: Rule, step: RiskStep, part: Part, facts: Facts) -> Truth:
 
 
 def why_it_applies(rule: Rule, step: RiskStep, facts: Facts) -> str:
-    """For a rule that stops a call. It completes "The part ..."."""
+    """Says why a rule stops a call, in words that complete "The part ..."."""
     if not rule.require:
         return f"matches the rule `{rule.label}`. {rule.reason or ''}"
     return f"{_unmet(rule, step, facts) or 'does not meet'} the rule `{rule.label}`. {rule.reason or ''}"
 
 
 def doubt_about(rule: Rule, step: RiskStep, part: Part, facts: Facts) -> str:
-    """Why `applies` is None. It completes "The part ..."."""
+    """Says why `applies` returned None, in words that complete "The part ..."."""
     if rule.allow and (unmet := _unmet(rule, step, facts)):
         return f"{unmet} the rule `{rule.label}`. {rule.reason or ''}"
     if pushed_branches(part, facts) is None:
@@ -56,18 +59,18 @@ def doubt_about(rule: Rule, step: RiskStep, part: Part, facts: Facts) -> str:
 
 
 def source_key(name: str, sources: list[str], *, strict: bool) -> str:
-    """Where `facts.recalled` says whether an argument comes from the sources."""
+    """Returns the key under which `facts.recalled` says whether an argument comes from the sources."""
     return fingerprint([name, sources, strict])
 
 
 def wrappers_of(part: Part) -> list[tuple[Words, Assigned]]:
-    """Each command around the part, outermost first, with the variables that were set when it started."""
+    """Returns each command around the part, outermost first, with the variables that were set when it started."""
     scene = part.scene
     return list(zip(scene.outer, chain(scene.outer_assigned, repeat(scene.assigned)), strict=False))
 
 
 def _unmet(rule: Rule, step: RiskStep, facts: Facts) -> str | None:
-    """How a call fails the rule's `only`, `after` or `from`. It completes "The part ... the rule"."""
+    """Says how a call fails the rule's `only`, `after` or `from`, in words that complete "The part ... the rule"."""
     match, recalled = rule.match, facts.recalled or {}
     for name, value in step.arguments.items() if match.only is not None else ():
         if value is not None and name not in (match.only or ()):
@@ -91,7 +94,7 @@ def _matches(match: Match, step: RiskStep, part: Part, facts: Facts, *, strict: 
 
 
 def _is_about(match: Match, step: RiskStep, part: Part, facts: Facts, *, strict: bool) -> Truth:
-    """Whether the part is of the tool, command and folder, and is a push if the match tests a branch."""
+    """Whether the part has the match's tool, command and folder, and is a push if the match tests a branch."""
     if not match.names(step.tool):
         return False
     truth: Truth = True
@@ -121,7 +124,7 @@ def _is_sourced(match: Match, facts: Facts, *, strict: bool) -> Truth:
 
 
 def _runs_in(folder: str, part: Part, facts: Facts) -> Truth:
-    """The project's root stands for the whole project, with its worktrees."""
+    """Whether the part runs in or under the folder. The project's root also stands for its worktrees."""
     wanted = Scene(facts.project or facts.cwd).path(facts.expand_home(folder))
     cwd = part.scene.cwd if part.scene.is_local else facts.cwd
     if cwd is None or wanted is None:
@@ -130,7 +133,10 @@ def _runs_in(folder: str, part: Part, facts: Facts) -> Truth:
 
 
 def _covers(match: Match, part: Part, facts: Facts) -> bool:
-    """Argument by argument, against the part itself or a wrapper around it, and only where the agent works."""
+    """Whether an allow rule's command matches the part, or a wrapper around it, argument by argument.
+
+    On this machine, it matches only in the agent's folder or its project.
+    """
     scene, program = part.scene, facts.expand_home(match.words[0])
     on_windows = scene.windows or facts.is_windows
     is_alike = on_windows and program_of(words_of(program)).lower() == part.program.lower()
@@ -153,7 +159,7 @@ def _covers(match: Match, part: Part, facts: Facts) -> bool:
 
 
 def _covers_assignment(match: Match, step: RiskStep, part: Part, facts: Facts) -> bool:
-    """An assignment that the rule names, if only the rule's own command runs under it."""
+    """Whether the part is an assignment that the rule names, and only the rule's own command runs under it."""
     if part.kind != "assignment" or not match.assignments:
         return False
     name, _, text = part.words[-1].text.partition("=")
@@ -164,7 +170,7 @@ def _covers_assignment(match: Match, step: RiskStep, part: Part, facts: Facts) -
 
 
 def _assignments(match: Match, facts: Facts) -> list[tuple[str, str]]:
-    """A sourced file's path starts at the project's root."""
+    """Returns the rule's assignments with their paths expanded. A sourced file's path starts at the project's root."""
     root, named = Scene(facts.project or facts.cwd), [(n, facts.expand_home(value)) for n, value in match.assignments]
     return [(name, (name == SOURCED and value != "*" and root.path(value)) or value) for name, value in named]
 
@@ -184,12 +190,12 @@ def _same_words(pattern: list[str], words: Words, on_windows: bool) -> bool:
 
 
 def _fits_on_windows(pattern: str, text: str) -> bool:
-    """A path has no case there. Other arguments keep theirs, since `-d` is not `-D`."""
+    """Compares paths without regard to case. Other arguments keep their case, since `-d` is not `-D`."""
     return word_fits(pattern, text) or (is_path_on_windows(text) and word_fits(path_form(pattern), path_form(text)))
 
 
 def _resembles(match: Match, part: Part, facts: Facts) -> Truth:
-    """The same program, with the pattern's arguments anywhere among its own."""
+    """Whether the part runs the rule's program, with the rule's arguments anywhere among its own."""
     fold = str.lower if part.scene.windows or facts.is_windows else str
     program = fold(program_of(words_of(match.words[0])))
     commands = (*part.scene.outer, *[part.words] * (part.kind != "tool"))

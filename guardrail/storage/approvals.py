@@ -1,4 +1,4 @@
-"""Approval records: one for each step that waits while its host asks a person, however the host does that."""
+"""Stores an approval record for each step that waits while its host asks a person."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -16,8 +16,8 @@ _columns = approvals.c
 
 
 class State(StrEnum):
-    WAITING = "waiting"  # for a person's answer
-    APPROVED = "approved"  # and not used yet
+    WAITING = "waiting"  # nobody has answered yet
+    APPROVED = "approved"  # a person has said yes, and the step has not run yet
     HELD = "held"  # the guard has allowed it, but its host has paused for another reason
     USED = "used"
     REFUSED = "refused"
@@ -28,7 +28,7 @@ OPEN = (State.WAITING, State.APPROVED, State.HELD)
 
 
 class Approval(BaseModel):
-    """It holds hashes and redacted text only. The step itself, redacted, is in the log's row with the same id."""
+    """A record holds only hashes and redacted text. The redacted step is in the log's row with the same id."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -70,24 +70,24 @@ class Approvals:
         return self._select(_columns.id.in_(ids))
 
     def with_key(self, key: str) -> list[Approval]:
-        """The latest record of each gate, oldest first."""
+        """Returns each gate's latest record with this key, oldest first."""
         return list({record.verdict.gate: record for record in self._select(_columns.key == key)}.values())
 
     def waiting(self, *, in_inbox: bool = False, conversation: str | None = None) -> list[Approval]:
-        """The asks that can still be answered, oldest first."""
+        """Returns the asks that can still be answered, oldest first."""
         its_own = [] if conversation is None else [is_named(_columns.conversation, conversation)]
         is_open = _columns.state == State.WAITING, _columns.expires > time.time()
         return self._select(*is_open, _columns.in_inbox == in_inbox, *its_own)
 
     def in_inbox(self, id_start: str) -> list[Approval]:
-        """Its asks in any state whose ids start so."""
+        """Returns the inbox's asks, in any state, whose ids start with this text."""
         return self._select(_columns.in_inbox, _columns.id.startswith(id_start, autoescape=True))
 
     def move(self, ids: Sequence[str | None], old: Collection[State], new: State, **columns: Any) -> bool:
         """Changes the state of records that have not expired, in one statement: of two callers, only one gets True."""
         matches = _columns.id.in_(ids), _columns.state.in_(old), _columns.expires > time.time()
         if new is State.USED:
-            columns["expires"] = time.time()  # which then tells when its step ran
+            columns["expires"] = time.time()  # of a used record, this is when its step ran
         with self._database.transaction() as connection:
             return bool(connection.execute(sql.update(approvals).where(*matches).values(state=new, **columns)).rowcount)
 

@@ -45,7 +45,7 @@ class Backlog:
             self.resume()
 
     def resume(self) -> None:
-        """Keeps trying in the background while any rows wait, also those that another process left."""
+        """Keeps retrying in the background while any rows wait, including those that another process left."""
         retrying = self._retrying.setdefault(os.getpid(), threading.Lock())
         if not retrying.locked() and self._waiting() and retrying.acquire(blocking=False):
             atexit.register(self.flush)
@@ -79,7 +79,7 @@ class Backlog:
         return sorted({*self._in_memory, *(file.name for file in self._folder.glob("*.json"))})
 
     def _read(self, name: str) -> Row | None:
-        """None if another process has written the row, or a power cut has left its file empty."""
+        """Returns None if another process has written the row, or a power cut has left its file empty."""
         with suppress(OSError, ValueError):
             return self._in_memory.get(name) or dict(json.loads((self._folder / name).read_bytes()))
         return None

@@ -1,4 +1,4 @@
-"""The totals of budgets. Each is kept in about a hundred slices of its window, so a check reads no more rows."""
+"""Stores the totals of budgets. Each is kept in about 100 slices of its window, so a check reads only 100 rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from guardrail.storage.tables import shares, totals
 UNIT = 1_000_000  # amounts are whole numbers of millionths, so that sums are exact
 
 _SLICES = 100
-_LOCK = -1  # the slice of the row that every taker writes first, and so waits for
+_LOCK = -1  # every taker first writes the row with this slice, so takers wait for each other
 _FOR_GOOD = 1e12  # seconds
 _RETURNABLE_SECONDS = 7 * 86_400
 
@@ -37,7 +37,7 @@ _LATEST_OPEN = (
 
 @dataclass(frozen=True, slots=True)
 class Share:
-    """What one call takes of one total."""
+    """The amount that one call takes from one total."""
 
     budget: str
     amount: int
@@ -48,7 +48,7 @@ class Share:
 
 @dataclass(frozen=True, slots=True)
 class Spender:
-    """A call, as its result will name it."""
+    """Identifies a call, so that its result can find its shares."""
 
     conversation: str | None
     call: str
@@ -56,7 +56,7 @@ class Spender:
 
 
 def owner(name: str, value: Any) -> str:
-    """A hash of a `per` name, less any `context.`, and its value. Another case or spelling gets no total of its own."""
+    """Hashes a `per` name (without `context.`) and its value. Values that differ in case or spelling hash alike."""
     return fingerprint([name, canonical(value.strip().casefold() if isinstance(value, str) else value)])
 
 
@@ -67,7 +67,7 @@ class Budgets:
         self._database = database
 
     def short_of(self, wanted: Sequence[Share], now: float) -> Share | None:
-        """The first share that does not fit. It takes nothing."""
+        """Returns the first share that does not fit, and takes nothing."""
         with self._database.transaction() as connection:
             return _first_short(connection, wanted, now)
 
@@ -75,7 +75,7 @@ class Budgets:
         self, verdict_id: str, spender: Spender, wanted: Sequence[Share], now: float, *, force: bool = False
     ) -> Share | None:
         """Takes every share, or none and returns one that does not fit. With `force`, all fit."""
-        add, in_order = self._database.insert(_add), sorted(wanted, key=lambda share: share.budget)  # or two deadlock
+        add, in_order = self._database.insert(_add), sorted(wanted, key=lambda share: share.budget)  # avoids deadlocks
         with self._database.transaction() as connection:
             connection.execute(add, [_row(share, now) | {"slice": _LOCK, "amount": 0} for share in in_order])
             if not force and (short := _first_short(connection, wanted, now)):
@@ -87,12 +87,12 @@ class Budgets:
         return None
 
     def give_back(self, verdict_id: str) -> None:
-        """Does nothing the second time, or once the call has succeeded."""
+        """Returns a verdict's shares to their totals. It does nothing the second time, or after the call succeeded."""
         with self._database.transaction() as connection:
             _close(connection, verdict_id, give_back=True)
 
     def settle(self, spender: Spender, *, failed: bool) -> bool:
-        """A call has returned: its shares go back, or are spent for good. False if it had none."""
+        """Gives a call's shares back if it failed, and else spends them for good. Returns whether it had any."""
         with self._database.transaction() as connection:
             if verdict_id := connection.scalar(_LATEST_OPEN, _names(spender)):
                 _close(connection, verdict_id, give_back=failed)
@@ -131,7 +131,7 @@ def _names(spender: Spender) -> dict[str, str | None]:
 
 
 def _add(insert: Any) -> Any:
-    """A slice lasts as long as its latest share."""
+    """Adds an amount to a slice, which then expires with its latest share."""
     statement, old = insert(totals), totals.c
     new = statement.excluded
     later = sql.case((new.expires > old.expires, new.expires), else_=old.expires)

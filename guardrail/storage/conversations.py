@@ -107,11 +107,11 @@ class History:
 
     @property
     def conversation(self) -> str | None:
-        """Its name as it is stored. None if nothing can be remembered."""
+        """The conversation's name as it is stored, or None if nothing can be remembered."""
         return self._conversation
 
     def __getitem__(self, topic: Topic) -> dict[str, Any]:
-        """All of a topic."""
+        """Returns all the keys and values of a topic."""
         if topic in self._partly_read:
             self._partly_read.remove(topic)
             self._values[topic].update((key, _parsed(value)) for key, value in self._execute(_TOPIC, topic=topic))
@@ -139,6 +139,7 @@ class History:
         return values.get(key)
 
     def keep_first(self, topic: Topic, key: str, value: Any) -> Any:
+        """Stores the value unless the key already has one. Returns the value that the key now has."""
         if self.get(topic, key) is None and key not in self._values[topic]:
             self._write(_set_once, topic, key, value)
         return self._values[topic].setdefault(key, value)
@@ -155,7 +156,7 @@ class History:
         self._values[topic] |= values
 
     def count(self, topic: Topic, key: str, amount: int = 1) -> int | None:
-        """Adds to a counter atomically. None where nothing can be counted."""
+        """Adds to a counter atomically, and returns its new value. Returns None if nothing can be remembered."""
         return self._write(_add, topic, key, amount)
 
     def reserve(self, topic: Topic, key: str) -> int | None:
@@ -175,14 +176,14 @@ class History:
 
     @contextmanager
     def noting_faults(self) -> Iterator[None]:
-        """For a decision's other uses of the database."""
+        """Notes a LogError in `fault` in place of raising it. It serves a decision's other uses of the database."""
         try:
             yield
         except LogError as error:
             self.fault = error
 
     def forget(self, topic: Topic, key: str | None = None) -> None:
-        """One key, or the whole topic."""
+        """Deletes one key, or the whole topic."""
         values = self._values[topic]
         if key is None and self.has_any(topic):
             self._execute(_DELETE_TOPIC, topic=topic)

@@ -66,7 +66,7 @@ class Copies:
                 self._sweep(0)
 
     def listed(self) -> list[Copy]:
-        """Oldest first."""
+        """Returns the copies that are kept, oldest first."""
         found = []
         for note in self.folder.glob("*.json"):
             with suppress(OSError, ValueError, TypeError):  # one that is damaged, or has just expired
@@ -74,7 +74,7 @@ class Copies:
         return sorted((copy for copy in found if (self.folder / copy.content).exists()), key=lambda copy: copy.time)
 
     def restore(self, copy: Copy) -> None:
-        """Keeps what it replaces first."""
+        """Puts a copy back, after keeping a copy of the file that it replaces."""
         target = Path(copy.path)
         try:
             with open(self.folder / copy.content, "rb") as kept:  # open, so that making room cannot take it away
@@ -110,7 +110,7 @@ class Copies:
             written.write(json.dumps({**note, "time": time.time()}).encode())
 
     def _store(self, file: BinaryIO, size: int) -> str:
-        """Names it by what was read, since the file may be changing."""
+        """Stores a content under the hash of what was read, since the file may be changing. Returns that hash."""
         if self._used + size > self._room or time.monotonic() - self._swept >= _SWEEP_SECONDS:
             self._sweep(size)
         if self._used + size > self._room:
@@ -153,7 +153,7 @@ def _hash_of(file: BufferedReader) -> str:
 
 @contextmanager
 def _scratch_file(folder: Path) -> Iterator[tuple[BinaryIO, str]]:
-    """Readable by its owner only. It is removed unless it has been renamed."""
+    """Opens a file that only its owner can read. The caller renames it; after an error, it is removed."""
     descriptor, name = tempfile.mkstemp(prefix=".guardrail-", dir=folder)
     try:
         with open(descriptor, "wb") as file:

@@ -38,10 +38,10 @@ _EMPTY_WRITE = sql.delete(schema).where(schema.c.version == 0)
 
 
 class Database:
-    """`location` is a file, a URL, or None for memory.
+    """The log's database. `location` is a file, a URL, or None for memory.
 
-    It opens on first use, and again after a failure, a fork or the file's deletion. Once a caller has waited for it in
-    vain, the others fail at once, and a thread of its own does the waiting.
+    It opens on first use, and again after a failure, a fork or the file's deletion. Once one caller has waited for it
+    in vain, later callers fail at once, until a background thread finds that it answers again.
     """
 
     def __init__(self, location: Path | str | None) -> None:
@@ -68,13 +68,18 @@ class Database:
         """The database that a policy's `log.url` names, else the user's own file."""
         return cls(url or guardrail_home() / LOG_FILE)
 
+    @property
+    def is_missing(self) -> bool:
+        """Whether it is a file that does not exist yet. Using the database would create that file."""
+        return bool(self.file and not self.file.exists())
+
     @cached_property
     def identity(self) -> str:
-        """A hash of its address, less any password."""
+        """A hash of its address without the password."""
         return fingerprint(str(self._url.difference_update_query(["password", "connect_timeout"])))
 
     def insert(self, build: Callable[[Any], sql.Executable]) -> sql.Executable:
-        """An insert that handles conflicts. `build` gets this dialect's `insert` function, and is called once."""
+        """Returns an insert that handles conflicts. `build` is called once, with this dialect's `insert` function."""
         return _built(build, self.dialect)
 
     def transaction(self) -> AbstractContextManager[sql.Connection]:
@@ -175,7 +180,7 @@ _inherited: list[sql.Connection | None] = []
 
 
 def _before_fork() -> None:
-    """A child would inherit SQLite's mutexes as they are, and believe that it holds its parent's locks on the file."""
+    """Closes SQLite connections, or a child would inherit their mutexes and believe that it holds their locks."""
     _held_for_fork.enter_context(_registering)
     for database in [database for database in _databases if database.dialect == "sqlite"]:
         _held_for_fork.enter_context(database._lock)

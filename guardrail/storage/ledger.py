@@ -1,4 +1,4 @@
-"""What rules with a memory keep, with the clock by which it expires."""
+"""Holds the stores that `budget`, `after` and `from` use, and the clock by which their rows expire."""
 
 import time
 from typing import Self
@@ -16,14 +16,14 @@ _AT_ONCE = 500  # rows per table, so that no decision waits long
 class Ledger:
     def __init__(self, database: Database) -> None:
         self.budgets, self.sightings = Budgets(database), Sightings(database)
-        self.stopped_at: float | None = None  # the time in a policy's test or a replay
+        self.stopped_at: float | None = None  # a fixed time, for a policy's test or a replay
         self._database, self._next_sweep = database, 0.0
 
     @classmethod
     def of_existing_log(cls, url: str | None) -> Self:
-        """For a guard that logs nothing itself. No log is created."""
+        """Returns a ledger for a guard that logs nothing itself. It creates no log."""
         database = Database.of_log(url)
-        return cls(Database(None) if database.file and not database.file.exists() else database)
+        return cls(Database(None) if database.is_missing else database)
 
     @property
     def now(self) -> float:
@@ -36,7 +36,7 @@ class Ledger:
 
 
 def delete_expired(database: Database, now: float) -> bool:
-    """Whether more may be left. It skips rows that others hold, and so cannot deadlock with them."""
+    """Deletes some expired rows, and returns whether more may be left. It skips locked rows, and so cannot deadlock."""
     counts = []
     with database.transaction() as connection:
         for table in (totals, shares, sightings):

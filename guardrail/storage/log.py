@@ -1,4 +1,4 @@
-"""The log of decisions: writing rows, and reading them back as steps."""
+"""Writes decisions to the log, and reads them back as steps."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -35,7 +35,7 @@ _STEPS = (
 
 
 def timestamp(moment: datetime | None = None) -> str:
-    """As the log's columns hold it."""
+    """Returns the moment, or now, in the form that the log's columns hold."""
     return (moment or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="milliseconds")
 
 
@@ -49,6 +49,7 @@ class DecisionLog:
         self._has_written = False
 
     def row(self, step: Step, verdict: Verdict, /, **columns: Any) -> Row:
+        """Builds the row for `add`. `columns` must hold the redacted `step`."""
         row = {
             "time": timestamp(),
             **{name: self.redact.identifier(getattr(step, name)) for name in _IDENTIFIERS},
@@ -89,7 +90,7 @@ class DecisionLog:
         self._update(row_id, columns)
 
     def stored(self, *conditions: sql.ColumnElement[bool]) -> list[Row]:
-        """Rows with the columns of `decisions` and their whole tasks, newest first."""
+        """Returns matching rows as they are stored, with long tasks filled back in, newest first."""
         with self.database.transaction() as connection:
             found = connection.execute(_WITH_TASKS.where(*conditions).order_by(decisions.c.number.desc()))
             return [_with_whole_task(row._asdict()) for row in found]
@@ -97,7 +98,7 @@ class DecisionLog:
     def rows(
         self, *conditions: sql.ColumnElement[bool], since: datetime | None = None, last: int | None = None, **equal: Any
     ) -> Iterator[Row]:
-        """Rows as steps, oldest first, each with its `verdict`. Filters that are None are ignored."""
+        """Yields rows as steps, oldest first, each with its `verdict`. Filters that are None are ignored."""
         self.flush()
         number = decisions.c.number
         filters = [*conditions, *(_equals(name, value) for name, value in equal.items() if value is not None)]
@@ -124,6 +125,7 @@ class DecisionLog:
             self._update(row["id"], row["updates"])
 
     def _describe(self, tools: list[Tool]) -> Row:
+        """Returns the row of `catalogues` for these tools. The last one is kept, since steps repeat their tools."""
         known, catalogue = self._catalogue
         if not catalogue or [vars(tool) for tool in tools] != [vars(tool) for tool in known]:
             stored = self.redact(to_jsonable_python(tools, fallback=repr, inf_nan_mode="strings"))
@@ -133,7 +135,7 @@ class DecisionLog:
 
 
 def as_step(row: Row) -> Row:
-    """A row of `decisions`, in the form of an export."""
+    """Turns a row of `decisions` into the form in which it is exported."""
     step, review = row.pop("step"), row.pop("review")
     beside = {name: row.pop(name, None) for name in ("tools", "facts", "label", "labelled_by")}
     if review is not None:

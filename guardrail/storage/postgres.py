@@ -1,4 +1,4 @@
-"""Connecting to a PostgreSQL server, which may be restarting, frozen or out of reach."""
+"""Connects to a PostgreSQL server, which may be restarting, frozen or out of reach."""
 
 import time
 from contextlib import suppress
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def parse_url(text: str) -> sql.URL:
-    """No error quotes the text: where it is malformed, any piece of it may be the password."""
+    """Parses `log.url`. No error quotes it, because any piece of a malformed URL may be the password."""
     with suppress(ValueError, sql.exc.ArgumentError):
         url = sql.make_url(text)
         if "@" not in f"{url.host}{url.database}" and str(url.query.get("connect_timeout", 0)).isdecimal():
@@ -45,7 +45,10 @@ def connect(url: sql.URL, default_wait: int) -> sql.Connection:
 
 
 def has_hung_up(connection: sql.Connection) -> bool:
-    """Needs no round trip: the first read takes the server's farewell, and the second meets the end."""
+    """Whether the server has closed the connection.
+
+    This needs no round trip: the first read takes the server's last message, and the second finds the end of input.
+    """
     driver: Any = connection.connection.driver_connection
     with suppress(psycopg.Error):
         driver.pgconn.consume_input()
@@ -54,7 +57,7 @@ def has_hung_up(connection: sql.Connection) -> bool:
 
 
 class _ImpatientConnection(psycopg.Connection[Any]):
-    """A frozen server's kernel still acknowledges packets, so neither TCP nor the server would end the wait."""
+    """A connection that gives up on a frozen server. TCP would not, since the server's kernel still answers."""
 
     patience = float("inf")
 
@@ -62,7 +65,7 @@ class _ImpatientConnection(psycopg.Connection[Any]):
         return super().wait(self._in_time(gen), *arguments, **options)
 
     def _in_time(self, exchange: PQGen[T]) -> PQGen[T]:
-        """psycopg resumes an exchange several times a second, also when nothing has come."""
+        """Adds a deadline to an exchange. psycopg resumes it several times a second, even if nothing has arrived."""
         deadline = time.monotonic() + self.patience
         try:
             awaited = next(exchange)

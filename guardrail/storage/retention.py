@@ -1,4 +1,4 @@
-"""Deleting from the log, by age, by conversation or by a value in the context."""
+"""Deletes from the log by age, by conversation or by a value in the context."""
 
 import atexit
 import time
@@ -40,12 +40,12 @@ class Retention:
         if (days := self._days) and time.monotonic() >= self._due:
             self._due = time.monotonic() + _INTERVAL_SECONDS
             deleting = threads.start(lambda: delete_before(self._database, datetime.now(UTC) - timedelta(days)))
-            finish = atexit.register(lambda: wait([deleting], _EXIT_SECONDS))  # or a short program never would
+            finish = atexit.register(lambda: wait([deleting], _EXIT_SECONDS))  # a short program waits
             deleting.add_done_callback(lambda _: atexit.unregister(finish))
 
 
 def delete_conversation(database: Database, conversation: str) -> int:
-    """Deletes its decisions and all that the guard remembers of it. Returns the number of decisions."""
+    """Deletes a conversation's decisions and all that the guard remembers of it. Returns the number of decisions."""
     with database.transaction() as connection:
         for table in (conversations, approvals, shares, sightings):
             connection.execute(sql.delete(table).where(is_named(table.c.conversation, conversation)))

@@ -1,4 +1,4 @@
-"""Hashes of what a conversation's results and messages held. Each row expires."""
+"""Stores hashes of the values in a conversation's results and messages, for `after` and `from`. Each row expires."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -31,7 +31,7 @@ class Sightings:
         self._database = database
 
     def put(self, conversation: str, seen: Sequence[Sighting]) -> None:
-        """Each replaces an earlier one of its kind and key."""
+        """Stores sightings. Each replaces an earlier one of the same kind and key."""
         with self._database.transaction() as connection:
             rows = [{"conversation": conversation, **each._asdict()} for each in sorted(seen)]
             connection.execute(self._database.insert(_put), rows)

@@ -34,7 +34,7 @@ def bring_up_to_date(connection: sql.Connection) -> int:
 
 
 def _version(connection: sql.Connection) -> int:
-    """0 for a new database."""
+    """Returns the schema's version, or 0 for a new database."""
     if not sql.inspect(connection).has_table(schema.name):
         return 0
     return connection.scalar(sql.select(sql.func.max(schema.c.version))) or 0
