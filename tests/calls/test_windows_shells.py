@@ -67,6 +67,8 @@ POWERSHELL = {
     # The environment
     "$env:a_token; $env:B.Length; if ($env:C) { 1 }": ["echo $A_TOKEN"],
     "$a = $env:TOKEN; Write-Host $a.Trim().Substring(2)": ["echo $TOKEN"],
+    "@{ a = @{ b = $env:TOKEN } } | ConvertTo-Json": ["echo $TOKEN"],
+    "gci env: | findstr /i path; gci env: | findstr /v path": ["env | grep path", "printenv"],
     "gci env: | sort Name": ["printenv"],
     "gci env: | ? Name -like 'PY*'": ["env | grep PY"],
     "[Environment]::SetEnvironmentVariable('A', 'b', 'User')": ["setx A b"],
@@ -143,6 +145,7 @@ def test_parts(tool, command, expected):
         "(Get-Service a)[0].Stop()",
         "Get-Service a | % Stop",
         "(Get-LocalGroup a).Members.Add('b')",
+        "[adsi]$a = 'WinNT://./Administrators'; $a.Add('b')",
         "Add-Type 'class A {}'",
         "si alias:ls ri; ls a",
         "cmd /c 'if exist (a'",

@@ -107,7 +107,8 @@ class Evaluator(ABC):
                     return as_list(self.statements(statements)) if is_list else self.statements(statements)
             case nodes.Table(entries):
                 fields = Fields((as_word(self.value(key)).text, self.value(value)) for key, value in entries)
-                return (Value(kind="table", fields=fields),)
+                [content] = made_from(tuple(value for _, values in fields for value in values))
+                return (Value(content.word, "table", fields=fields),)
             case nodes.Block():
                 self.unrun.setdefault(node, self.scope.scene)
                 return (Value(Word(node.text), "block", run=partial(self.run_block, node)),)
@@ -232,8 +233,8 @@ class Evaluator(ABC):
                     self._shared.update([name] * (drive in ("script", "global")))
                 if name == "erroractionpreference":
                     self.scope.stops_at_errors = as_word(values).text.lower() == "stop"
-            case nodes.Operation("as", (inner, _)):
-                self.assign(inner, values)
+            case nodes.Operation("as", (inner, kind)):
+                self.assign(inner, operate("as", [values, self.value(kind)]))
             case nodes.Group(targets):
                 for each in targets:
                     self.assign(each, made_from(values))

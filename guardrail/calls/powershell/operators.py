@@ -143,10 +143,10 @@ def property_of(value: Value, name: str) -> Values:
                 return (Value(kind="extension"),)
             case "directory" | "directoryname" | "parent" | "psparentpath":
                 return (parent_of(value),)
-    if value.kind == "object":
-        return (value,)
     if SECRET_SETTING.search(f".{name}"):
         return (Value(Word(f"${name.upper()}", resolved=False), origin=made_from((value,))[0].origin),)
+    if value.kind == "object":
+        return (value,)
     return (Value(origin=made_from((value,))[0].origin),) if value.kind == "table" else made_from((value,))
 
 

@@ -44,7 +44,7 @@ _OWN = {  # cmdlets that change the reader's own state
     **dict.fromkeys(("Remove-Variable", "Clear-Variable"), "Name | Scope | Force"),
 }
 _OWN_NAMES = {name.lower(): name for name in _OWN}
-_FILTERS = ("Where-Object", "Sort-Object", "Select-Object", "Select-String", "Measure-Object")
+_FILTERS = ("Where-Object", "Sort-Object", "Select-Object", "Select-String", "Measure-Object", "findstr")
 _ALSO_PROGRAMS = frozenset("cat cp curl diff kill ls mv ps rm rmdir sort tee wget".split())
 _SERVICE_COMMAND = re.compile(
     r"(?i)\\\\.*|query\w*|q[a-z]+|start|stop|pause|continue|config|create|delete|failure|sd\w+"
@@ -212,6 +212,9 @@ class _Reader(Evaluator):
         return output
 
     def _program(self, words: Words, piped: Values) -> Values:
+        if any(value.kind == "environment" for value in piped):  # `findstr` filters it
+            is_plain = all(word.text.lower() == "/i" for word in words[1:-1])
+            return (Value(words[-1] if is_plain else Word("*"), "environment"),)
         show(self.call, self.scope, piped)
         return from_stream(run_program(self.call, words, self.scope, as_stream(piped)))
 
@@ -252,7 +255,7 @@ def _size(word: Word) -> float:
 
 def _is_filter(stage: Node | None) -> bool:
     name = stage.name if isinstance(stage, nodes.Command) else None
-    return isinstance(name, nodes.Text) and cmdlet_named(name.text) in _FILTERS
+    return isinstance(name, nodes.Text) and (cmdlet_named(name.text) or name.text.lower()) in _FILTERS
 
 
 def _is_for_the_program(alias: str, bound: Bound, words: Words) -> bool:
