@@ -101,7 +101,7 @@ def address() -> str:
     return _imp.source_hash(0, ascii((sys.prefix, __file__, variables)).encode()).hex() + ".sock"
 
 
-def send(connection: int, message: object) -> None:
+def send(connection: int, message: "Any") -> None:
     content = marshal.dumps(message)
     with open(connection, "wb", closefd=False) as outgoing:
         outgoing.write(len(content).to_bytes(_LENGTH_BYTES) + content)

@@ -24,6 +24,8 @@ _COMMANDS = {
     "replay": "guardrail.cli.replay:replay",
     "export": "guardrail.cli.export:export",
 }
+# Windows' shells leave `*` to the program. Other commands take text, such as a call, which must stay as it is.
+_TAKE_FILES = ("eval", "train", "replay")
 
 
 def main() -> None:
@@ -38,14 +40,15 @@ def main() -> None:
     def options(version: bool = typer.Option(False, "--version", callback=_version, help="Print the version.")) -> None:
         """Guards an AI agent's tool loop with a small local model."""
 
+    called = next(iter(sys.argv[1:]), "")
     try:
-        for name, home in _commands_for(next(iter(sys.argv[1:]), "")).items():
+        for name, home in _commands_for(called).items():
             command = resolve_name(home)
             if isinstance(command, typer.Typer):
                 app.add_typer(command, name=name)
             else:
                 app.command(name)(command)
-        app()
+        app(windows_expand_args=called in _TAKE_FILES)
     except GuardrailError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

@@ -1,5 +1,6 @@
 """The page's addresses."""
 
+import mimetypes
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -37,6 +38,8 @@ def create_app(log: DecisionLog, policy: str | Path | None, token: str, model: s
     pages = Pages(token)
     app.state.access = access = Access(token)
     app.middleware("http")(access)
+    for suffix, kind in ((".js", "text/javascript"), (".css", "text/css")):  # Windows' registry may say otherwise
+        mimetypes.add_type(kind, suffix)
     app.mount("/static", StaticFiles(packages=[("guardrail.review", "static")]))
 
     log_url = load_policy(policy_here(policy)).log.url

@@ -1,6 +1,7 @@
 """Rows that could not be written. They wait in files, so that they outlive the process."""
 
 import atexit
+import itertools
 import json
 import os
 import threading
@@ -21,6 +22,7 @@ Row = dict[str, Any]
 
 _MOST_IN_MEMORY = 10_000
 _RETRY_SECONDS = 1
+_numbers = itertools.count()  # for rows within one tick of the clock, which on Windows is 16 ms
 
 
 class Backlog:
@@ -34,7 +36,7 @@ class Backlog:
         self._retrying: dict[int, threading.Lock] = {}  # by process
 
     def add(self, row: Row) -> None:
-        self._names[row["id"]] = name = f"{time.time_ns()}-{os.getpid()}-{threading.get_ident()}.json"
+        self._names[row["id"]] = name = f"{time.time_ns()}-{os.getpid()}-{next(_numbers):012}.json"
         self._keep(name, row)
         self.resume()
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self, get_args
 
 import sqlalchemy as sql
 
+from guardrail.calls.files import from_system
 from guardrail.errors import StepError
 from guardrail.redact import redact
 from guardrail.storage.log import DecisionLog, timestamp
@@ -42,7 +43,7 @@ class Scope:
         start, end = _moment("since", since), _moment("until", until, is_end=True)
         if start and end and start >= end:
             raise StepError(f"`since` ({since}) lies after `until` ({until}).")
-        return cls(project or None, agent or None, start, end)
+        return cls(from_system(project) if project else None, agent or None, start, end)
 
     @property
     def bounds(self) -> tuple[str, str]:

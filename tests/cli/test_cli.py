@@ -82,3 +82,10 @@ def test_check_uses_the_hooks_policy_and_trust(run, project, home):
     (home / "policy.yaml").write_text("risk: {rules: [{deny: {command: ls}}]}")
     assert [run("check", command).stdout.split()[0] for command in ("git push origin topic", "ls")] == ["ASK", "DENY"]
     assert run("check", "ls", "--policy", "default").returncode == 0
+
+
+def test_text_is_neither_expanded_nor_lost_in_a_legacy_code_page(project, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp437")
+    (project / "a.py").touch()
+    assert "*.py" in cli("check", "*.py").stdout
+    assert "日本語%PATH%" in cli("check", "echo 日本語%PATH%").stdout
