@@ -103,11 +103,12 @@ class Scope:
 
 
 Reader = Callable[["Call", str, Scope, Stream], object]
+Launcher = Callable[["Call", Words, Scope, Stream], Stream | None]
 
 
 class Call:
-    def __init__(self, facts: Facts, readers: dict[str, Reader]) -> None:
-        self.facts = facts
+    def __init__(self, facts: Facts, readers: dict[str, Reader], read_windows_program: Launcher) -> None:
+        self.facts, self.read_windows_program = facts, read_windows_program
         self.parts: dict[Part, None] = {}  # an ordered set
         self.files: dict[str, Stream] = {}  # what the call itself writes, by path
         self.made_folders: set[str] = set()

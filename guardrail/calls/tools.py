@@ -15,7 +15,7 @@ from guardrail.calls.code.sql import is_sql, read_sql
 from guardrail.calls.code_arguments import command_line, is_for_one_program, split_code
 from guardrail.calls.facts import MAX_TEXT_BYTES, Facts
 from guardrail.calls.file_tools import read_file_tool
-from guardrail.calls.parts import Part, Scene, Stream, Word, program_of, words_of
+from guardrail.calls.parts import Part, Scene, Stream, Word, Words, program_of, words_of
 from guardrail.calls.shell.syntax import read_shell
 from guardrail.steps import RiskStep
 
@@ -48,6 +48,12 @@ def _read_cmd(call: Call, text: str, scope: Scope, stdin: Stream) -> Stream:
     return read_cmd(call, text, scope, stdin)
 
 
+def _read_windows_program(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream | None:
+    from guardrail.calls.windows.launchers import read_windows_program
+
+    return read_windows_program(call, words, scope, stdin)
+
+
 _READERS: dict[str, Reader] = {
     "shell": read_shell,
     "powershell": _read_powershell,
@@ -60,7 +66,7 @@ _READERS: dict[str, Reader] = {
 
 def parts_of(step: RiskStep, facts: Facts, shells: Mapping[str, str]) -> list[Part]:
     """The things that a call does. `shells` maps further shell tools to the argument that holds the command."""
-    call = Call(facts, _READERS)
+    call = Call(facts, _READERS, _read_windows_program)
     scope = Scope(Scene(facts.cwd))
     try:
         _read_call(call, step, scope, shells)

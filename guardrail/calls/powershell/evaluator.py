@@ -107,8 +107,8 @@ class Evaluator(ABC):
                     return as_list(self.statements(statements)) if is_list else self.statements(statements)
             case nodes.Table(entries):
                 fields = Fields((as_word(self.value(key)).text, self.value(value)) for key, value in entries)
-                [content] = made_from(tuple(value for _, values in fields for value in values))
-                return (Value(content.word, "table", fields=fields),)
+                [printed] = made_from(tuple(value for _, values in fields for value in values))
+                return (Value(printed.word, "table", fields=fields),)
             case nodes.Block():
                 self.unrun.setdefault(node, self.scope.scene)
                 return (Value(Word(node.text), "block", run=partial(self.run_block, node)),)

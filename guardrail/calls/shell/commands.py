@@ -60,9 +60,7 @@ def run_command(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream
             case "eval":
                 return read_inline(call, "shell", join(words[1:], " "), words[:1], scope, stdin)
             case program if program.lower() in WINDOWS_PROGRAMS:
-                from guardrail.calls.windows.launchers import read_windows_program
-
-                if its_output := read_windows_program(call, words, scope, stdin):
+                if its_output := call.read_windows_program(call, words, scope, stdin):
                     return its_output
         return _run_program(call, words, scope, stdin)
 
