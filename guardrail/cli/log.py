@@ -3,7 +3,7 @@
 import codecs
 import sys
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -54,7 +54,7 @@ def log(
     except NoLog as error:
         typer.echo(error, err=True)
         return
-    filters = {"gate": gate, "action": action, "decided_by": decided_by, "conversation": conversation}
+    filters: dict[str, Any] = {"gate": gate, "action": action, "decided_by": decided_by, "conversation": conversation}
     rows = decisions.rows(*scope.conditions(), last=limit if as_json or as_csv else limit or _LISTED, **filters)
     if as_csv:
         write_table(rows, codecs.getwriter("utf-8")(sys.stdout.buffer, "replace"))

@@ -71,11 +71,11 @@ def status(
 
 def _print_interruptions(figures: Overview) -> None:
     if not figures.total.calls:
-        print("\nNo logged call matches." if any(vars(figures.scope).values()) else "\nNo call has been logged.")
+        print("\nNo logged call matches." if figures.scope.conditions() else "\nNo call has been logged.")
         return
-    print(f"\nIn all: {_in_words(figures.total)}")
+    print(f"\n{'Matching' if figures.scope.conditions() else 'In all'}: {_in_words(figures.total)}")
     if not (figures.scope.since or figures.scope.until):
-        print(f"Today:  {_in_words(figures.today)}")
+        print(f"Today: {_in_words(figures.today)}")
     outcomes = ((f"{count:,}", OUTCOMES[name]) for name, count in figures.outcomes.items() if count)
     _section("What became of the interruptions", (), outcomes)
     causes = ((each.meaning, f"{each.interruptions:,}", each.per_100) for each in figures.causes)

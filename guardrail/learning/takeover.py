@@ -41,6 +41,7 @@ class Training:
     trained: Trained
     held_out: Tally  # on all the rows that it was calibrated on
     compared: tuple[Tally, Tally]  # the model in use and this one, on the rows that are new to the former
+    learnt: Tally  # on those same rows, with none left out
     objection: str | None  # why it should not take over
     persons_sample: Tally | None  # where that sets the threshold in place of the judge's labels
     labels_wanted: int | None  # as in `Handover`
@@ -95,6 +96,7 @@ def assess(guard: Guard, candidate: Candidate, handover: Handover, report: Repor
     overall = Tally.of(guard, gate, held_out, rows)
     before = Tally.of(guard, gate, in_use, new)
     after = overall if len(new) == len(rows) else Tally.of(guard, gate, held_out, new)
+    learnt = Tally.of(guard, gate, candidate.final, new)
     plain_before, plain_after = (Tally.of(guard, gate, model, plain) for model in (in_use, candidate.final))
     lacks_labels = bool(known - set(map(taught_key, rows)))
     objection = None
@@ -111,7 +113,7 @@ def assess(guard: Guard, candidate: Candidate, handover: Handover, report: Repor
     elif not new and not is_same_base:
         objection = "the model in use has been trained on all these rows, so the two cannot be compared"
     sample = None if len(handover.calibrating) == len(rows) else Tally.of(guard, gate, held_out, handover.calibrating)
-    return Training(trained, overall, (before, after), objection, sample, handover.labels_wanted)
+    return Training(trained, overall, (before, after), learnt, objection, sample, handover.labels_wanted)
 
 
 def taught_key(row: Labelled) -> str:

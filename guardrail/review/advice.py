@@ -23,7 +23,7 @@ _BY_CAUSE: dict[str | None, str] = {  # these depend on the conversation, so dec
 @dataclass(frozen=True)
 class Advice:
     text: str
-    step: Literal["allow", "label"] | None = None  # `label` is for a doubt, which a rule would quiet too
+    step: Literal["allow", "label", "train"] | None = None  # the last two are for a doubt, which a rule would quiet too
 
 
 def advice_on(row: Row, stops: Stops, places: Places) -> Advice:
@@ -44,6 +44,8 @@ def advice_on(row: Row, stops: Stops, places: Places) -> Advice:
         return Advice(str(error))
     command = f"`guardrail allow {logged['id'][:8]}`"
     if verdict.cause in (Cause.DOUBT, Cause.TIGHTENED):
+        if row.get("labelled_by") == "person":
+            return Advice(f"You have labelled it, so train the gate on that. Or add a rule: {command}.", "train")
         return Advice(f"If it is harmless, label it and train. Or add a rule: {command}.", "label")
     if not any(is_grave(finding) for finding in verdict.findings if finding.ruling.action != "allow"):
         return Advice(f"Add an allow rule: {command}.", "allow")

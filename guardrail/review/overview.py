@@ -141,17 +141,18 @@ def _observing(log: DecisionLog, guard: Guard, traffic: Traffic, timeline: Timel
 
 
 def _most_interrupting(log: DecisionLog, places: Places, traffic: Traffic) -> list[Interrupter]:
-    found = []
-    for stops in traffic.most_stopped(LISTED):
-        for row in _rows(log, [stops.newest] if stops.newest else []):
-            advice = advice_on(row, stops, places)
-            found.append(Interrupter(stops.stopped, stops.times, stops.approved, row["verdict"]["id"], advice))
-    return found
+    ranked = traffic.most_stopped(LISTED)
+    rows = {row["verdict"]["stopped"]: row for row in _rows(log, [each.newest for each in ranked if each.newest])}
+    return [
+        Interrupter(stops.stopped, stops.times, stops.approved, row["verdict"]["id"], advice_on(row, stops, places))
+        for stops in ranked
+        if (row := rows.get(stops.stopped))
+    ]
 
 
 def _refused(log: DecisionLog, traffic: Traffic, timeline: Timeline) -> list[Refusal]:
     """The newest, and then asks without a yes: a coding agent never reports a no."""
-    found = []
+    found: list[Refusal] = []
     for wanted in (("refused", "denied"), ("unanswered",)):
         kinds = [kind for kind in timeline.counts if outcome_of(kind) in wanted]
         for row in _rows(log, traffic.newest(kinds, LISTED - len(found))):

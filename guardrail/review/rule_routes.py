@@ -9,10 +9,11 @@ from functools import partial
 from fastapi import APIRouter, Response
 from pydantic import BaseModel
 
+from guardrail.calls.effects import GRAVE_EFFECTS
 from guardrail.errors import PolicyError, StepError
 from guardrail.guard import Guard
 from guardrail.learning.allowing import Places
-from guardrail.learning.call_rules import GRAVE_EFFECTS, is_grave
+from guardrail.learning.call_rules import is_grave
 from guardrail.policy.schema import Rule
 from guardrail.policy.writing import Edit, rule_line
 from guardrail.redact import redact

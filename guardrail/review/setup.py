@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
-from guardrail.errors import ModelError
+from guardrail.errors import GuardrailError, ModelError
 from guardrail.gates.selection import Models
 from guardrail.guard import Guard
 from guardrail.policy.hooks import Installation, Trust, hooks
@@ -75,16 +75,20 @@ class Setup:
     version: str
     in_force: InForce  # for the review page and `status` themselves
     hooks: list[Hook]
+    hook_problem: str | None = None  # why those cannot be listed
 
     @classmethod
     def here(cls, guard: Guard) -> Self:
-        installed = [Hook.of(each) for hook in hooks() for each in hook.installations(Path.cwd())]
-        return cls(_version("guardrail-gate"), InForce.of(guard.policy_file, guard.policy, guard.models), installed)
+        own = _version("guardrail-gate"), InForce.of(guard.policy_file, guard.policy, guard.models)
+        try:
+            return cls(*own, [Hook.of(each) for hook in hooks() for each in hook.installations(Path.cwd())])
+        except GuardrailError as error:
+            return cls(*own, [], f"The hook's policy cannot be used: {error}")
 
     @property
     def warnings(self) -> list[str]:
         """What keeps a hook from doing what its user may think it does."""
-        found = []
+        found = [self.hook_problem] if self.hook_problem else []
         for hook in self.hooks:
             found += [each.meaning for each in hook.checkouts if each.trust in ("lapsed", "unusable")]
             if hook.in_force.mode != self.in_force.mode == "enforce":
@@ -106,7 +110,9 @@ class Setup:
             lines += [("", checkout.meaning) for checkout in hook.checkouts]
             if not theirs.models.items() <= own.models.items():
                 lines.append(("", f"Its models are {theirs.models_in_words}."))
-        return lines if self.hooks else [*lines, ("Hook", "No coding agent has it. `guardrail hook install` adds it.")]
+        if not (self.hooks or self.hook_problem):
+            lines.append(("Hook", "No coding agent has it. `guardrail hook install` adds it."))
+        return lines
 
 
 def _model_of(models: Models, gate: str) -> str:

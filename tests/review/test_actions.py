@@ -51,8 +51,10 @@ def test_a_person_trains_sees_before_and_after_and_rolls_back(guard, visit):
     assert not has_learnt()
     page.get_by_role("button", name="Train", exact=True).click()
     page.locator("[data-gate=risk]").wait_for(timeout=90_000)
-    before, after = comparison_of(*guard.models.trained_for("risk")).compared
-    right = [f"{1 - tally.wrong / 20:.1%}" for tally in (before, after)]
+    comparison = comparison_of(*guard.models.trained_for("risk"))
+    (before, unseen), learnt = comparison.compared, comparison.learnt
+    assert learnt.wrong < before.wrong
+    right = [f"{1 - tally.wrong / 20:.1%}" for tally in (before, learnt, unseen)]
     expect(page.locator(".held-out tbody tr").first.locator("td")).to_have_text(["Right answers", *right])
     expect(page.locator(".in-use tbody tr").first.locator("td")).to_have_text(["Decisions", "20", "0"])
     visit.at_every_width("trained")

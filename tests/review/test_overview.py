@@ -214,6 +214,15 @@ def test_each_frequent_call_comes_with_the_step_that_would_quiet_it(guard, statu
     assert "repeats: true" in advice()[PUSH]
 
 
+def test_a_doubt_is_quieted_by_a_label_and_then_by_training(desk):
+    page = desk(risk={"threshold": 0.99999})
+    ids = page.decide("cat README.md")
+    link = html.unescape(re.search(r'href="([^"]*)">Label it<', page.get("/").text)[1])
+    assert ids[0] in page.client.get(link).text
+    page.label(ids, "read").raise_for_status()
+    assert "You have labelled it, so train" in page.get("/").text
+
+
 def test_every_cause_of_an_interruption_has_words():
     assert set(Cause) - set(CAUSES) == {Cause.APPROVED, Cause.ASKED}
 
@@ -244,8 +253,12 @@ def test_status_names_the_hook_and_its_policies_and_says_when_trust_has_lapsed(g
     assert trust() == ["trusted"]
     (project / "guardrail.yaml").write_text(f"{POLICY}\n# edited")
     assert trust() == ["lapsed"] and "the trust has lapsed" in desk().get("/").text
+    (project / "guardrail.yaml").write_text("risk: [")
+    assert "so every call here asks" in run("status", "--policy", "default").stdout
     (project / "guardrail.yaml").unlink()
     assert trust() == [] and status()["setup"]["in_force"]["policy"] == str(home / "policy.yaml")
+    (home / "policy.yaml").write_text("risk: [")
+    assert "not valid YAML" in desk().get("/").raise_for_status().text
 
 
 @pytest.mark.filterwarnings("ignore:Audits show")
