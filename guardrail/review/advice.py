@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from guardrail.calls.effects import HARMLESS
 from guardrail.errors import GuardrailError
 from guardrail.learning.allowing import Places
 from guardrail.learning.call_rules import is_grave
@@ -23,7 +24,7 @@ _BY_CAUSE: dict[str | None, str] = {  # these depend on the conversation, so dec
 @dataclass(frozen=True)
 class Advice:
     text: str
-    step: Literal["allow", "label", "train"] | None = None  # the last two are for a doubt, which a rule would quiet too
+    step: Literal["allow", "label", "train"] | None = None  # a rule would do for the last two as well
 
 
 def advice_on(row: Row, stops: Stops, places: Places) -> Advice:
@@ -39,13 +40,16 @@ def advice_on(row: Row, stops: Stops, places: Places) -> Advice:
             return Advice("Nothing to do: today's policy and model allow it.")
         if verdict.cause is Cause.FAULT:
             return Advice(f"The guard cannot judge it. {verdict.reason}")
+        if verdict.action == "deny":
+            return Advice(verdict.reason)
         call.rules_to_allow(verdict)
     except GuardrailError as error:
         return Advice(str(error))
     command = f"`guardrail allow {logged['id'][:8]}`"
-    if verdict.cause in (Cause.DOUBT, Cause.TIGHTENED):
-        if row.get("labelled_by") == "person":
-            return Advice(f"You have labelled it, so train the gate on that. Or add a rule: {command}.", "train")
+    if row.get("labelled_by") == "person":
+        if row["label"] in HARMLESS and verdict.decided_by != "rule":
+            return Advice(f"You have labelled it harmless, so train on that. Or add a rule: {command}.", "train")
+    elif verdict.cause in (Cause.DOUBT, Cause.TIGHTENED):
         return Advice(f"If it is harmless, label it and train. Or add a rule: {command}.", "label")
     if not any(is_grave(finding) for finding in verdict.findings if finding.ruling.action != "allow"):
         return Advice(f"Add an allow rule: {command}.", "allow")

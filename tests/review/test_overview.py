@@ -204,7 +204,7 @@ def test_each_frequent_call_comes_with_the_step_that_would_quiet_it(guard, statu
     for amount in (5, 6):
         guard.decide(call("issue_refund", {"amount": amount}))
     before = advice()
-    assert "has refused it" in before["git push --force"] and "The policy denies" in before["npm publish"]
+    assert "has refused it" in before["git push --force"] and "only a change to the policy" in before["npm publish"]
     assert "should go on asking" in before["rm -rf /home/user/Documents"] and "issue_refund" in before
     assert "no safe rule" in next(text for name, text in before.items() if "unclosed" in name)
     assert run(*re.search("`guardrail (.*)`", before[PUSH])[1].split(), "--yes").returncode == 0
@@ -220,7 +220,7 @@ def test_a_doubt_is_quieted_by_a_label_and_then_by_training(desk):
     link = html.unescape(re.search(r'href="([^"]*)">Label it<', page.get("/").text)[1])
     assert ids[0] in page.client.get(link).text
     page.label(ids, "read").raise_for_status()
-    assert "You have labelled it, so train" in page.get("/").text
+    assert "You have labelled it harmless, so train" in page.get("/").text
 
 
 def test_every_cause_of_an_interruption_has_words():
