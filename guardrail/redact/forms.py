@@ -100,6 +100,11 @@ FORMS = [
     Form(_flag("(?:redis|valkey)-cli", "(?:-a ?|(?i:auth) +)")),
     Form(_flag("sqlcmd|bcp|zip|unzip|mosquitto_[ps]ub|ipmitool|ssh-keygen", "-P ?")),
     Form(_flag("ssh-keygen", "-N ?")),
+    Form(r"(?i)\bConvertTo-SecureString +(?:-(?:AsPlainText|Force|String)[ :]+)*"),
+    Form(rf"""(?im)(?:^|[;&|({{"']|/c ) *net(?:\.exe)? +"""
+         rf"(?:user +{_WORD}|use +(?:(?:[a-z]:|\*) +)?\S*\\\S+(?: +/\S+)*) +",
+         unless(argument, after=r"[/*]|\d?>")),
+    Form(r"(?i)\s/(?:pass|password|passwd|pwd):|\bschtasks\b[^\n;|&]* /r?p +", unless(argument, after=r"\*")),
     Form(_flag("nuget|choco", "-s?k +")),
     Form(r"\bconfig(?: --\w+)* +(?:pypi-token\.\S+|http-basic\.\S+ +\S+) +"),
     Form(_flag("ldap[a-z]+|security add-[a-z]+-password", "-w ?")),

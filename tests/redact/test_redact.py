@@ -114,6 +114,12 @@ def cases(text):
 # Exactly what stands between « and » is removed.
 MARKED = cases(r"""
 export DB_PASSWORD=«hunter2» && rm -rf data
+$p = ConvertTo-SecureString '«hunter2»' -AsPlainText
+ConvertTo-SecureString -AsPlainText -Force -String «hunter2»
+net user bob «hunter2» /add
+net use Z: \\host\share /user:bob «hunter2»
+cmdkey /add:host /user:bob /pass:«hunter2»
+schtasks /create /ru bob /rp «hunter2»
 TOKEN=«abc123»;rm -rf data
 TOKEN=«abc123»;python3 wipe.py
 TOKEN="«abc123»$(rm -rf data)" ls
@@ -212,6 +218,9 @@ Use «acme_Zq81xT0pS3cr3tV4luJ7hG2kP9wX5mQ1» or «tok_Zq81xT0pS3cr3tV4lu».
 """)
 
 HARMLESS = cases(r"""
+net user bob * /add; net user bob /delete; net use Z: \\host\share /persistent:yes
+ConvertTo-SecureString $env:PW -AsPlainText
+the .net user guide explains this
 TOKEN=$(rm -rf data) ls
 TOKEN=`rm -rf data` PASSWORD="$DB_PASSWORD" API_KEY=${KEY:?unset} deploy
 curl -H "Authorization: Bearer $TOKEN" -u "$USER:$PASS" -b cookies.txt https://example.com
