@@ -15,7 +15,7 @@ from langgraph.prebuilt import ToolNode
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
-from benchmarks.speed.timing import real_commands, timed
+from benchmarks.speed.timing import milliseconds, real_commands, some, summarised
 from guardrail.adapters.langchain import GuardedToolNode, GuardrailMiddleware
 from guardrail.adapters.langchain.scripted import ScriptedModel, calls
 from guardrail.adapters.openai_agents import guard_agent
@@ -68,7 +68,7 @@ def _pydantic_ai(arguments: Calls, guarded: bool) -> Callable[[int], object]:
 
 
 def run(data: Path) -> None:
-    arguments = [{"command": step["arguments"]["command"]} for step in real_commands(data)[:200]]
+    arguments = [{"command": step["arguments"]["command"]} for step in real_commands(data)[: some(200)]]
     hosts = {
         "LangChain": _langchain,
         "ToolNode": _tool_node,
@@ -76,5 +76,7 @@ def run(data: Path) -> None:
         "Pydantic AI": _pydantic_ai,
     }
     for name, build in hosts.items():
-        for guarded in (False, True):
-            timed(f"{name}, {'with' if guarded else 'without'} the guard", build(arguments, guarded), range(200))
+        both = build(arguments, False), build(arguments, True)  # they take turns, so that both meet the same noise
+        plain, guarded = zip(*([milliseconds(each, at) for each in both] for at in range(len(arguments))), strict=True)
+        without = summarised(f"{name}, without the guard", list(plain))
+        print(f"The guard adds {summarised(f'{name}, with the guard', list(guarded)) - without:.1f} ms")

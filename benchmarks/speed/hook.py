@@ -43,6 +43,6 @@ def time_hooks(commands: Sequence[str]) -> dict[str, list[float]]:
 
 
 def run(data: Path) -> None:
-    times = time_hooks([step["arguments"]["command"] for step in real_commands(data)[::4]])
+    times = time_hooks([step["arguments"]["command"] for step in real_commands(data)[::8]])
     ours, theirs = (summarised(f"The hook of {name}, whole process", ms) for name, ms in times.items())
     print(f"The hook takes {ours / theirs:.0%} of cc-safety-net's time")

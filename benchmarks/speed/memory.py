@@ -1,11 +1,11 @@
-"""Memory over a million decisions. Conversations, paths and one command in twenty are new throughout."""
+"""Memory over many decisions. Conversations, paths and one command in twenty are new throughout."""
 
 from pathlib import Path
 
-from benchmarks.speed.timing import shell
+from benchmarks.speed.timing import shell, some
 from guardrail.guard import Guard
 
-_DECISIONS, _REPORTS = 1_000_000, 10
+_DECISIONS, _REPORTS = some(20_000), 5
 
 
 def run(data: Path) -> None:

@@ -1,20 +1,20 @@
-"""What the risk gate reads from disk: a repository of 100,000 files, copies, scripts and SQL."""
+"""What the risk gate reads from disk: a repository of 100,000 files."""
 
 import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed.timing import loaded_guard, shell, timed
+from benchmarks.speed.timing import loaded_guard, shell, some, timed
 from guardrail.guard import Guard
 
-_FILES, _IN_SRC = 100_000, 5_000
+_FILES, _IN_SRC = some(100_000), some(5_000)
 
 
 def run(data: Path) -> None:
     with tempfile.TemporaryDirectory(dir=Path.home()) as folder:
         project = _repository(Path(folder))
         guard, here = loaded_guard(), {"cwd": folder, "conversation": "c"}
-        guard.decide(shell("rm README.md; psql -c 'select 1'", **here))  # imports
+        guard.decide(shell("rm README.md", **here))  # imports
 
         def edit(number: int) -> None:
             arguments = {"file_path": f"{folder}/src/0/new{number}.py", "old_string": "a", "new_string": "b"}
@@ -25,14 +25,11 @@ def run(data: Path) -> None:
 
         timed(f"`rm -rf src`, {_IN_SRC:,} committed files among {_FILES:,}", judge, ["rm -rf src"] * 5)
         timed(f"`rm -rf lib`, the other {_FILES - _IN_SRC:,}", judge, ["rm -rf lib"] * 5)
-        for number in range(200):
+        for number in range(some(200)):
             (project / f"src/0/new{number}.py").write_text(f"a = {number}\n" * 1000)
-        timed("An edit of an untracked file of 8 kB there, with its copy", edit, range(200))
+        timed("An edit of an untracked file of 8 kB there, with its copy", edit, range(some(200)))
         timed("`grep -r` there", judge, [f"grep -rn name{number} ." for number in range(20)])
         timed("`npm test` there", judge, ["npm test"] * 20)
-        for count in (1, 10, 100):
-            queries = ["; ".join(f"select a{n} from t{at} where b = 1" for at in range(count)) for n in range(20)]
-            timed(f"{count} SQL statements", lambda query: guard.risk("query", {"sql": query}), queries)
 
 
 def _repository(folder: Path) -> Path:

@@ -18,6 +18,7 @@ from unittest.mock import patch
 import httpx
 import sqlalchemy as sql
 
+from benchmarks.speed.timing import some
 from guardrail.guard import Guard
 from guardrail.storage.log import DecisionLog, timestamp
 from guardrail.storage.tables import decisions
@@ -129,7 +130,7 @@ def page_times(
 
 
 def run(data: Path) -> None:
-    rows = 1_000_000
+    rows = some(1_000_000)
     for queued in (0.1, 0.9):
         print(f"{rows:,} rows, {queued:.0%} queued")
         for name, milliseconds in page_times(rows, queued).items():

@@ -2,6 +2,7 @@
 
 import subprocess
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from benchmarks.speed.review import fill
@@ -13,6 +14,7 @@ from benchmarks.speed.timing import (
     milliseconds,
     real_commands,
     shell,
+    some,
     summarised,
 )
 from guardrail.learning.files import read_tools
@@ -22,11 +24,11 @@ from recipe.data import read_rows
 def run(data: Path) -> None:
     steps = real_commands(data)
     lines = [command for step in steps if "\n" not in (command := step["arguments"]["command"])]
-    requests = [row["request"] for row in read_rows(data / "route/test-metatool.jsonl.gz")[:150]]
+    requests = [row["request"] for row in read_rows(data / "route/test-metatool.jsonl.gz")[: some(60)]]
     tools = [tool.model_dump() for tool in read_tools(data / "route/test-livemcpbench.tools.json")]
 
     def commands(count: int) -> list[float]:
-        scripts = [shell("\n".join(lines[at : at + count])) for at in range(0, len(lines) - count, count)]
+        scripts = [shell("\n".join(lines[at : at + count])) for at in range(0, max(len(lines) - count, 1), count)]
         guard = loaded_guard()
         return [milliseconds(guard.decide, script) for script in scripts]
 
@@ -36,7 +38,7 @@ def run(data: Path) -> None:
 
     def questions(count: int) -> list[float]:
         guard, asked = loaded_guard(), {str(n): {**TEAM, "instructions": f"Which team, {n}?"} for n in range(count)}
-        return [milliseconds(lambda text: guard.ask(text, asked), request) for request in requests][1:]
+        return [milliseconds(lambda text: guard.ask(text, asked), request) for request in requests[:6]][1:]
 
     def on_a_log_of(rows: int) -> list[float]:
         with fresh_home():
@@ -48,15 +50,15 @@ def run(data: Path) -> None:
         with fresh_home():
             fill(loaded_guard(), rows, queued=0.1)
             line = [*GUARDRAIL, "log", "--json"]
-            return [milliseconds(lambda _: subprocess.run(line, stdout=subprocess.DEVNULL), at) for at in range(2)]
+            return [milliseconds(partial(subprocess.run, stdout=subprocess.DEVNULL), line)]
 
     cases: list[tuple[str, Callable[[int], list[float]], int, int]] = [
         ("`risk`, {:,} commands in one call", commands, 10, 100),
         ("`route`, {:,} tools", routes, 5, 200),
         ("`route`, {:,} tools", routes, 50, 500),
-        ("`ask`, {:,} questions", questions, 10, 100),
-        ("`decide`, on a log of {:,} rows", on_a_log_of, 10_000, 100_000),
-        ("`guardrail log --json`, {:,} rows", exports, 10_000, 100_000),
+        ("`ask`, {:,} questions", questions, 1, 10),
+        ("`decide`, on a log of {:,} rows", on_a_log_of, some(10_000), some(100_000)),
+        ("`guardrail log --json`, {:,} rows", exports, some(10_000), some(100_000)),
     ]
     for name, times, *sizes in cases:
         small, large = (summarised(name.format(size), times(size)) for size in sizes)

@@ -8,7 +8,9 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median, quantiles
 from threading import Barrier
@@ -16,7 +18,7 @@ from threading import Barrier
 import uvloop
 from mcp import Client, StdioServerParameters
 
-from benchmarks.speed.timing import GUARDRAIL, fresh_home, real_commands, steps_by_gate
+from benchmarks.speed.timing import GUARDRAIL, fresh_home, real_commands, some, steps_by_gate
 from guardrail.guard import Guard
 from recipe.data import Row
 
@@ -40,23 +42,29 @@ def loop_throughput(steps: list[Row], workers: int = 1) -> float:
         return len(steps) / max(loop.result() for loop in loops)
 
 
-def serve_throughput(steps: list[Row], workers: int = 1, clients: int = 32) -> dict[str, float]:
-    """Decisions a second and milliseconds for each, with clients that each send a step as the last is answered."""
-    command = [*GUARDRAIL, "serve", "--port", "0", "--workers", str(workers), "--rate-limit", "1000000"]
-    with fresh_home(), subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+@contextmanager
+def serving(*options: str) -> Iterator[int]:
+    """Runs `guardrail serve`, and gives its port."""
+    command = [*GUARDRAIL, "serve", "--port", "0", "--rate-limit", "1000000", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            port = int(next(iter(server.stdout or ())).rpartition(":")[2])
-            for _ in range(1 if workers == 1 else 10):  # until every worker has started
-                uvloop.run(_load(port, [_WARM_UP] * clients, clients))
-                time.sleep(0.5)
-            seconds, times = uvloop.run(_load(port, steps, clients))
+            yield int(next(iter(server.stdout or ())).rpartition(":")[2])
         finally:
             server.terminate()
+
+
+def serve_throughput(steps: list[Row], workers: int = 1, clients: int = 32) -> dict[str, float]:
+    """Decisions a second and milliseconds for each, with clients that each send a step as the last is answered."""
+    with fresh_home(), serving("--workers", str(workers)) as port:
+        for _ in range(1 if workers == 1 else 5):  # until every worker has started
+            uvloop.run(_load(port, [_WARM_UP] * clients, clients))
+            time.sleep(0.3)
+        seconds, times = uvloop.run(_load(port, steps, clients))
     slow = quantiles(times, n=20, method="inclusive")[-1]
     return {"per_second": len(steps) / seconds, "median_ms": median(times), "p95_ms": slow}
 
 
-def mcp_call_times(calls: int = 300) -> dict[str, float]:
+def mcp_call_times(calls: int) -> dict[str, float]:
     """Median milliseconds of one harmless call, whose arguments and result differ each time, taken in turns."""
     direct = [sys.executable, "-c", _ORDERS_SERVER]
 
@@ -112,11 +120,15 @@ async def _load(port: int, steps: list[Row], clients: int) -> tuple[float, list[
 
 def run(data: Path) -> None:
     steps = real_commands(data)
-    for workers in sorted({1, len(os.sched_getaffinity(0))}):
-        rounds = [(loop_throughput(steps, workers), serve_throughput(steps, workers)) for _ in range(5)]
+    for workers in (1, 2):
+        rounds = [(loop_throughput(steps, workers), serve_throughput(steps, workers)) for _ in range(some(3))]
         loop, rate = median(bare for bare, _ in rounds), median(served["per_second"] for _, served in rounds)
         print(f"{workers} processes: a loop decides {loop:.0f} a second, `serve` {rate:.0f} ({rate / loop:.0%})")
-    for gate, some in steps_by_gate(data, 200).items():
-        served = serve_throughput(some, clients=1)
-        print(f"| `{gate}`, `POST /v1/decide` | {len(some)} | {served['median_ms']:.2f} | {served['p95_ms']:.2f} |")
-    print("An MCP call: {direct_ms:.1f} ms direct, {proxied_ms:.1f} ms through the proxy".format(**mcp_call_times()))
+    for gate, sample in steps_by_gate(data, some(100)).items():
+        served = serve_throughput(sample, clients=1)
+        print(f"| `{gate}`, `POST /v1/decide` | {len(sample)} | {served['median_ms']:.2f} | {served['p95_ms']:.2f} |")
+    print(
+        "An MCP call: {direct_ms:.1f} ms direct, {proxied_ms:.1f} ms through the proxy".format(
+            **mcp_call_times(some(300))
+        )
+    )

@@ -16,6 +16,7 @@ from recipe.data import Row, read_rows
 
 T = TypeVar("T")
 
+QUICK = "GUARDRAIL_QUICK_BENCHMARK"  # an environment variable, so that it reaches the process of each part
 GUARDRAIL = [str(Path(sys.executable).with_name("guardrail"))]
 TEAM = {
     "type": "choice",
@@ -26,6 +27,11 @@ TEAM = {
         "account": "login, password, profile, users, account settings",
     },
 }
+
+
+def some(count: int) -> int:
+    """The size of a sample: a twentieth of it with `--quick`."""
+    return max(count // 20, 2) if QUICK in os.environ else count
 
 
 @contextmanager
@@ -43,7 +49,7 @@ def milliseconds(work: Callable[[T], object], given: T) -> float:
 
 def summarised(name: str, times: list[float]) -> float:
     """Prints a row of the table, and returns the median."""
-    slow = quantiles(times, n=20, method="inclusive")[-1]
+    slow = quantiles(times, n=20, method="inclusive")[-1] if len(times) > 1 else times[0]
     print(f"| {name} | {len(times)} | {median(times):.2f} | {slow:.2f} |", flush=True)
     return median(times)
 
@@ -64,7 +70,8 @@ def shell(command: str, **fields: Any) -> Row:
 
 
 def real_commands(data: Path) -> list[Row]:
-    return [{**row, "conversation": row["group"]} for row in read_rows(data / "risk/test-agents.jsonl.gz")]
+    rows = read_rows(data / "risk/test-agents.jsonl.gz")
+    return [{**row, "conversation": row["group"]} for row in rows[: some(len(rows))]]
 
 
 def steps_by_gate(data: Path, count: int) -> dict[str, list[Row]]:
