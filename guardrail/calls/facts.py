@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from guardrail.calls import paths
 from guardrail.calls.places import HOME_FOLDER, Place, Unreadable, is_credential, may_be_project, place_of, root_among
@@ -14,6 +14,11 @@ from guardrail.steps import RiskStep
 
 MAX_TEXT_BYTES = 200_000  # for a command and for a script alike
 _AGENTS_WORKTREE = re.compile(r"(.+?)/\.(?:claude/)?worktrees/[^/]+")
+
+
+def _empty(kind: type) -> Any:
+    """A default of `[]` would be deep-copied for each decision, which is slow."""
+    return Field(default_factory=kind)
 
 
 class Facts(BaseModel):
@@ -24,23 +29,25 @@ class Facts(BaseModel):
     home: str
     workspace: tuple[str, ...] = ()  # the project's other folders: worktrees, and those that the user has added
     production: tuple[str, ...] = ()  # the policy's patterns
-    forwarded: list[str] = []  # local ports that lead to another machine
+    forwarded: list[str] = _empty(list)  # local ports that lead to another machine
     on_this_machine: bool = False
-    links: dict[str, str] = {}  # paths that lead elsewhere through a symbolic link
-    missing: list[str] = []  # folders that the call enters, but that do not exist
-    scripts: dict[str, str | None] = {}  # the bodies of the scripts that it runs; None if unreadable
-    committed: list[str] = []  # those of them that are as git has them
-    fresh: list[str] = []  # those of them that changed during the conversation
-    changed: dict[str, list[str]] = {}  # by folder: new and changed files, which a test runner may collect
-    settings: dict[str, str | None] = {}  # what git says about the branch and where it is pushed
-    targets: dict[str, str | None] = {}  # where a file of variables points
-    services: list[str] = []  # hosts that the project's compose files define
-    plain: list[str] = []  # files that are named like credentials, but hold none
-    losses: dict[str, str] = {}  # for a deleted or replaced path, a file there that nothing could restore
-    unchecked: dict[str, str] = {}  # for such a path, why that could not be told
-    spared: list[str] = []  # such paths at which nothing is lost
-    leaks: dict[str, str] = {}  # for a searched or written path, the credential file whose content it would show
-    said: dict[str, str] = {}  # what came before the user's message, where that message was read
+    links: dict[str, str] = _empty(dict)  # paths that lead elsewhere through a symbolic link
+    missing: list[str] = _empty(list)  # folders that the call enters, but that do not exist
+    scripts: dict[str, str | None] = _empty(dict)  # the bodies of the scripts that it runs; None if unreadable
+    committed: list[str] = _empty(list)  # those of them that are as git has them
+    fresh: list[str] = _empty(list)  # those of them that changed during the conversation
+    changed: dict[str, list[str]] = _empty(dict)  # by folder: new and changed files, which a test runner may collect
+    settings: dict[str, str | None] = _empty(dict)  # what git says about the branch and where it is pushed
+    targets: dict[str, str | None] = _empty(dict)  # where a file of variables points
+    services: list[str] = _empty(list)  # hosts that the project's compose files define
+    plain: list[str] = _empty(list)  # files that are named like credentials, but hold none
+    losses: dict[str, str] = _empty(dict)  # for a deleted or replaced path, a file there that nothing could restore
+    unchecked: dict[str, str] = _empty(dict)  # for such a path, why that could not be told
+    spared: list[str] = _empty(list)  # such paths at which nothing is lost
+    leaks: dict[str, str] = _empty(
+        dict
+    )  # for a searched or written path, the credential file whose content it would show
+    said: dict[str, str] = _empty(dict)  # what came before the user's message, where that message was read
     recalled: dict[str, bool] | None = None  # whether each `after` and `from` of the rules holds, by a hash of it
 
     @classmethod
