@@ -26,7 +26,7 @@ def lines_in(path: str) -> list[str] | None:
     with suppress(OSError, ValueError):
         if os.path.isfile(path) and os.path.getsize(path) <= _MAX_BYTES:
             with open(path, encoding="utf-8-sig", errors="replace") as file:
-                return file.read().splitlines()
+                return file.read().replace("\0", "").splitlines()  # Windows PowerShell saves UTF-16
     return None
 
 

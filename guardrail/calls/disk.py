@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -178,6 +179,8 @@ class DiskFacts(Facts):
 
     def _opened(self, path: str) -> str:
         """Windows knows Git Bash's `/tmp` by another name, and git knows a file in one case only."""
+        if IS_WINDOWS and is_within(path, "/tmp"):
+            return from_system(tempfile.gettempdir()) + path.removeprefix("/tmp")
         return self.destination(path) if IS_WINDOWS else path
 
     def _may_be_script(self, path: str) -> bool:

@@ -3,13 +3,12 @@
 import os
 import posixpath
 import re
-import tempfile
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatch
 
 from guardrail._util.system import IS_WINDOWS
 from guardrail.calls.paths import absolute, is_folder_on_windows
-from guardrail.calls.places import Unreadable, is_pattern, is_within
+from guardrail.calls.places import Unreadable, is_pattern
 
 _UNKNOWN_TEXT = re.compile(r"\$\w+|\$\([^()]*\)|\{[^{}]*\}")
 _MAX_WILDCARDS = 20  # a name with more is widened to `*`, which is quick to match
@@ -31,8 +30,6 @@ def is_on_this_system(path: str) -> bool:
 
 def real_path(path: str) -> str:
     """Without links, and on Windows in the disk's own case. A name that this system cannot even spell is no link."""
-    if IS_WINDOWS and is_within(path, "/tmp"):  # as Git Bash has it
-        path = from_system(tempfile.gettempdir()) + path.removeprefix("/tmp")
     try:
         return from_system(os.path.realpath(path)) if is_on_this_system(path) else path
     except ValueError:

@@ -98,10 +98,12 @@ class _Ledger:
         return False
 
     def _delete(self, change: Change, path: str) -> bool:
+        # A move is noted by where it really leads, and the temp folder is often a link.
+        real = self._real_folder(path) if self._arrived or self._facts.past.moved else path
         for new, old in list(self._arrived.items()):
-            if overlap(path, new):
+            if overlap(path, new) or overlap(real, new):
                 self._lose(path, old)
-        if not self._may_hold_work(path):
+        if not (self._may_hold_work(path) or self._holds_moved_work(real)):
             return False
         entries = list(self._search.matches(path, hidden=not change.word.resolved))
         follows_link = change.word.text.endswith(("/", "/.", "\\")) or change.kind is Kind.CLEAR

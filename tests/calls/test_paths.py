@@ -1,8 +1,11 @@
 """Windows paths are places like any other, on whichever system these tests run."""
 
+import os
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from systems import not_on_windows
 
 from guardrail import Guard
 from guardrail.calls.facts import Facts
@@ -219,3 +222,23 @@ def test_a_stopped_delete_is_remembered_in_any_spelling():
     guard, where = Guard("default"), {"cwd": SHOP, "conversation": "c"}
     assert guard.risk("Bash", {"command": "rm -rf /q/shop/a.py /q/other"}, **where).action == "ask"
     assert guard.risk("Bash", {"command": r"echo > 'q:\SHOP\A.py'"}, **where).cause is Cause.LOSS
+
+
+@not_on_windows("a fault would reach for the network")
+@pytest.mark.parametrize(
+    "command",
+    [
+        r"Get-Content SHARE\.env, SHARE\*.txt; Select-String key SHARE\docs",
+        r"Copy-Item SHARE\a.txt b.txt; Move-Item b.txt SHARE\c.txt; Remove-Item SHARE\.env",
+        r"cd SHARE\app; git push; npm test; pytest; make; .\build.ps1; docker compose config",
+        r"python SHARE\a.py; git apply SHARE\a.patch; Set-Content SHARE\a\b.txt text",
+    ],
+)
+def test_a_share_outside_the_project_is_never_looked_at(project, monkeypatch, command):
+    seen = []
+    for name in ("stat", "lstat", "scandir", "listdir"):
+        real = getattr(os, name)
+        monkeypatch.setattr(os, name, lambda path, real=real, **more: seen.append(str(path)) or real(path, **more))
+    Guard("default").risk("PowerShell", {"command": command.replace("SHARE", r"\\files\team")}, cwd=str(project))
+    assert str(project) in seen
+    assert [path for path in seen if "/files/team" in path] == []

@@ -130,3 +130,8 @@ def test_a_host_without_a_dot_is_local_only_by_a_usual_name_or_the_compose_file(
     )
     (project / "compose.override.yaml").write_text("services: [")
     assert Agent(project)(f"REDIS_URL=redis://{host}:6379 npm run seed").action == action
+
+
+def test_a_secret_is_found_in_a_file_that_windows_powershell_saved(project):
+    (project / ".npmrc").write_text(f"//registry.example.com/:_authToken={SECRET}\n", encoding="utf-16")
+    assert Agent(project)("cat .npmrc").action == "ask"

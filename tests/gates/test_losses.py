@@ -342,3 +342,10 @@ def test_powershell_reaches_a_file_in_any_case(agent, command):
 )
 def test_on_windows_a_file_is_the_same_in_any_spelling(agent, command, action):
     assert agent(command.format(str(agent.folder).upper())).action == action
+
+
+@needs_symlinks
+def test_moved_work_is_followed_into_a_linked_folder(agent, project):
+    (project / "dist/real").mkdir()
+    (project / "dist/link").symlink_to(project / "dist/real")
+    assert agent("mv draft.md dist/link/a && rm dist/link/a").cause is Cause.LOSS

@@ -6,7 +6,7 @@ import os
 import pytest
 from conftest import bash, call, cli
 from projects import git
-from systems import needs_symlinks, run_git
+from systems import IS_WINE, needs_symlinks, run_git
 
 from guardrail import Guard
 from guardrail.calls import places
@@ -44,6 +44,8 @@ def test_a_script_is_judged_by_its_body_whether_or_not_it_is_committed(decide, r
 
 def test_the_project_is_the_repository_with_its_worktrees_and_the_workspace(repository, policy, tmp_path):
     git(repository, "worktree", "add", tmp_path / "topic")
+    if IS_WINE:  # Linux's git has noted a Linux path
+        (repository / ".git/worktrees/topic/gitdir").write_text((tmp_path / "topic/.git").as_posix())
     guard = Guard(policy("risk: {workspace: [../shared-lib], rules: [{allow: {command: git push origin topic}}]}"))
 
     def place_of(path, **fields):
@@ -78,7 +80,7 @@ def test_a_worktree_that_the_conversation_adds_is_the_project_wherever_that_is()
     ],
 )
 def test_a_refused_command_does_not_get_through_in_a_script(decide, repository, name, body, command):
-    (repository / name).write_text(body)
+    (repository / name).write_bytes(body.encode())
     verdict = decide(command)
     assert (verdict.action, verdict.answer) == ("ask", "destroy")
 
