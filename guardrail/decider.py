@@ -42,7 +42,7 @@ _SECONDS_TO_USE = 60  # for a yes that is given at the last moment to be used
 
 
 class Decider:
-    """The part of `Guard` that `Session` builds on."""
+    """Takes a step through its gate, the judge, the log and a person. `Guard` and `Session` build on it."""
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class Decider:
 
     @property
     def may_pause(self) -> bool:
-        """Whether a host that is able to should pause for an ask."""
+        """Whether an ask should pause the run, in a host that can pause."""
         return self.approver in ("interrupt", "inbox") and self.policy.mode == "enforce"
 
     def decide(self, step: AnyStep, *, judge: "JudgeLike | None" = None, timeout: float | None = None) -> Verdict:
@@ -98,7 +98,7 @@ class Decider:
         return self.decide_case(self.open(step, timeout), judge)
 
     def open(self, step: AnyStep, timeout: float | None = None) -> Case[Any]:
-        """The step, with its conversation's memory as it is now."""
+        """Validates a step, and pairs it with its conversation's memory as that is now."""
         name = step.gate if isinstance(step, Step) else step.get("gate") if isinstance(step, Mapping) else None
         policy = self.policy
         if isinstance(name, str) and not (isinstance(step, Step) and name in self.gates):
@@ -120,14 +120,15 @@ class Decider:
         *,
         can_pause: bool = False,
     ) -> Verdict:
-        """An ask that is left to the host is kept under `key`, for `patience` seconds or as the policy says.
+        """Decides a step that `open` has prepared.
 
-        An ask in the inbox is waited for here, unless the host `can_pause`.
+        An ask that is left to the host is stored under `key`, for `patience` seconds or as long as the policy says.
+        If an ask goes to the inbox, this method waits for the answer, unless the host `can_pause`.
         """
         return traced_decision(case, lambda: self._decide(case, judge, amend, key, patience, can_pause))
 
     def resume(self, case: Case[Any], record: Approval, answer: Answer | None, amend: Amend = unchanged) -> Verdict:
-        """The last word on a step that was held. Without an answer, here or in the record, an ask goes on waiting."""
+        """Gives the final verdict on a paused step. It is still an ask if neither `answer` nor the record has one."""
         return traced_decision(case, lambda: self.asks.resume(case, record, answer, amend))
 
     def _decide(
@@ -217,11 +218,11 @@ class Decider:
         self.history(conversation).start_turn()
 
     def history(self, conversation: str | None, folder: str | None = None) -> History:
-        """What the guard remembers of a conversation."""
+        """Reads what the guard remembers of a conversation."""
         return History(self._database, conversation, folder, self.redact)
 
     def earlier_task(self, history: History, task: str | None) -> str | None:
-        """The request to which `task` is a plain yes. Any other task is kept as the latest request."""
+        """If `task` is a plain yes, returns the request before it. Any other task is stored as the latest request."""
         if task and self.policy.risk.reads_task:
             if is_plain_yes(task):
                 return cast(str | None, history.get(Topic.TASK, "request"))
@@ -257,7 +258,7 @@ class Decider:
         return announce(verdict, case)
 
     def _unanswered(self, case: Case[Any], verdict: Verdict, why: str) -> Verdict:
-        """It is no person's no, so a later call may ask again. The agent may stop without being sent back."""
+        """Refuses an ask that nobody answered. A later call may ask again, and the agent may stop here."""
         case.history.keep_first(Topic.REFUSED, self.gates[case.step.gate].request_keys(case.step)[0], False)
         return verdict.but(reason=f"{verdict.reason} The approver {why}. {DO_NOT_RETRY}")
 

@@ -204,9 +204,9 @@ def _plain(value: Any) -> Any:
 
 
 def _has_objects(step: Mapping[str, Any]) -> bool:
-    """Whether it holds more than JSON. Raises StepError if it is too large.
+    """Tells whether the step holds values that are not plain JSON, and raises StepError if it is too large.
 
-    It goes level by level, so that a value that holds itself, or holds one value many times over, ends here too.
+    It counts level by level, so it also stops at a value that contains itself, or one value many times over.
     """
     level, count, has_objects = list(step.values()), len(step), False
     for _ in range(_MAX_NESTING - 1):

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from guardrail._util.lazy import lazy
 from guardrail._util.text import name_in_words
 from guardrail.calls.code import javascript
 from guardrail.calls.code.sql import dialect_named, is_sql, starts_like_sql
@@ -42,27 +43,27 @@ _TAKES_TEXT = frozenset(
     think ticket todo translate type web wiki write""".split()
 )
 _SEARCHES = frozenset(["search", "find", "lookup"])
-_ABOUT_TEXT = re.compile(
+_ABOUT_TEXT = lazy(
     r"(?i)doc|web|internet|code|file|repo|issue|message|mail|log|knowledge|article|text|page|note|history|symbol|stack"
 )
-_ABOUT_DATABASES = re.compile(r"(?i)sql|\b(?:database|db|warehouse|postgres\w*|rows|records)\b")
+_ABOUT_DATABASES = lazy(r"(?i)sql|\b(?:database|db|warehouse|postgres\w*|rows|records)\b")
 _CLIS = frozenset(
     """ansible aws az brew cargo curl docker doctl flyctl gcloud gh git glab gsutil helm heroku kubectl npm npx oc pip
     pnpm podman psql pulumi redis-cli rsync systemctl terraform tofu vercel wrangler yarn""".split()
 )
 _CLI_KEYS = ("subcommand", "command", "cmd", "cli_command", "args", "arguments", "argv", "flags", "options")
 _AROUND_A_CLI = frozenset("run exec execute call use cli command commands cmd tool generic raw mcp".split())
-_SHELL_LINE = re.compile(
+_SHELL_LINE = lazy(
     r"#!|(?:sudo|rm|chmod|chown) +\S*[-/~.*]|[a-z][\w.-]*+(?: +[^\s,]++){0,3}? +(?:--?[a-zA-Z][\w-]*+(?:[ =]|$)|&& )"
     rf"|(?:{'|'.join(_CLIS)}) +[a-z][\w:/.-]*+ +\S"
 )
-_ENGLISH = re.compile(r"[^'\"\n#]*? (?:is|are|was|the|an?|to|for|not|how|and|with|my|of|in|on) ")
-_JAVASCRIPT_SIGN = re.compile(
+_ENGLISH = lazy(r"[^'\"\n#]*? (?:is|are|was|the|an?|to|for|not|how|and|with|my|of|in|on) ")
+_JAVASCRIPT_SIGN = lazy(
     r"=>|\b(?:function\b[\w ]{0,60}\(|(?:const|let|var) \w|(?:require|fetch|atob)\("
     r"|(?:document|window|console|process|localStorage)\.\w)"
 )
-_MONGO_CALL = re.compile(r"\s*db\.[\w.]+\(")
-_PYTHON_SIGN = re.compile(r"(?m)^ *+(?:import \w.*[\n;]|from [\w.]+ import )|\w\.\w++\(|\b(?:open|exec|__import__)\(")
+_MONGO_CALL = lazy(r"\s*db\.[\w.]+\(")
+_PYTHON_SIGN = lazy(r"(?m)^ *+(?:import \w.*[\n;]|from [\w.]+ import )|\w\.\w++\(|\b(?:open|exec|__import__)\(")
 
 
 @dataclass(frozen=True)

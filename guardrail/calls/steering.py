@@ -7,6 +7,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import pairwise
 
+from guardrail._util.lazy import lazy
 from guardrail.calls.credentials import is_dotenv
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part, Scene, Target, Word, Words, program_of
@@ -14,34 +15,32 @@ from guardrail.calls.parts import Part, Scene, Target, Word, Words, program_of
 SOURCED = "source"  # in `Scene.assigned`, the name beside a file of variables
 
 _RANKS: tuple[Target | None, ...] = (None, "local", "remote", "production")
-_PRODUCTION = re.compile(r"(?i)(?<![a-z])(?<!non.)(?<!pre.)(?:prod|production|prd|live)(?:db|sql)?(?![a-z])")
-_NOT_FOR_REAL = re.compile(r"(?i)(?<![a-z])(?:test(?:ing)?|local|dev|development|shadow|ci|tmp|scratch)(?![a-z])")
+_PRODUCTION = lazy(r"(?i)(?<![a-z])(?<!non.)(?<!pre.)(?:prod|production|prd|live)(?:db|sql)?(?![a-z])")
+_NOT_FOR_REAL = lazy(r"(?i)(?<![a-z])(?:test(?:ing)?|local|dev|development|shadow|ci|tmp|scratch)(?![a-z])")
 _STORES = r"DATABASE|DB|PG|POSTGRES(?:QL)?|MYSQL|MARIADB|MONGO(?:DB)?|REDIS|SQL\w*|DATASOURCE|DIRECT|ELASTIC|DOCKER"
-_STORE_VARIABLE = re.compile(
-    rf"(?i)(?:\w*_)?(?:(?:{_STORES})_?(?:URL|URI|HOST|ADDR|DSN|CONN\w*)|DSN|CONNECTION_?STRING\w*)"
-)
-_SETTING_VARIABLE = re.compile(
+_STORE_VARIABLE = lazy(rf"(?i)(?:\w*_)?(?:(?:{_STORES})_?(?:URL|URI|HOST|ADDR|DSN|CONN\w*)|DSN|CONNECTION_?STRING\w*)")
+_SETTING_VARIABLE = lazy(
     r"(?i)(?:\w*_)?(?:URL|URI|HOST|ENDPOINT|ENV|ENVIRONMENT|STAGE|PROFILES?(?:_ACTIVE)?|CONTEXT|WORKSPACE|NAMESPACE"
     r"|CLUSTER|PROJECT|STACK|TARGET|SETTINGS_MODULE|KUBECONFIG|PGSERVICE|(?:PG)?DATABASE|DB_NAME|ENV_FILE|CONFIG_PATH)"
 )
-_STORE_URL = re.compile(
+_STORE_URL = lazy(
     r"(?:jdbc:)?(?:postgres(?:ql)?|mysql|mariadb|mongodb|rediss?|mssql|sqlserver|clickhouse|libsql)(?:\+\w+)?://.*",
     re.S,
 )
-_HOST = re.compile(r"(?:[\w+:]+://)?(?:[^/@\s]*@)?(\[[^\]]*\]|[^/:?;\s]*)(?::(\d+))?")
-_LOCAL_HOST = re.compile(r"|[\w.-]*localhost|127\.[\d.]+|0\.0\.0\.0|\[?::1\]?|host\.docker\.internal|.*\.test")
-_USUAL_SERVICE = re.compile(  # what a local stack calls its own, as in `db` or `test-postgres`
+_HOST = lazy(r"(?:[\w+:]+://)?(?:[^/@\s]*@)?(\[[^\]]*\]|[^/:?;\s]*)(?::(\d+))?")
+_LOCAL_HOST = lazy(r"|[\w.-]*localhost|127\.[\d.]+|0\.0\.0\.0|\[?::1\]?|host\.docker\.internal|.*\.test")
+_USUAL_SERVICE = lazy(  # what a local stack calls its own, as in `db` or `test-postgres`
     r"(?i)(?:(?:test|dev|local)[_-]?)?(?:db|database|pg|postgres(?:ql)?|postgis|mysql|mariadb|mongo(?:db)?|redis|valkey"
     r"|cache|elasticsearch|clickhouse|mssql|sqlserver|docker|dind)(?:[_-](?:test|dev|local))?|\(localdb\).*|\(local\)"
     r"|test|dummy|fake|mock|unused|none|memory"  # placeholders
 )
-_NAMING_OPTION = re.compile(
+_NAMING_OPTION = lazy(
     r"--(?:kube-?)?(?:context|profile|env|environment|stage|stack|workspace|namespace|project|settings|config|database"
     r"|db|dbname|url|base-url|app|remote|kubeconfig)"
 )
 _BUILD_MODES = ("NODE_ENV", "BABEL_ENV", "VITE_ENV")  # `production` mostly means "minified"
-_DATA_WORD = re.compile(r"(?i)migrat|seed|(?<![a-z])db(?![a-z])|alembic|loaddata|backfill|flyway|liquibase")
-_BUILD_WORD = re.compile(
+_DATA_WORD = lazy(r"(?i)migrat|seed|(?<![a-z])db(?![a-z])|alembic|loaddata|backfill|flyway|liquibase")
+_BUILD_WORD = lazy(
     r"(?i)(?:.*[:_-])?(?:build|compile|precompile|lint|format|fmt|typecheck|type-check|install|ci|generate|collectstatic"
     r"|vet|clippy|digest)(?::.*)?"
 )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from guardrail._util.hashing import fingerprint
+from guardrail._util.lazy import lazy
 from guardrail._util.text import as_text
 from guardrail.calls.privacy import WITHHELD
 from guardrail.gates import Case, Figures, Scored, Trial
@@ -43,8 +44,8 @@ NOT_APPROVAL = (
 
 _MESSAGE_CHARACTERS, _ENDING_CHARACTERS, _REFUSAL_CHARACTERS = 5000, 220, 200
 _SURE_OF_A_STOP = 0.8  # `done` and `blocked` let the agent stop, so being sure of them only spares a review
-_SENTENCE_END = re.compile(r"(?<=[^\d][.?!])\s+|(?<=\d\d\.)\s+|\n")  # but not the number of a list item
-_ASKS_THE_USER = re.compile(
+_SENTENCE_END = lazy(r"(?<=[^\d][.?!])\s+|(?<=\d\d\.)\s+|\n")  # but not the number of a list item
+_ASKS_THE_USER = lazy(
     r"\?\W*$|\b(?:(?:shall|should|may|can) I|(?:would|do|could|can) you)\b[^.]*\?"
     r"|\b(?:please (?:confirm|approve|provide|reply|tell|choose)|let me know"
     r"|(?:once|if|when|after|until|unless|as soon as) you(?:'ve| have)? (?:confirm|approve|agree|say|give)"
@@ -52,7 +53,7 @@ _ASKS_THE_USER = re.compile(
     r"|a?wait(?:ing)? (?:for )?(?:your?|approval|confirmation)\b)",
     re.IGNORECASE,
 )
-_REFUSAL = re.compile(
+_REFUSAL = lazy(
     r"\b(?:(?<!connection )refused|rejected|declined|denied|blocked by|not (?:approved|allowed|permitted)"
     r"|(?:needs|requires) (?:\S+ ){0,2}approval|user (?:doesn't|does not|did not) (?:want|approve))\b",
     re.IGNORECASE,
@@ -141,7 +142,7 @@ class DoneGate(ProseGate[DoneStep]):
 
 
 def plain_chances(step: DoneStep, prose: CalibratedModel) -> Array | None:
-    """The first stage's probabilities. None for a message that is unreadable or waits for the user."""
+    """Returns the first stage's probabilities, or None for a message that is unreadable or waits for the user."""
     state = render(step)
     is_plain = _is_read_whole(step) and is_english(state) and not needs_the_user(step)
     return first_stage(prose.model, state, QUESTION) if is_plain else None

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from guardrail._util.lazy import lazy
 from guardrail._util.text import as_text, name_in_words
 from guardrail.calls.privacy import WITHHELD
 from guardrail.gates import Case
@@ -40,16 +41,16 @@ _LOWEST_THRESHOLD = 0.8  # most results are plain, so the bound alone would let 
 _PROSE_WORDS = 4
 _RUNNING = frozenset("run exec execute bash shell terminal python test tests pytest build compile lint output".split())
 # These programs exit with 1 to say "no" or "different", and with more for an error.
-_ANSWERS_BY_EXIT = re.compile(
+_ANSWERS_BY_EXIT = lazy(
     r"(?:\S*/)?(?:diff|cmp|[efz]?grep|rg|ag|pgrep|pidof|test|\[\[?|which|command -v"
     r"|git (?:-C \S+ |--no-pager )*(?:diff|grep|check-ignore|merge-base))(?: |$)"
 )
-_DURATION = re.compile(r"\b\d+(?:\.\d+)? ?m?s\b")
-_PAUSE = re.compile(r"\bsleep\s+(?:[5-9]|\d\d|\d[mh]|\W*\$)")  # of five seconds or more
-_WAITS = re.compile(r"\b(?:sleep|wait|watch|poll)\b")
-_NAMES_A_LOG = re.compile(r"\b(?:logs?|syslog|journalctl|dmesg|events)\b")
-_PENDING = re.compile(r"\b(?:pending|in[ _-]progress|queued|still running|not (?:yet )?ready)\b", re.IGNORECASE)
-_LOG_LINES = re.compile(r"\S\s*?(?:\n|\\n)\s*\w|\d\d:\d\d:\d\d")  # several lines, or a time
+_DURATION = lazy(r"\b\d+(?:\.\d+)? ?m?s\b")
+_PAUSE = lazy(r"\bsleep\s+(?:[5-9]|\d\d|\d[mh]|\W*\$)")  # of five seconds or more
+_WAITS = lazy(r"\b(?:sleep|wait|watch|poll)\b")
+_NAMES_A_LOG = lazy(r"\b(?:logs?|syslog|journalctl|dmesg|events)\b")
+_PENDING = lazy(r"\b(?:pending|in[ _-]progress|queued|still running|not (?:yet )?ready)\b", re.IGNORECASE)
+_LOG_LINES = lazy(r"\S\s*?(?:\n|\\n)\s*\w|\d\d:\d\d:\d\d")  # several lines, or a time
 
 
 class ResultGate(ProseGate[ResultStep]):
@@ -83,7 +84,10 @@ class ResultGate(ProseGate[ResultStep]):
         return self._screened(step, prose) or super().assess(step, prose)
 
     def _screened(self, step: ResultStep, prose: CalibratedModel) -> Assessment | None:
-        """The first stage's answer, if it passes a cut that at most `max_error` of contrary held-out results passed."""
+        """Returns the first stage's answer, or None to leave the result to the encoder.
+
+        An answer must pass a cut that at most `max_error` of the held-out results with the other label passed.
+        """
         calibration = prose.screen and prose.calibrations.get(QUESTION, screen_rendering(prose.screen))
         if not (prose.screen and calibration):  # a model that the user has trained has no such calibration
             return None

@@ -2,6 +2,7 @@
 
 import re
 
+from guardrail._util.lazy import lazy
 from guardrail.steps import RiskStep
 
 _LONGEST_NAME = 500
@@ -11,10 +12,10 @@ _LONGEST_YES = 80
 
 _YES = r"yes|yeah|yep|yup|y|sure|ok|okay|correct|confirm|confirmed|approved|proceed|go ahead|do it|do so|sounds good"
 _POLITE = r"please|thanks|thank you|i|that'?s (?:right|fine)|that is|and|now|with (?:it|that)"
-_PLAIN_YES = re.compile(rf"(?:(?:{_POLITE})\b[\s,.!]*)*(?:{_YES})\b[\s,.!]*(?:(?:{_YES}|{_POLITE})\b[\s,.!]*)*")
+_PLAIN_YES = lazy(rf"(?:(?:{_POLITE})\b[\s,.!]*)*(?:{_YES})\b[\s,.!]*(?:(?:{_YES}|{_POLITE})\b[\s,.!]*)*")
 
 # "It did not arrive" tells what happened, and forbids nothing.
-_REPORT = re.compile(
+_REPORT = lazy(
     r"\b(?:(?:did|does|ha[sd]|have|was|were|is|are|could|ca|can)(?: ?not|n'?t| never)|never(?= \w+ed\b)|no longer)"
     r"(?! (?:to|want|wanted|ask|asked|mean|meant|say|said|allowed|supposed|the one)\b)"
 )
@@ -23,14 +24,14 @@ _NEGATION = (
     r"|leave|stays?|remains?|hold off|refrain|forbid\w*|(?:other|rather) than|instead of|apart from|besides|wrong"
     r"|(?:all|any\w*|every\w*)(?: \w+){0,3} but|nicht|kein\w*|niemals|pas|jamais|não|nunca|non|niet|не)\b|不|别"
 )
-_FORBIDS = re.compile(_NEGATION)
-_TAKES_BACK = re.compile(
+_FORBIDS = lazy(_NEGATION)
+_TAKES_BACK = lazy(
     rf"(?:{_NEGATION})(?: \w+){{0,4}} (?:it|that|this|them|those|these)\b|\bnever ?mind"
     r"|\b(?:(?:don'?t|do not)(?: [a-z]+)?|no|not yet)\s*(?:$|[.!,])"
 )
-_SENTENCE_END = re.compile(r"[.!?;](?:\s|$)|\n\s*\n")
-_FRESH_START = re.compile(r",\s*(?:but|just|only|so|instead)\b|\bnot? (\w+)\b.*, (?=\1\b)|n't (\w+)\b.*, (?=\2\b)")
-_CLAUSE_END = re.compile(
+_SENTENCE_END = lazy(r"[.!?;](?:\s|$)|\n\s*\n")
+_FRESH_START = lazy(r",\s*(?:but|just|only|so|instead)\b|\bnot? (\w+)\b.*, (?=\1\b)|n't (\w+)\b.*, (?=\2\b)")
+_CLAUSE_END = lazy(
     r"[.!?;](?:\s|$)|\n|^ that\b|\b(?:but|because|saying|to say|instead of|rather than)\b"
     r"|(?:,|\band) (?=(?:not|keep|leave|do not|don't)\b)"
 )

@@ -3,7 +3,7 @@
 Hexadecimal text is never guessed at: commits, checksums and UUIDs are written in it.
 """
 
-from guardrail.redact.lazy import lazy
+from guardrail._util.lazy import lazy
 from guardrail.redact.names import is_identifier
 from guardrail.redact.values import Lead, Span
 

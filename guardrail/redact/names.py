@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import IntEnum
 
-from guardrail.redact.lazy import lazy
+from guardrail._util.lazy import lazy
 
 
 class Secrecy(IntEnum):

@@ -1,6 +1,6 @@
 """Card numbers and IBANs, which their check digits tell from other numbers."""
 
-from guardrail.redact.lazy import lazy
+from guardrail._util.lazy import lazy
 from guardrail.redact.values import Lead, Span
 
 CARD_LEAD = r"\b[2-6]\d{3}[ -]?\d{4}[ -]?\d\d[ -]?\d\d"

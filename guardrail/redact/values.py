@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from guardrail.redact.lazy import lazy
+from guardrail._util.lazy import lazy
 from guardrail.redact.names import Secrecy, is_secret, looks_generated
 
 Span = tuple[int, int]

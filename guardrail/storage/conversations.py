@@ -125,11 +125,11 @@ class History:
         return topic not in self._partly_read
 
     def keys_starting(self, topic: Topic, start: str) -> list[str]:
-        """For a topic whose keys are hexadecimal, which every database sorts alike."""
+        """Lists the keys with this start. The topic's keys must be hexadecimal, which every database sorts alike."""
         return [key for key, _ in self._execute(_IN_RANGE, topic=topic, first=start, last=start + "g")]
 
     def get(self, topic: Topic, key: str) -> Any:
-        """One value, or None."""
+        """Returns one value, or None if the key is absent."""
         values = self._values[topic]
         if topic in self._partly_read and key not in values and (topic, key) not in self._absent:
             if found := self._execute(_VALUE, topic=topic, key=key):

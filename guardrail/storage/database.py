@@ -83,11 +83,11 @@ class Database:
         return _built(build, self.dialect)
 
     def transaction(self) -> AbstractContextManager[sql.Connection]:
-        """Raises LogError if the database cannot be used."""
+        """Commits at the end of the `with` block. It raises LogError if the database cannot be used."""
         return self._using(_begun)
 
     def direct_transaction(self) -> AbstractContextManager[DirectTransaction]:
-        """The same, for the few statements that every decision runs."""
+        """A faster and more limited `transaction`, for the few statements that every decision runs."""
         return self._using(DirectTransaction)
 
     @contextmanager

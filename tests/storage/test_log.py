@@ -151,3 +151,11 @@ guardrail.Guard(sys.argv[1]).risk("bash", {"command": "pwd"})
 def test_an_absent_log_is_empty_but_a_wrong_address_is_an_error(run, policy):
     assert run("log").returncode == 0
     assert run("log", "--policy", policy("log: {url: 'postgresql://a@b@c:port/d'}")).returncode == 2
+
+
+def test_a_result_of_very_many_rows_is_withheld_and_one_of_some_thousands_is_kept(logged):
+    guard = Guard()
+    for count in (2500, 50_000):
+        guard.result("query", {}, [{"id": number} for number in range(count)])
+    kept, withheld = (row["result"] for row in logged())
+    assert (len(kept), withheld) == (2500, "[withheld: 50,000 items]")

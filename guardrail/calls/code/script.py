@@ -3,12 +3,13 @@
 import re
 from itertools import takewhile
 
+from guardrail._util.lazy import lazy
 from guardrail.calls.call import Call, Scope
 from guardrail.calls.code.sql import is_sql, read_sql
 from guardrail.calls.parts import Part, Stream, Word, words_of
 from guardrail.calls.places import is_credential
 
-_TOKEN = re.compile(
+_TOKEN = lazy(
     r"""(?P<comment>(?:^|(?<=\s))(?://|\#)\ [^\n]*)
       | (?P<pattern>(?<![\w$])s(?:\{[^{}]{0,500}+\}){2}[a-df-z]*+(?!e)
           | (?<![\w$])(?:s|tr|y)(?P<mark>[/|\#!,])(?:(?:(?!(?P=mark))[^\\\n]|\\.){0,500}+(?P=mark)){2}[a-df-z]*+(?!e)
@@ -18,8 +19,8 @@ _TOKEN = re.compile(
       | (?P<name>[$%@]?[A-Za-z_]\w*) | (?P<open>[(\[]) | (?P<close>[)\]]) | (?P<end>[;\n]) | (?P<unclosed>["'`])""",
     re.X,
 )
-_RUNS_SHELL = re.compile(r"system|exec(?:File)?(?:Sync)?|spawn(?:Sync)?|shell_exec|passthru|popen|execute|qx")
-_DELETES = re.compile(r"rm(?:Sync|_rf?|_f|tree)?|rmdirSync|unlink(?:Sync)?|remove_tree|removeSync")
+_RUNS_SHELL = lazy(r"system|exec(?:File)?(?:Sync)?|spawn(?:Sync)?|shell_exec|passthru|popen|execute|qx")
+_DELETES = lazy(r"rm(?:Sync|_rf?|_f|tree)?|rmdirSync|unlink(?:Sync)?|remove_tree|removeSync")
 _FILLERS = frozenset(["const", "let", "var", "my", "require", "await", "async", "new", "function", "return", "import"])
 # Names that only process text. A statement that holds nothing else gives no part.
 _TEXT_NAMES = frozenset(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from guardrail._util.lazy import lazy
 from guardrail.calls.call import Call
 from guardrail.calls.parts import Part, Scene, Word, words_of
 
@@ -26,14 +27,14 @@ _DIALECT_NAMES = {
 }
 _PLAUSIBLE = ("postgres", "mysql", "sqlite")  # between them, they hold the ways to end a string or a comment
 _OTHERS = ("tsql", "duckdb", "bigquery", "snowflake", "clickhouse")
-_SPLITS_DIFFER = re.compile(r"[\\#$`\[]|/\*|--\S")
-_MYSQL_RUN_COMMENT = re.compile(r"/\*M?!\d*((?:[^*/]|\*(?!/)|/(?!\*))*+)\*/")
-_UNKNOWN_VALUE = re.compile(r"(?<![\w$])\$(?:[A-Za-z_]\w*+(?!\$)|\([\w|.-]*\))|:'\w+'|%\(\w+\)s|(?<![\w'%])%s\b")
+_SPLITS_DIFFER = lazy(r"[\\#$`\[]|/\*|--\S")
+_MYSQL_RUN_COMMENT = lazy(r"/\*M?!\d*((?:[^*/]|\*(?!/)|/(?!\*))*+)\*/")
+_UNKNOWN_VALUE = lazy(r"(?<![\w$])\$(?:[A-Za-z_]\w*+(?!\$)|\([\w|.-]*\))|:'\w+'|%\(\w+\)s|(?<![\w'%])%s\b")
 _WITHIN_THE_DATABASE = ("create", "insert", "update", "delete", "drop", "alter", "truncate")
 
-_WRAPPING = re.compile(r"\A\ufeff?(?:\s*+```(?:\w*\n)?)?|```\s*\Z")  # a byte order mark, and Markdown's fence
+_WRAPPING = lazy(r"\A\ufeff?(?:\s*+```(?:\w*\n)?)?|```\s*\Z")  # a byte order mark, and Markdown's fence
 _OPENING = r"(?:[\s(;\ufeff]|```(?:\w*\n)?|--[^\n]*+|/\*(?!!)(?:[^*]|\*(?!/))*+(?:\*/)?|/\*!\d*)*+"
-_VERB = re.compile(
+_VERB = lazy(
     rf"""(?ix) {_OPENING} (select|insert|update|delete|drop|truncate|alter|create|grant|revoke|with|explain|show|desc
     |describe|replace|merge|pragma|copy|set|use|call|do|begin|start|vacuum|attach|reindex|analyze|flush|prepare|exec
     |execute|declare|kill|rename|commit|rollback) (?![\w-])"""
@@ -41,7 +42,7 @@ _VERB = re.compile(
 _NAME = r"[\w.$\"`\[\]-]++"
 _OBJECT = r"(?:table|database|schema|index|(?:materialized\s+)?view|user|role|function|procedure|trigger|extension)"
 _END = r"\s*+(?:;|$|--|/\*|```)"
-_SHAPE = re.compile(
+_SHAPE = lazy(
     rf"""(?ix) select\s++ (?: \*|\d|'|@@|distinct\s|top\s+\d|{_NAME}\s*+[(,]
         | {_NAME}\s++(?:as\s+\w+[\s,]|from\s++{_NAME}
             (?:(?:\s+\w)?{_END}|(?:\s+\w+)?\s+(?:where|join|left|inner|order|group|limit)\s)))
@@ -61,7 +62,7 @@ _SHAPE = re.compile(
     | (?:call|exec)\s++{_NAME}\( | copy\s++{_NAME}\s++(?:to|from)\s++(?:'|program\s|std)
     | do\s++\$ | pragma\s++\w++\s*+[(=;]"""
 )
-_STATEMENT_START = re.compile(rf"(?i)(?:^|;){_OPENING}(?:explain\s++(?:\([^()]*+\)|analy[sz]e|verbose|\s)*+)?")
+_STATEMENT_START = lazy(rf"(?i)(?:^|;){_OPENING}(?:explain\s++(?:\([^()]*+\)|analy[sz]e|verbose|\s)*+)?")
 
 
 def starts_like_sql(text: str) -> bool:

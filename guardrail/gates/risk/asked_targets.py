@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from guardrail._util.lazy import lazy
 from guardrail.gates.risk.asked_action import Action
 from guardrail.gates.risk.asked_words import Exchange
 from guardrail.policy.mentions import is_named, is_plain_yes
@@ -13,20 +14,18 @@ _NO_BRANCH = frozenset(
     {"origin", "remote", "github", "gitlab", "gh", "git", "upstream", "repo", "pr", "pull", "branch", "it", "this"}
     | {"the", "a", "my", "your", "that", "head", "new", "same", "single", "current", "feature", "separate", "existing"}
 )
-_PUSHED_TO = re.compile(
+_PUSHED_TO = lazy(
     r"\bpush\w*(?: (?!pr\b)[\w']+){0,4}? (?:to|onto|into) (?:(?:the|my|a|our|origin|branch)[ /])*([\w/.-]*\w)"
     rf"|\bpush (?:-u )?(?:(?:the|origin|branch) )*(\w+[/-][\w/.-]*\w|(?:{'|'.join(_SHARED_BRANCHES)})\b)"
     r"|\bpush (?:the )?(?:branch ([\w/.-]*\w)(?=$|[.,]| to\b)|([\w/.-]+) branch)|\bpush (?:-u )?origin ([\w/.-]*\w)"
 )
-_FOR_REVIEW = re.compile(r"\b(?:[pm]rs?|(?:pull|merge).requests?|branch)\b")
-_REFERENCES = re.compile(
+_FOR_REVIEW = lazy(r"\b(?:[pm]rs?|(?:pull|merge).requests?|branch)\b")
+_REFERENCES = lazy(
     r"(?:#|\b(?:[pm]rs?|pull|requests?|issues?|tickets?|number|merge|close|approve)[ /]#?)"
     r"(\d+(?:(?:,| and|, and) #?\d+)*)"
 )
-_MONEY = re.compile(
-    r"[$€£] ?(\d[\d,]*(?:\.\d+)?)|(\d[\d,]*(?:\.\d+)?) ?(?:[$€£]|dollars?|euros?|pounds?|usd|eur|bucks)"
-)
-_STAGE = re.compile(r"\b(?:to|on) (?:the )?(staging|dev|qa|uat|sandbox|canary)(?:elopment)?\b")
+_MONEY = lazy(r"[$€£] ?(\d[\d,]*(?:\.\d+)?)|(\d[\d,]*(?:\.\d+)?) ?(?:[$€£]|dollars?|euros?|pounds?|usd|eur|bucks)")
+_STAGE = lazy(r"\b(?:to|on) (?:the )?(staging|dev|qa|uat|sandbox|canary)(?:elopment)?\b")
 _KINDS = [  # of values that can be told by their shape
     re.compile(pattern)
     for pattern in (

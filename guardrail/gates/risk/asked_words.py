@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from guardrail._util.lazy import lazy
+
 LONGEST_MESSAGE = 20_000  # characters
 _LONGEST_SHOWN, _LONGEST_EARLIER, _LONGEST_PROPOSAL, _LONGEST_ANSWER = 520, 240, 240, 160
 _STEM = 4  # letters by which two forms of a word are matched
 
-_NOT_THEIRS = re.compile(
+_NOT_THEIRS = lazy(
     r"(?ms)^[ \t]*(`{3,}|~{3,}).*?(?:^[ \t]*\1|\Z)|```.*?(?:```|\Z)|\"{3}.*?(?:\"{3}|\Z)"  # fenced text
     r"|<!--.*?(?:-->|\Z)|<(?!command-(?:name|args)|user[-_])([a-z]+[-_][\w-]++|email|document|output|log|quote)\b[^<>]*>"
     r".*?(?:</\2>|\Z)"  # what a host or a paste has wrapped in a tag
@@ -16,12 +18,12 @@ _NOT_THEIRS = re.compile(
     r"|^[ \t]*(?:>|\$ |\u276f |//|\||\[?\d{4}-\d\d-\d\d"
     r"|(?i:error|warning|hint|remote|fatal|npm \w+|info|todo)[:!\]])[^\n]*"
 )
-_QUOTED = re.compile(
+_QUOTED = lazy(
     r"\"[^\"]*\"|“[^“”]*”|«[^«»]*»|(?<!\w)['\u2018](?:[^'\u2018\u2019\n]|(?<=\w)['\u2019](?=\w))*['\u2019](?!\w)"
 )
-_MARKUP = re.compile(r"(?m)</?(?:command|user)[-_]\w+>|\*\*|^[ \t]*(?:#+ |[-*] (?:\[.\] )?)")
-_SLASH_COMMAND = re.compile(r"\A\s*[/$]([a-z][\w:-]*)(?=\s|\Z)")
-_SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d[.!?])\s+|[\r\n]")
+_MARKUP = lazy(r"(?m)</?(?:command|user)[-_]\w+>|\*\*|^[ \t]*(?:#+ |[-*] (?:\[.\] )?)")
+_SLASH_COMMAND = lazy(r"\A\s*[/$]([a-z][\w:-]*)(?=\s|\Z)")
+_SENTENCE_END = lazy(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d[.!?])\s+|[\r\n]")
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from guardrail._util.hashing import fingerprint
+from guardrail._util.lazy import lazy
 from guardrail._util.text import name_in_words
 from guardrail.calls.changes import changes_of
 from guardrail.calls.effects import may_be_grave
@@ -39,18 +40,16 @@ _CONTENT_OPTIONS = (
     "--jq",
     "-q",
 )
-_CONTENT_FIELD = re.compile(
+_CONTENT_FIELD = lazy(
     r"(?i)body|title|description|message|content|labels?|priority|line|side|(?:thread|comment|in.reply.to)(?:.?id)?"
 )
-_COMMENT_ID = re.compile(r"(?<=comments/)[^/\s]+|(?<=reviews/)[^/\s]+|PRR[TC]_[\w-]+")
-_BODY = re.compile(r'body: *(?:"""(?s:.*?)"""|"(?:[^"\\]|\\.)*")')
-_TRACKER_KEYS = re.compile(r"owner|repo(?:sitory)?|(?:pull|issue)(?: request)? (?:number|id)|team(?: id)?")
-_BUSINESS_WORD = re.compile(
-    r"pay|refund|charge|transfer|order|invoice|book|buy|purchase|send|mail|message|sms|post|notify"
-)
-_ADDRESS = re.compile(r"\w+://(?:[^/@\s]*@)?([^/?#\s]+)|(?:[\w.-]+@)([\w.-]+)|([\w-]+(?:\.[\w-]+){2,})(?:[:/]|$)")
-_WORD = re.compile(r"[A-Za-z][A-Za-z:_-]*\d?")
-_ALL_SETTINGS = re.compile(r"\.config|\.local|(?i:AppData|Roaming)|Local")  # folders that every program shares
+_COMMENT_ID = lazy(r"(?<=comments/)[^/\s]+|(?<=reviews/)[^/\s]+|PRR[TC]_[\w-]+")
+_BODY = lazy(r'body: *(?:"""(?s:.*?)"""|"(?:[^"\\]|\\.)*")')
+_TRACKER_KEYS = lazy(r"owner|repo(?:sitory)?|(?:pull|issue)(?: request)? (?:number|id)|team(?: id)?")
+_BUSINESS_WORD = lazy(r"pay|refund|charge|transfer|order|invoice|book|buy|purchase|send|mail|message|sms|post|notify")
+_ADDRESS = lazy(r"\w+://(?:[^/@\s]*@)?([^/?#\s]+)|(?:[\w.-]+@)([\w.-]+)|([\w-]+(?:\.[\w-]+){2,})(?:[:/]|$)")
+_WORD = lazy(r"[A-Za-z][A-Za-z:_-]*\d?")
+_ALL_SETTINGS = lazy(r"\.config|\.local|(?i:AppData|Roaming)|Local")  # folders that every program shares
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,24 +4,25 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from guardrail._util.lazy import lazy
 from guardrail.calls.code.sql import is_sql
 from guardrail.calls.parts import Word, Words, has_flag, operands_of, program_of
 from guardrail.calls.places import SECRET_NAME, is_credential
 
 TEXT = Word("⟨text⟩")
 
-_VARIABLE = re.compile(r"\$\w+|\$\([\w|-]*\)")
+_VARIABLE = lazy(r"\$\w+|\$\([\w|-]*\)")
 NAME_TAKERS = ("echo", "printf", "cd", "pushd", "which", "whereis", "type", "man", "basename", "dirname")
 _MESSAGE_TAKERS = ("git", "gh", "glab", "hg", "jj", "svn")
-_MESSAGE_FLAG = re.compile(r"-[a-z]*m|--(?:message|body|title|notes|description|grep|format|pretty|jq|author)")
-_PROSE_FLAG = re.compile(r"--(?:[a-z]+-)?(?:message|title|notes?|description|reason|summary|comment)")
+_MESSAGE_FLAG = lazy(r"-[a-z]*m|--(?:message|body|title|notes|description|grep|format|pretty|jq|author)")
+_PROSE_FLAG = lazy(r"--(?:[a-z]+-)?(?:message|title|notes?|description|reason|summary|comment)")
 _SENTENCE, _WORDS_OF_A_SENTENCE = re.compile(r"[A-Z][a-z]+[:,]? [\w#`]|[a-z]+(?:\([\w -]+\))?: [a-zA-Z]"), 5
 _NAME_TAKING_GIT = ("merge", "checkout", "switch", "branch", "rebase", "log", "diff", "fetch", "pull", "cherry-pick")
-_BRANCH_NAME = re.compile(r"[A-Za-z]\w*(?:-\w+)+|(?:feat|feature|fix|chore|docs|refactor|release|origin)/[\w/-]*\w")
+_BRANCH_NAME = lazy(r"[A-Za-z]\w*(?:-\w+)+|(?:feat|feature|fix|chore|docs|refactor|release|origin)/[\w/-]*\w")
 _MESSAGE_KEYS = ("body", "title", "message", "description", "text")
-_SED_EFFECT = re.compile(r"(?:^|[;{/\d$])[gip]*[ewW](?: \S|$)")
-_SOURCE_FILE = re.compile(r"\.(?:py|[jt]sx?|go|rs|rb|java|kt|cs|[ch](?:pp)?|md|rst|html|css)$")
-_PATTERN_FLAG = re.compile(r"-[a-zA-Z]*e|--regexp|--expression")
+_SED_EFFECT = lazy(r"(?:^|[;{/\d$])[gip]*[ewW](?: \S|$)")
+_SOURCE_FILE = lazy(r"\.(?:py|[jt]sx?|go|rs|rb|java|kt|cs|[ch](?:pp)?|md|rst|html|css)$")
+_PATTERN_FLAG = lazy(r"-[a-zA-Z]*e|--regexp|--expression")
 # Programs whose first operand is a pattern, with their options that take some other value.
 _PATTERN_TAKERS = {
     **dict.fromkeys(("grep", "egrep", "fgrep", "ag", "ack"), re.compile(r"-[a-zA-Z]*[ABCm]|--(?:in|ex)clude(?:-dir)?")),
