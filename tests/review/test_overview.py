@@ -310,3 +310,15 @@ def test_the_overview_counts_from_indexes_alone(desk):
     assert not any(step.startswith("SCAN") for steps in plans.values() for step in steps)
     counting = [step for statement, steps in plans.items() if "count(" in statement for step in steps]
     assert {re.sub(r".*COVERING INDEX (\w+).*", r"\1", step) for step in counting} == {"traffic", "stops", "reviews"}
+
+
+def test_odd_calls_break_neither_view_and_their_secrets_stay_out(desk, run):
+    page = desk(log={"redact": {"fields": ["arguments"]}})
+    page.decide(PUSH, call("send_email", {"to": "a@b.c"}, agent="claude", cwd="/home/user/\0"))
+    desk().decide(
+        "twine upload -p hunter2222x a.whl", "echo TOKEN=hunter2222x > ~/.env", "git push \ud83d", "x" * 300_000
+    )
+    shown = [run("status"), run("status", "--json"), run("log", "--json")]
+    assert [done.returncode for done in shown] == [0, 0, 0] and "6 of 6 calls" in shown[0].stdout
+    assert not any("hunter2222x" in text for text in [*(done.stdout for done in shown), page.get("/").text])
+    assert all(page.get(path).status_code == 200 for path in ("/", "/rules", "/gates", "/training"))
