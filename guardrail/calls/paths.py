@@ -85,7 +85,7 @@ def is_plainly_windows(text: str) -> bool:
     """Whether a word can only be meant as a Windows path, wherever it stands."""
     if not (":" in text or "\\" in text or "%" in text or text[2:3] == "/" or text.startswith("/cygdrive")):
         return False  # most words, at a fraction of the pattern's cost
-    return bool(_PLAINLY_WINDOWS.match(text)) or "::$" in text
+    return bool(_PLAINLY_WINDOWS.match(text)) or ("::$" in text and bool(_STREAM.search(text)))
 
 
 def is_one_windows_path(text: str) -> bool:

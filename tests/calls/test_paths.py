@@ -66,7 +66,7 @@ def test_a_word_in_a_windows_project_names_a_path_and_a_place(text, path, place)
     assert (found := Scene(facts.cwd).path(text), facts.place(found)) == (path, place)
 
 
-@pytest.mark.parametrize("text", ["a\\b", "nul", "name.", "h:/tmp", "d/x", "s:/a:/b:", "%s"])
+@pytest.mark.parametrize("text", ["a\\b", "nul", "name.", "h:/tmp", "d/x", "s:/a:/b:", "App\\Cart::$all", "%s"])
 def test_what_is_windows_only_by_its_folder_stays_a_name_elsewhere(text):
     assert absolute(text, "/home/me/shop") == f"/home/me/shop/{text}"
 
