@@ -151,7 +151,8 @@ class Call:
 
     def write(self, target: Word, scene: Scene, content: Stream, *, append: bool = False, edit: bool = False) -> None:
         """With `edit`, only a part of the file changes, or the new content is made from the old."""
-        if target.text not in _STANDARD_STREAMS and not target.text.startswith("/dev/fd/"):
+        is_stream = target.text in _STANDARD_STREAMS or scene.path(target.text) == "/dev/null"  # Windows' `nul`
+        if not is_stream and not target.text.startswith("/dev/fd/"):
             words = Word(">>" if append else ">"), target
             self.add(Part("write", words, scene, edits=edit, sources=content.sources))
             self.remember(target, scene, content, append=append)

@@ -149,6 +149,7 @@ def test_any_word_gives_an_absolute_path_with_nothing_left_to_resolve_or_none(te
         (r'rm -rf "Q:\shop\node_modules"', "allow"),
         (r'"C:\Program Files\nodejs\npm.cmd" test', "allow"),
         ("git diff topic~2", "allow"),
+        ("ls /q/ 2>nul", "allow"),
         (r"cat C:\Users\user\.aws\credentials", "ask"),
         (r"cat Q:/shop/ENV~1", "ask"),
         (r'rm -rf "$USERPROFILE\Documents"', "ask"),
