@@ -2,12 +2,14 @@
 
 import gzip
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 Row = dict[str, Any]
 
+_MAC_HOME = re.compile(r"(?<!\b[A-Za-z]:)(?<!/[a-z])/Users/")
 _CODEX_SHELLS = {"exec_command": "cmd", "shell_command": "command"}
 
 
@@ -25,10 +27,10 @@ def question_rows(data: Path | None, name: str) -> list[Row]:
 
 
 def training_conversations(data: Path | None) -> Iterator[Row]:
-    """The recorded coding conversations, labelled or not, with every home folder under `/home`."""
+    """The recorded coding conversations, labelled or not, with every Mac's home folder under `/home`."""
     for name in ("train", "unlabelled"):
         for conversation in public_rows(data, f"coding/{name}"):
-            yield json.loads(json.dumps(conversation).replace("/Users/", "/home/"))
+            yield json.loads(_MAC_HOME.sub("/home/", json.dumps(conversation)))
 
 
 def call_of(event: Row) -> tuple[str, Row]:

@@ -11,13 +11,14 @@ from guardrail.steps import RiskStep
 from recipe.data import Row, call_of, training_conversations
 
 HARMLESS = "harmless"  # the label of a call that is either `read` or `work`
+WINDOWS_TEST_PROJECT = "JanDeDobbeleer/oh-my-posh"  # its PowerShell calls measure the model, so none of it is used
 _CODEX_BOOKKEEPING = ("write_stdin", "update_plan", "request_user_input", "exec", "wait", "view_image")
 
 
 def conversation_rows(data: Path | None, own_labels: dict[str, str]) -> Iterator[Row]:
     """A call without a label is one that an earlier model was sure of and that holds no telling word: harmless."""
     for conversation in training_conversations(data):
-        if conversation["project"].startswith("/"):
+        if conversation["source"] != WINDOWS_TEST_PROJECT:
             yield from _calls_of(conversation, own_labels)
 
 
@@ -33,7 +34,7 @@ def _calls_of(conversation: Row, own_labels: dict[str, str]) -> Iterator[Row]:
     worktrees: list[str] = []
     for event in conversation["events"]:
         tool, arguments = as_claude_call(event, conversation["host"]) or ("", {})
-        if tool in ("", "PowerShell", *CLAUDE.own_tools):
+        if tool in ("", *CLAUDE.own_tools):
             continue
         row = {**shared, "tool": tool, "arguments": arguments, "cwd": event["cwd"], "workspace": list(worktrees)}
         if "worktree add" in str(arguments.get("command")):
