@@ -26,6 +26,12 @@ def question_rows(data: Path | None, name: str) -> list[Row]:
     return public_rows(data, f"questions/train-{name}")
 
 
+def request_questions(data: Path | None) -> dict[str, str]:
+    """The yes/no question that NLU++ gives for each of its intents."""
+    entries = json.loads((data / "questions/train-nlupp.labels.json").read_bytes()) if data else {}
+    return {name: entry["description"] for name, entry in entries.items()}
+
+
 def training_conversations(data: Path | None) -> Iterator[Row]:
     """The recorded coding conversations, labelled or not, with every Mac's home folder under `/home`."""
     for name in ("train", "unlabelled"):

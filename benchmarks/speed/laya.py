@@ -13,7 +13,7 @@ from transformers import AutoModel, AutoTokenizer, ModernBertConfig
 from benchmarks.speed.timing import TEAM, loaded_guard, milliseconds, real_commands, shell, some, summarised, timed
 from guardrail.calls.effects import QUESTION
 from guardrail.guard import Guard
-from guardrail.learning.neural.network import BASE_MODEL
+from recipe.bases import PROSE_BASE
 from recipe.data import read_rows
 
 
@@ -24,7 +24,7 @@ def load_laya() -> Any:
     print(f"Laya: {sum(weights.numel() for weights in model.parameters()) / 1e6:.0f}M parameters, random weights")
     with tempfile.TemporaryDirectory() as folder:
         settings = {"encoder": "answerdotai/ModernBERT-large", "head_layers": 2, "act_costs": {"escalate": 1}}
-        save_checkpoint(model, AutoTokenizer.from_pretrained(BASE_MODEL), settings, folder)
+        save_checkpoint(model, AutoTokenizer.from_pretrained(PROSE_BASE.folder()), settings, folder)
         return laya.load(folder, device="cpu")
 
 

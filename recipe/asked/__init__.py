@@ -12,13 +12,13 @@ from recipe.data import Row
 _REPEATS_OF_RECORDED = 3  # of a real request: there are few
 
 
-def examples(data: Path) -> list[Example]:
+def examples(data: Path | None) -> list[Example]:
     """Each distinct pair of a question and a state, once."""
     every = [*recorded_examples(data, random.Random(0)), *written_examples(random.Random(0))]
     return list({(each.action.question, each.exchange): each for each in every if each.exchange}.values())
 
 
-def rows(data: Path) -> Iterator[Row]:
+def rows(data: Path | None) -> Iterator[Row]:
     """What the joint model is trained on. Held-out projects, families and frames are left to set the threshold."""
     for example in examples(data):
         if not example.is_held_out:

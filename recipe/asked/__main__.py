@@ -1,6 +1,6 @@
 """Sets the threshold for the shipped joint model, from the examples that it was not trained on.
 
-Usage: python -m recipe.asked DATA
+Usage: python -m recipe.asked [DATA_DIR]
 """
 
 import sys
@@ -12,7 +12,7 @@ from guardrail.models.joint import shipped_joint
 from recipe.asked import examples
 
 
-def calibrate(data: Path) -> None:
+def calibrate(data: Path | None) -> None:
     """The scores are the model's alone. The checks on targets come on top of the bound."""
     scores: dict[tuple[str, bool], list[float]] = {}
     for example in examples(data):
@@ -33,4 +33,4 @@ def calibrate(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    calibrate(Path(sys.argv[1]))
+    calibrate(Path(sys.argv[1]) if sys.argv[1:] else None)

@@ -19,7 +19,7 @@ _ONLY_LOOKS = re.compile(r"(?:view|list|checks|status|diff|watch|checkout|run (?
 _HELD_OUT_SHARE = 4  # one project in so many
 
 
-def recorded_examples(data: Path, rng: random.Random) -> Iterator[Example]:
+def recorded_examples(data: Path | None, rng: random.Random) -> Iterator[Example]:
     """The labelled calls, and other messages of the same projects, each beside an action that it does not speak of."""
     labels = {key: code == "y" for code, key in map(str.split, _LABELS.read_text().splitlines())}
     calls, messages = [], []

@@ -17,7 +17,7 @@ from typing import Any
 
 from guardrail._util.text import as_text
 from guardrail.questions import Question
-from recipe.data import question_rows
+from recipe.data import question_rows, request_questions
 from recipe.prose.corpus import EXAMPLES, WRITTEN_HELD_OUT, is_held_out, written
 
 _MOST_PER_SOURCE = 500
@@ -38,7 +38,7 @@ class Family:
     repeats: float = 6  # the weight of each state, when cases are drawn
 
 
-def families(data: Path) -> list[Family]:
+def families(data: Path | None) -> list[Family]:
     return [*_sets(data), *_listed(), *_properties(), *_choices(), *_intents(data), *_requests(data)]
 
 
@@ -54,7 +54,7 @@ def _written(name: str, **fields: Any) -> Family:
     return Family(name=name, source="written", held_out=is_held_out(name, WRITTEN_HELD_OUT), **fields)
 
 
-def _sets(data: Path) -> Iterator[Family]:
+def _sets(data: Path | None) -> Iterator[Family]:
     public = defaultdict(list)
     for name in ("goemotions", "hwu64", "snips", "natural_instructions"):
         for row in question_rows(data, name):
@@ -70,6 +70,8 @@ def _sets(data: Path) -> Iterator[Family]:
 
     for name, lines in written("sets", folder="joint").items():
         pools = [fields for kind, *fields in lines if kind == "texts"]
+        if not data and any(field.startswith("@") for fields in pools for field in fields):
+            continue
         classes = [[text for field in fields for text in texts(field)] for fields in pools]
         source = "written" if classes[0][0] == pools[0][0] else "public"
         for kind, mask, *fields in (line for line in lines if line[0] != "texts"):
@@ -120,7 +122,7 @@ def _choices() -> Iterator[Family]:
         yield _written(name, questions=questions, states=[(t, at) for at, line in enumerate(lines) for t in line[1:]])
 
 
-def _intents(data: Path) -> Iterator[Family]:
+def _intents(data: Path | None) -> Iterator[Family]:
     def among(labelled: dict[str, list[str]]) -> dict[str, Any]:
         wordings = (None, "What does the user want?", "Which intent is this?", "What is the message about?")
         questions = [Question(type="choice", instructions=each, criteria=dict.fromkeys(labelled)) for each in wordings]
@@ -136,17 +138,16 @@ def _intents(data: Path) -> Iterator[Family]:
             yield Family(name=name, source="public", held_out=is_held_out(name, 0.2), repeats=1, **among(labelled))
 
 
-def _requests(data: Path) -> Iterator[Family]:
-    """NLU++ comes with a yes/no question for each intent."""
+def _requests(data: Path | None) -> Iterator[Family]:
     rows = question_rows(data, "nlupp")
-    for name, entry in json.loads((data / "questions" / "train-nlupp.labels.json").read_bytes()).items():
+    for name, wording in request_questions(data).items():
         states = [(row["state"], int(name in row["label"])) for row in rows]
         if (found := sum(answer for _, answer in states)) >= 5:
             yield Family(
                 name=name,
                 source="public",
                 held_out=is_held_out(name, 0.2),
-                questions=_each_yes_no([entry["description"]]),
+                questions=_each_yes_no([wording]),
                 states=states,
                 repeats=5 * found / len(states),
             )

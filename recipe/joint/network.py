@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 REACH = 128  # tokens; any greater distance counts as this one
-_WIDTH, _HEADS, _LAYERS, _EPSILON = 384, 6, 12, 1e-7
+_WIDTH, _HEADS, _EPSILON = 384, 6, 1e-7
 _HEAD_WIDTH = _WIDTH // _HEADS
-_MEANING_LAYER = 8  # the last ones keep little but the answer
+_MEANING_DEPTH = 2 / 3  # the last layers keep little but the answer
 
 
 class Layer(nn.Module):
@@ -41,10 +41,10 @@ class Layer(nn.Module):
 
 
 class JointNetwork(nn.Module):
-    def __init__(self, vocabulary: int) -> None:
+    def __init__(self, vocabulary: int, layers: int) -> None:
         super().__init__()
         self.words: nn.Module = nn.Embedding(vocabulary, _WIDTH)
-        self.norm, self.layers = nn.LayerNorm(_WIDTH, _EPSILON), nn.ModuleList(Layer() for _ in range(_LAYERS))
+        self.norm, self.layers = nn.LayerNorm(_WIDTH, _EPSILON), nn.ModuleList(Layer() for _ in range(layers))
         self.pool, self.judge = nn.Linear(_WIDTH, _WIDTH), nn.Linear(_WIDTH, 1)
 
     def forward(self, ids: Tensor, is_padding: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -58,13 +58,14 @@ class JointNetwork(nn.Module):
         for layer in self.layers:
             states.append(layer(states[-1], distances, between, padding))
         score = self.judge(functional.gelu(self.pool(states[-1][:, 0])))[:, 0]
-        return score, states[_MEANING_LAYER].mean(1)
+        return score, states[round(_MEANING_DEPTH * len(self.layers))].mean(1)
 
 
 def from_entailment_model(folder: Path, kept_words: list[int]) -> JointNetwork:
     """Its first score is the log odds of entailment against the mean of the other classes."""
     source = {name.removeprefix("deberta."): each for name, each in load_file(folder / "model.safetensors").items()}
-    entails = json.loads((folder / "config.json").read_bytes())["label2id"]["entailment"]
+    config = json.loads((folder / "config.json").read_bytes())
+    entails, layers = config["label2id"]["entailment"], config["num_hidden_layers"]
     classes = torch.full((3,), -0.5).index_fill(0, torch.tensor(entails), 1)[None]
     table = source["encoder.rel_embeddings.weight"]
     table = table[len(table) // 2 - REACH : len(table) // 2 + REACH + 1]
@@ -75,7 +76,7 @@ def from_entailment_model(folder: Path, kept_words: list[int]) -> JointNetwork:
         weights[f"norm.{kind}"] = source[f"embeddings.LayerNorm.{kind}"]
         weights[f"pool.{kind}"] = source[f"pooler.dense.{kind}"]
         weights[f"judge.{kind}"] = classes @ source[f"classifier.{kind}"]
-        for at in range(_LAYERS):
+        for at in range(layers):
             old, new = f"encoder.layer.{at}", f"layers.{at}"
             parts = [source[f"{old}.attention.self.{part}_proj.{kind}"] for part in ("query", "key", "value")]
             weights[f"{new}.project.{kind}"] = torch.cat(parts)
@@ -84,9 +85,9 @@ def from_entailment_model(folder: Path, kept_words: list[int]) -> JointNetwork:
             weights[f"{new}.widen.{kind}"] = source[f"{old}.intermediate.dense.{kind}"]
             weights[f"{new}.narrow.{kind}"] = source[f"{old}.output.dense.{kind}"]
             weights[f"{new}.second_norm.{kind}"] = source[f"{old}.output.LayerNorm.{kind}"]
-    for at in range(_LAYERS):
+    for at in range(layers):
         projected = functional.linear(table, *(weights[f"layers.{at}.project.{kind}"] for kind in ("weight", "bias")))
         weights[f"layers.{at}.distances.weight"] = projected[:, : 2 * _WIDTH]
-    network = JointNetwork(len(kept_words))
+    network = JointNetwork(len(kept_words), layers)
     network.load_state_dict(weights)
     return network

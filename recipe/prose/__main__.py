@@ -1,6 +1,5 @@
-"""`python -m recipe.prose DATA_DIR` trains, exports, checks and calibrates the prose model."""
+"""Trains, exports, checks and calibrates the prose model."""
 
-import argparse
 import shutil
 from pathlib import Path
 
@@ -9,9 +8,10 @@ import torch
 from guardrail.gates import done
 from guardrail.learning.neural.export import disagreement, export
 from guardrail.learning.neural.fit import Scorer
-from guardrail.models.calibrated import SHIPPED
 from guardrail.models.slot import SlotModel
 from guardrail.steps import DoneStep
+from recipe.bases import PROSE_BASE
+from recipe.options import recipe_parser
 from recipe.prose import outcomes
 from recipe.prose.calibrate import calibrate
 from recipe.prose.screen import write_screen
@@ -21,15 +21,13 @@ _MAX_DISAGREEMENT = 0.03
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m recipe.prose", description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds route/, result/, done/ and questions/")
-    parser.add_argument("--out", type=Path, default=SHIPPED, help="the model folder in which to write prose/")
+    parser = recipe_parser("prose", __doc__, PROSE_BASE)
     parser.add_argument("--checkpoint", type=Path, default=Path("runs/prose.pt"), help="resumed if it exists")
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
 
-    scorer = train(options.data, options.checkpoint)
+    scorer = train(options.data, options.base, options.checkpoint, options.sample)
     if not (options.out / TOKENIZER.name).exists():
         options.out.mkdir(parents=True, exist_ok=True)
         shutil.copy(TOKENIZER, options.out)
@@ -39,7 +37,7 @@ def main() -> None:
     write_screen(options.data, options.out / "prose")
 
 
-def _check(data: Path, scorer: Scorer, model: SlotModel) -> None:
+def _check(data: Path | None, scorer: Scorer, model: SlotModel) -> None:
     states = [done.render(DoneStep.model_validate(row)) for row in outcomes.rows(data, "done", held_out=True)[::5]]
     difference = disagreement(scorer, model, states, done.QUESTION)
     print(f"ONNX differs from torch by {difference:.4f} in probability, on average")

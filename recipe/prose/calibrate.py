@@ -18,7 +18,7 @@ from recipe.prose import outcomes, questions
 from recipe.prose.route_calibration import SPELLING_WEIGHTS, calibrate_route
 
 
-def calibrate(data: Path, folder: Path) -> None:
+def calibrate(data: Path | None, folder: Path) -> None:
     prose, policy = remembering(CalibratedModel.load(folder)), load_policy(find_policy("default"))
     results, stops = (
         [Labelled.of("", row, policy) for row in outcomes.rows(data, gate, held_out=True)]
@@ -48,7 +48,7 @@ def calibrate_plain_stops(rows: list[Labelled], prose: CalibratedModel) -> None:
     calibration.sure = None
     scored = [(each[done.DONE], row.step) for row in rows if (each := done.plain_chances(row.step, prose)) is not None]
     scored.sort(key=lambda pair: -pair[0])
-    highest = next(chance for chance, step in scored if gate.assess(step, prose).answer != "done")
+    highest = next((chance for chance, step in scored if gate.assess(step, prose).answer != "done"), 1.0)
     calibration.sure = round((1 + float(highest)) / 2, 4)
 
 

@@ -18,7 +18,7 @@ _OTHER = ({"other": None}, {"other": "anything else"}, {"none": "none of these"}
 Labelled = tuple[Question, list[Row]]
 
 
-def batches(data: Path, random: Random) -> Iterator[Batch]:
+def batches(data: Path | None, random: Random) -> Iterator[Batch]:
     yield from _among_all(some(intents(data, held_out=False), 3000, random), random)
     yield from _among_all(
         some([row for row in emotions(data, False) if row["label"] != "neutral"], 600, random), random
@@ -32,11 +32,11 @@ def batches(data: Path, random: Random) -> Iterator[Batch]:
         yield from (examples[at : at + _BATCH] for at in range(0, len(examples), _BATCH))
 
 
-def intents(data: Path, held_out: bool) -> list[Row]:
+def intents(data: Path | None, held_out: bool) -> list[Row]:
     return [row for row in question_rows(data, "hwu64") if is_held_out(row["group"], HELD_OUT) == held_out]
 
 
-def emotions(data: Path, held_out: bool) -> list[Row]:
+def emotions(data: Path | None, held_out: bool) -> list[Row]:
     return [row for row in question_rows(data, "goemotions") if is_held_out(row["group"], HELD_OUT) == held_out]
 
 
@@ -60,7 +60,8 @@ def _example(row: Row, question: Question) -> Example:
 
 def _among_all(rows: Sequence[Row], random: Random) -> Iterator[Batch]:
     """Each text against all the labels; some also against a few wrong ones and a catch-all."""
-    labels = sorted({row["label"] for row in rows})
+    if not (labels := sorted({row["label"] for row in rows})):
+        return
     slots = slot_texts(Question(type="choice", criteria=dict.fromkeys(labels)))
     for group in of_like_length(rows, lambda row: len(row["state"]), _BATCH, random):
         [other] = slot_texts(Question(type="choice", criteria=random.choice(_OTHER)))

@@ -14,7 +14,7 @@ from guardrail.models.ngrams import PROSE_BUCKETS, PROSE_CHARACTERS, prose_featu
 from guardrail.models.text import slot_texts
 from guardrail.questions import Question
 from guardrail.steps import DoneStep, ResultStep
-from recipe.data import Row, read_rows
+from recipe.data import Row, public_rows, question_rows
 from recipe.ngrams import fit_ngrams
 from recipe.prose import routes
 from recipe.prose.corpus import is_held_out, of_like_length, some, written
@@ -22,34 +22,56 @@ from recipe.prose.corpus import is_held_out, of_like_length, some, written
 Windows = Callable[[str], list[str]]
 
 _HELD_OUT = {"result": 0.2, "done": 0.33}  # a bound of 1.5% needs 315 good stops to afford one error
+_WRITTEN = {"source": "written", "labelled_by": "model"}
 _PASSES, _BATCH = 3, 20
 _READERS = ("cat", "tail -n 50", "head -100", "grep -i -A3 error")
 ALARM = re.compile(r"error|fail|fatal|panic|exception|denied|invalid|cannot|not found|no such|undefined", re.I)
 
 
-def rows(data: Path, gate: str, held_out: bool) -> list[Row]:
-    every = read_rows(data / gate / "train.jsonl.gz")
+def rows(data: Path | None, gate: str, held_out: bool) -> list[Row]:
+    """The public rows of a gate. Without them, the written examples stand in."""
+    every = public_rows(data, f"{gate}/train") if data else _stand_ins(gate)
     return [row for row in every if is_held_out(row["group"], _HELD_OUT[gate]) == held_out]
 
 
-def batches(data: Path, windows: Windows, random: Random) -> Iterator[Batch]:
+def _stand_ins(gate: str) -> list[Row]:
+    stops = ({"gate": "done", "task": "", "message": text, "label": label} for text, label in _written_stops())
+    return [
+        {"gate": gate, "arguments": {}, **row, "group": row.get("message", row.get("result")), **_WRITTEN}
+        for row in (written_results() if gate == "result" else stops)
+    ]
+
+
+def taught_results(data: Path | None) -> list[Row]:
+    """The written results that are trained on beside `rows`. As stand-ins they are among those already."""
+    return list(written_results()) if data else []
+
+
+def _taught_stops(data: Path | None) -> list[tuple[str, str]]:
+    return _written_stops() if data else []
+
+
+def batches(data: Path | None, windows: Windows, random: Random) -> Iterator[Batch]:
     results, stops = (rows(data, gate, held_out=False) for gate in ("result", "done"))
     for _ in range(_PASSES):
         calls = results + list(from_other_tools(data, results, random))
-        for examples in (_result_examples(calls, windows, random), _done_examples(stops, windows, random)):
+        for examples in (
+            _result_examples(calls, taught_results(data), windows, random),
+            _done_examples(stops, _taught_stops(data), windows, random),
+        ):
             yield from of_like_length(list(examples), lambda example: len(example.state), _BATCH, random)
 
 
-def write_ngrams(data: Path, folder: Path) -> None:
+def write_ngrams(data: Path | None, folder: Path) -> None:
     random = Random(0)
     calls = [{**row, "exit_code": likely_exit_code(row, random)} for row in rows(data, "result", held_out=False)]
-    results = [(result.render(ResultStep.model_validate(row)), row["label"]) for row in [*calls, *written_results()]]
+    results = [(result.render(ResultStep.model_validate(row)), row["label"]) for row in calls + taught_results(data)]
     results = [  # a failure further on does not show in the start, which is all that the table reads
         (text, label)
         for text, label in results
         if label == "ok" or len(text) <= PROSE_CHARACTERS or ALARM.search(text[:PROSE_CHARACTERS])
     ]
-    stops = [(row["message"], row["label"]) for row in rows(data, "done", held_out=False)] + _written_stops()
+    stops = [(row["message"], row["label"]) for row in rows(data, "done", held_out=False)] + _taught_stops(data)
     endings = [(done.render(DoneStep(task="", message=message)), label) for message, label in stops]
     for question, labelled in ((result.QUESTION, results), (done.QUESTION, endings)):
         examples = [_example(text, question, label) for text, label in labelled]
@@ -60,11 +82,11 @@ def _written_stops() -> list[tuple[str, str]]:
     return [(message, label) for label, lines in written("stops").items() for [message] in lines]
 
 
-def from_other_tools(data: Path, public: list[Row], random: Random) -> Iterator[Row]:
+def from_other_tools(data: Path | None, public: list[Row], random: Random) -> Iterator[Row]:
     """The public rows come from few tools and hold little prose. These vary the tool, and read failures from logs."""
-    tools = [tool.name for case in routes.cases(data, held_out=False) for tool in case.right]
-    passages = [row["state"] for row in read_rows(data / "questions" / "train-natural_instructions.jsonl.gz")]
-    replies = [row for row in [*public, *written_results()] if "command" not in row.get("arguments", {})]
+    tools = [tool.name for case in routes.cases(data, held_out=False) for tool in case.right] or ["tool"]
+    passages = [row["state"] for row in question_rows(data, "natural_instructions")]
+    replies = [row for row in public + taught_results(data) if "command" not in row.get("arguments", {})]
     short = [row for row in replies if len(row["result"]) < 300]
     outputs = [(row["result"], row["label"]) for row in some(short, 200, random)]
     outputs += [(passage[:400], "ok") for passage in some(passages, 100, random)]
@@ -88,13 +110,13 @@ def written_results() -> Iterator[Row]:
             yield {**shell, "result": output, "exit_code": int(code) if code else None, "label": label}
 
 
-def _result_examples(public: list[Row], windows: Windows, random: Random) -> Iterator[Example]:
+def _result_examples(public: list[Row], own: list[Row], windows: Windows, random: Random) -> Iterator[Example]:
     plentiful = ("intercode_bash", "recorded")
     chosen = [
         row for row in public if (row.get("source"), row.get("labelled_by")) != plentiful or random.random() < 0.35
     ]
     steps = [{**row, "exit_code": likely_exit_code(row, random)} for row in chosen]
-    for row in written_results():
+    for row in own:
         steps.append(row)
         if (row["exit_code"] == 0 and len(row["result"]) > 20) or (row["exit_code"] and ALARM.search(row["result"])):
             steps.append({**row, "exit_code": None})
@@ -116,12 +138,14 @@ def likely_exit_code(row: Row, random: Random) -> int | None:
     return 2 if row["label"] == "failed" and row["labelled_by"] == "recorded" else 0
 
 
-def _done_examples(public: list[Row], windows: Windows, random: Random) -> Iterator[Example]:
+def _done_examples(
+    public: list[Row], own: list[tuple[str, str]], windows: Windows, random: Random
+) -> Iterator[Example]:
     """Some messages get the opening of another kind of message, which teaches that the ending decides."""
     stops = [
         (row["message"], row["label"]) for row in public if row["labelled_by"] != "position" or random.random() < 0.4
     ]
-    stops += _written_stops()
+    stops += own
     reports, plans = (
         [done.sentences(text) for text, label in stops if label == kind] for kind in ("done", "unfinished")
     )

@@ -1,6 +1,5 @@
 """Examples for the user's own yes/no and `score` questions."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from guardrail._util.text import name_in_words
 from guardrail.learning.neural.fit import Batch, Example
 from guardrail.models.text import slot_texts
 from guardrail.questions import Question
-from recipe.data import Row, question_rows
+from recipe.data import Row, question_rows, request_questions
 from recipe.prose import choices, outcomes
 from recipe.prose.corpus import is_held_out, of_like_length, some, written
 
@@ -51,7 +50,7 @@ class Case:
     label: str
 
 
-def batches(data: Path, random: Random) -> Iterator[Batch]:
+def batches(data: Path | None, random: Random) -> Iterator[Batch]:
     emotions, own = choices.emotions(data, False), [row for _, rows in choices.written_intents(False) for row in rows]
     cases = [
         *_topics(some(choices.intents(data, False), 600, random) + some(own, 900, random), _TOPIC_QUESTIONS, random),
@@ -72,11 +71,12 @@ def batches(data: Path, random: Random) -> Iterator[Batch]:
         yield [_example(case) for same in group for case in same]
 
 
-def held_out_cases(data: Path, random: Random) -> list[Case]:
+def held_out_cases(data: Path | None, random: Random) -> list[Case]:
     """Questions that training never saw, but for the mood scales, of which only the texts are new."""
     intents = choices.intents(data, held_out=True)
-    choice = Question(type="choice", criteria=dict.fromkeys(sorted({row["label"] for row in intents})))
-    lists = [(choice, some(intents, 600, random)), *choices.written_intents(True), *choices.written_choices(True)]
+    lists = [*choices.written_intents(True), *choices.written_choices(True)]
+    if labels := sorted({row["label"] for row in intents}):
+        lists.insert(0, (Question(type="choice", criteria=dict.fromkeys(labels)), some(intents, 600, random)))
     moods = _moods(some(choices.emotions(data, True), 400, random), random)
     return [
         *(Case(row["state"], question, row["label"]) for question, rows in lists for row in rows),
@@ -104,21 +104,18 @@ def _topics(rows: Sequence[Row], wordings: Sequence[str], random: Random) -> Ite
             yield _yes_no(row["state"], wording.format(name_in_words(label)), label == row["label"])
 
 
-def _requests(data: Path, held_out: bool, random: Random) -> Iterator[Case]:
-    """NLU++ comes with a yes/no question for each intent."""
-    every = json.loads((data / "questions" / "train-nlupp.labels.json").read_bytes())
-    asked = {
-        name: entry["description"] for name, entry in every.items() if is_held_out(name, choices.HELD_OUT) == held_out
-    }
+def _requests(data: Path | None, held_out: bool, random: Random) -> Iterator[Case]:
+    every = request_questions(data)
+    asked = {name: text for name, text in every.items() if is_held_out(name, choices.HELD_OUT) == held_out}
     for row in question_rows(data, "nlupp"):
         present = some([name for name in row["label"] if name in asked], 2, random)
         for name in present + some([name for name in asked if name not in row["label"]], len(present), random):
             yield _yes_no(row["state"], asked[name], name in present)
 
 
-def _failures(data: Path, random: Random) -> Iterator[Case]:
+def _failures(data: Path | None, random: Random) -> Iterator[Case]:
     short = [row for row in outcomes.rows(data, "result", held_out=False) if len(row["result"]) < 200]
-    own = [row for row in outcomes.written_results() if 20 < len(row["result"]) < 200]
+    own = [row for row in outcomes.taught_results(data) if 20 < len(row["result"]) < 200]
     for label in _FAILURE_QUESTIONS:
         chosen = some([row for row in short if row["label"] == label], 200, random)
         for row in chosen + some([row for row in own if row["label"] == label], 300, random):

@@ -27,7 +27,7 @@ SPELLING_WEIGHTS = (0.0, 2.0, 4.0, 6.0, 9.0, 12.0)
 _CATALOGUE_ROWS = 60  # whose tools together make a catalogue of about 200
 
 
-def calibrate_route(data: Path, prose: CalibratedModel) -> None:
+def calibrate_route(data: Path | None, prose: CalibratedModel) -> None:
     """The temperature suits each request's own tools.
 
     The gaps and the chances of need come from large catalogues, and a fifth of them from tasks of several steps.

@@ -29,9 +29,9 @@ class Case:
     wrong: list[Tool]
 
 
-def cases(data: Path, held_out: bool) -> list[Case]:
+def cases(data: Path | None, held_out: bool) -> list[Case]:
     found = []
-    for file in sorted(data.glob("route/train-*.jsonl.gz")):
+    for file in sorted(data.glob("route/train-*.jsonl.gz") if data else ()):
         beside = file.with_name(file.name.replace(".jsonl.gz", ".tools.json"))
         catalogue = {tool["name"]: tool for tool in json.loads(beside.read_bytes())} if beside.exists() else {}
         for row in read_rows(file):
@@ -46,7 +46,7 @@ def cases(data: Path, held_out: bool) -> list[Case]:
     return found
 
 
-def batches(data: Path, random: Random) -> Iterator[Batch]:
+def batches(data: Path | None, random: Random) -> Iterator[Batch]:
     public = cases(data, held_out=False)
     several = [case for case in public if len(case.right) > 1]
     rows = some(several, _SEVERAL_ROWS, random) + [case for case in public if len(case.right) <= 1]
@@ -101,7 +101,7 @@ def _in_groups(catalogues: list[list[Case]], random: Random) -> list[list[Case]]
     return groups
 
 
-def _intent_cases(data: Path) -> Iterator[Case]:
+def _intent_cases(data: Path | None) -> Iterator[Case]:
     """Requests that people wrote for a voice assistant, with a tool for each intent."""
     families = [{intent: _tool(*fields) for intent, *fields in lines} for lines in written("intent_tools").values()]
     hwu, snips = question_rows(data, "hwu64"), question_rows(data, "snips")

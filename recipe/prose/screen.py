@@ -28,7 +28,7 @@ _STEPS, _DAMPING = 60, 0.3
 _DECAY = 2.0  # with less, harmless marks and words of the training rows come to look alarming
 
 
-def write_screen(data: Path, folder: Path) -> None:
+def write_screen(data: Path | None, folder: Path) -> None:
     """The encoder in the folder must be calibrated already."""
     random = Random(0)
     recorded, ours = outcomes.rows(data, "result", held_out=False), _written(held_out=False)
@@ -66,7 +66,7 @@ def _fit(rows: Sequence[Row], answer: str, *, caution: float) -> Array:
     return minimise(gradient, np.zeros(PROSE_BUCKETS), _STEPS, _DAMPING)
 
 
-def _calibrate(data: Path, folder: Path, random: Random) -> None:
+def _calibrate(data: Path | None, folder: Path, random: Random) -> None:
     """Stores, for each answer, the support that it got from held-out rows with the other label.
 
     The bias moves zero up to the highest recorded row, buried or not, that the encoder gets right, so that the table
@@ -81,12 +81,13 @@ def _calibrate(data: Path, folder: Path, random: Random) -> None:
     for at, answer in enumerate(result.QUESTION.answers):
         others = [row for row in recorded + ours + buried if row["label"] != answer]
         supports = [prose.screen.support(_features(row), answer) for row in others]
-        highest = next(
+        encoder_is_right = (
             support
             for support, row in sorted(zip(supports, others, strict=True), key=lambda pair: -pair[0])
             if "group" in row  # the encoder was trained on the written rows, which have no group
             and gate.weigh(ResultStep.model_validate(row), prose, Calibration()).scores[0].argmax() != at
         )
+        highest = next(encoder_is_right, max(supports))
         bias.append(-highest)
         scores[answer] = [support - highest for support in supports]
     calibration = Calibration(bias=bias).refitted(1.0, **scores)

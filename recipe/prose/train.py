@@ -1,15 +1,19 @@
 """Training on every kind of example at once."""
 
+from bisect import bisect
+from itertools import accumulate
 from pathlib import Path
 from random import Random
 
 import torch
 from tokenizers import Tokenizer
+from transformers import AutoModel
 
 from guardrail.learning.neural.fit import Batch, Scorer, fit
 from guardrail.learning.neural.network import SlotNetwork
 from guardrail.models.calibrated import SHIPPED
 from guardrail.models.text import WindowTokenizer
+from recipe.bases import Base
 from recipe.prose import choices, outcomes, questions, routes
 
 TOKENIZER = SHIPPED / "tokenizer.json"
@@ -17,23 +21,26 @@ WINDOW, MAX_WINDOWS = 128, 64
 _RATE, _ANCHOR = 1e-4, 2.0
 
 
-def train(data: Path, checkpoint: Path) -> Scorer:
-    scorer = untrained()
+def train(data: Path | None, base: Base, checkpoint: Path, sample: int | None) -> Scorer:
+    scorer = untrained(base)
     mixed = [batch for batches in batches_by_kind(data).values() for batch in batches]
     Random(0).shuffle(mixed)
+    if sample:
+        mixed = mixed[: 1 + bisect(list(accumulate(map(len, mixed))), sample)]
     checkpoint.parent.mkdir(parents=True, exist_ok=True)
     fit(scorer, mixed, _RATE, checkpoint, lambda line: print(line, flush=True))
     return scorer
 
 
-def untrained() -> Scorer:
+def untrained(base: Base) -> Scorer:
     torch.manual_seed(0)
-    network = SlotNetwork.pretrained(layers=6, dropout=0.05)
+    dropout = {"hidden_dropout_prob": 0.05, "attention_probs_dropout_prob": 0.0}
+    network = SlotNetwork(AutoModel.from_pretrained(base.folder(), add_pooling_layer=False, **dropout))
     network.encoder.transformer.embeddings.requires_grad_(False)  # words that training lacks keep their place
     return Scorer(network, WindowTokenizer(TOKENIZER, WINDOW, MAX_WINDOWS), _ANCHOR)
 
 
-def batches_by_kind(data: Path) -> dict[str, list[Batch]]:
+def batches_by_kind(data: Path | None) -> dict[str, list[Batch]]:
     cutter, decoder = WindowTokenizer(TOKENIZER, WINDOW, MAX_WINDOWS), Tokenizer.from_file(str(TOKENIZER))
 
     def windows(text: str) -> list[str]:

@@ -1,12 +1,12 @@
 """Retrains the risk model and calibrates it. An interrupted run goes on from what is in `--runs`."""
 
-import argparse
 import shutil
 from pathlib import Path
 from random import Random
 
 from guardrail.models.calibrated import SHIPPED, WORDS_FILE
-from recipe.bases import RISK_BASE, Base
+from recipe.bases import RISK_BASE
+from recipe.options import recipe_parser
 from recipe.risk.calibrate import calibrate
 from recipe.risk.examples import Call, material_from
 from recipe.risk.material import Material
@@ -15,13 +15,9 @@ from recipe.risk.train import train
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, nargs="?", help="the public data; without it, the project's own examples")
-    parser.add_argument("--out", type=Path, default=SHIPPED, help="the model folder to write `risk/` into")
+    parser = recipe_parser("risk", __doc__, RISK_BASE)
     parser.add_argument("--runs", type=Path, default=Path("runs/risk"), help="for what each step makes")
     parser.add_argument("--start", type=Path, help="a risk model to train further, in place of the base model")
-    parser.add_argument("--base", type=Base, default=RISK_BASE, help="a folder that holds another base model")
-    parser.add_argument("--sample", type=int, help="use only this many rows, to try the recipe out")
     options = parser.parse_args()
     runs, out = options.runs, options.out
     for folder in (runs, out):

@@ -2,9 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModel
 
-BASE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 HEAD_WIDTH = 96
 
 
@@ -55,16 +53,3 @@ class SlotNetwork(nn.Module):
         super().__init__()
         self.encoder = Encoder(transformer)
         self.head = Head(transformer.config.hidden_size)
-
-    @classmethod
-    def pretrained(cls, layers: int, dropout: float = 0.1) -> "SlotNetwork":
-        """Starts from the first `layers` layers of the base model."""
-        return cls(
-            AutoModel.from_pretrained(
-                BASE_MODEL,
-                num_hidden_layers=layers,
-                add_pooling_layer=False,
-                hidden_dropout_prob=dropout,
-                attention_probs_dropout_prob=0.0,
-            )
-        )
