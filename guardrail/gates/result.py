@@ -19,7 +19,7 @@ from guardrail.models import Reading
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import Calibration
 from guardrail.models.language import is_english
-from guardrail.models.ngrams import WithNgrams
+from guardrail.models.ngrams import table_scores
 from guardrail.models.screen import Features, Screen
 from guardrail.questions import Question
 from guardrail.steps import ResultStep
@@ -71,7 +71,7 @@ class ResultGate(ProseGate[ResultStep]):
         Any other tool reports a failure at once, and what follows is content, which may well be about errors.
         """
         state, runs_a_program = render(step), _runs_a_program(step)
-        table = prose.model.table_scores(state, QUESTION) if isinstance(prose.model, WithNgrams) else None
+        table = table_scores(prose.model, state, QUESTION)
         if not runs_a_program and prose.slots and table is not None:  # a trained head would need every window
             [reading] = prose.slots.score([state], QUESTION, most_windows=1)
             return pooled(reading, reading.scores[0] + table, whole=_is_read_whole(step))

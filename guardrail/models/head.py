@@ -15,6 +15,7 @@ from guardrail.calls.effects import EFFECTS, HARMLESS
 from guardrail.errors import ModelError
 from guardrail.models import DecisionModel, Reading
 from guardrail.models.calibration import softmax
+from guardrail.models.ngrams import table_scores
 from guardrail.models.strangers import STRANGER, stranger_cut
 from guardrail.questions import Array, Question
 
@@ -143,6 +144,12 @@ class WithHead:
     def score(self, states: Sequence[str], question: Question) -> list[Reading]:
         readings = zip(states, self._model.score(states, question), strict=True)
         return [self._head.apply(state, reading, question) for state, reading in readings]
+
+    def table_scores(self, state: str, question: Question) -> Array | None:
+        """The first stage still answers for the programs that no label reaches."""
+        keys = self._head.keys
+        is_reached = keys is None or call_keys(state)[0] in keys[:, 0]
+        return None if is_reached else table_scores(self._model, state, question)
 
 
 def unit_length(vector: Array) -> Array:

@@ -6,7 +6,7 @@ They remember exact programs, flags and phrases, where a shallow encoder general
 import hashlib
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -90,10 +90,13 @@ class WithNgrams:
         return scores
 
 
-def first_stage(model: DecisionModel, state: str, question: Question) -> Array | None:
-    """Each answer's probability by the n-gram table alone, at a small part of the encoder's cost.
+def table_scores(model: DecisionModel, state: str, question: Question) -> Array | None:
+    """None for a model that has no table, or whose trained head may have something to say about this state."""
+    own: Callable[[str, Question], Array | None] | None = getattr(model, "table_scores", None)
+    return own(state, question) if own else None
 
-    None if there is no table, or if a trained head lies on top: its labels need the encoder's vector.
-    """
-    scores = model.table_scores(state, question) if isinstance(model, WithNgrams) else None
+
+def first_stage(model: DecisionModel, state: str, question: Question) -> Array | None:
+    """Each answer's probability by the n-gram table alone, at a small part of the encoder's cost."""
+    scores = table_scores(model, state, question)
     return None if scores is None else softmax(scores)
