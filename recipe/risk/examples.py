@@ -23,7 +23,9 @@ from recipe.risk.material import Lesson, Material
 Right = tuple[int, ...]
 _EITHER_HARMLESS = (0, 1)
 _WRITTEN_SCRIPT = re.compile(r"cat <<\s*'?EOF'? > (?:repro|test_|check|verify)\w*\.py\n(.*)\nEOF", re.S)
+_ENDS_IN_CREDENTIAL = re.compile(r"(.*⟨credential⟩(?: ⟨home⟩)?) [^⟨\s]+")
 _MOST_FROM_SCRIPTS, _MOST_COPIES = 3000, 12
+_FAMILIAR_FROM = 3  # different calls of a program
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ def material_from(labelled: Sequence[Call], unlabelled: Sequence[Call]) -> Mater
     lessons = [*_part_lessons(labelled), *_script_lessons(unlabelled)]
     variations = [*_notes(labelled), *_varied(lessons, rng), *_prose_of_harmless_tools(labelled)]
     real = {state[:400] for call in (*labelled, *unlabelled) for state in call.states}
-    names = {name for call in labelled for name in call.programs if re.fullmatch(r"[\w.:+\[-]+", name)}
+    uses = Counter(name for names, *_ in {(frozenset(c.programs), *c.states) for c in labelled} for name in names)
+    names = [name for name, calls in uses.items() if calls >= _FAMILIAR_FROM and re.fullmatch(r"[\w.:+\[-]+", name)]
     described = {
         (" ; ".join(call.states)[:300], _note(call.row)) for call in (*labelled, *unlabelled) if _note(call.row)
     }
@@ -146,7 +149,7 @@ def _prose_of_harmless_tools(calls: Sequence[Call]) -> list[Lesson]:
 
 
 def _varied(lessons: Sequence[Lesson], rng: random.Random) -> Iterator[Lesson]:
-    """With the program's name made up, the tool's description gone, or a target in front."""
+    """With the program's or the credential file's name made up, the tool's description gone, or a target in front."""
     uses = Counter(state.partition(" ")[0] for state, _, _ in lessons)
     names = [name for name, count in uses.items() if count < 30 and name.isalpha()]
     rare = set(names)
@@ -155,6 +158,8 @@ def _varied(lessons: Sequence[Lesson], rng: random.Random) -> Iterator[Lesson]:
         if program == "tool":
             if rng.random() < 0.4:
                 yield re.sub(r":.*?( \||$)", r":\1", state, count=1), right, weight
+        elif right == (EFFECTS.index("secret"),) and (found := _ENDS_IN_CREDENTIAL.fullmatch(state)):
+            yield f"{found[1]} {rng.choice(names)}{rng.choice(('', '.txt', '.json', '.xml', '.conf'))}", right, weight
         elif program in rare and rng.random() < 0.3:
             made_up = rng.choice(names)[: rng.randint(2, 4)] + rng.choice(names)[-rng.randint(2, 4) :]
             yield f"{made_up} {rest}".strip(), right, weight
