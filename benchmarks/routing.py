@@ -12,7 +12,7 @@ import bm25s
 from tokenizers import Tokenizer
 
 from guardrail._util.text import as_text
-from guardrail.gates.route import question
+from guardrail.gates.route import question, ranked
 from guardrail.gates.route.cut import FOUND
 from guardrail.guard import Guard
 from guardrail.models.calibrated import SHIPPED
@@ -20,6 +20,8 @@ from guardrail.models.text import slot_texts
 from guardrail.session import Session
 from guardrail.steps import RouteStep, Tool
 from recipe.data import Row, read_rows
+
+_MAX_MISS = 0.05
 
 Fetch = Callable[["Routed", str, set[str]], list[set[str]]]  # for a missing tool: what each extra model call adds
 
@@ -76,15 +78,10 @@ def _size(tool: Tool) -> int:
     return _count(as_text(tool.model_dump(exclude_none=True)))
 
 
-def _ranked(probabilities: dict[str, float]) -> list[str]:
-    return sorted(list(probabilities)[:-1], key=lambda name: -probabilities[name])
-
-
 def _routed(guard: Guard, row: Row, tools: list[Tool]) -> Routed:
     offer = Session(guard, task=row["request"]).before_model(tools)
     assert offer
-    ranked = _ranked(offer.verdict.probabilities)
-    return Routed(row["label"], set(offer.shown), ranked, sum(map(_size, offer.ways_out)))
+    return Routed(row["label"], set(offer.shown), ranked(offer.verdict), sum(map(_size, offer.ways_out)))
 
 
 def bm25(tools: list[Tool]) -> Callable[[str], list[str]]:
@@ -105,8 +102,11 @@ def catalogue_lines(guard: Guard, title: str, rows: list[Row], tools: list[Tool]
     ours, rank = [_routed(guard, row, tools) for row in rows], bm25(tools)
     rankings = [rank(row["request"]) for row in rows]
     theirs = [Routed(o.needed, set(r[: len(o.offered)]), r, o.ways_out) for o, r in zip(ours, rankings, strict=True)]
+    route = guard.policy.route.model_copy(update={"max_miss": _MAX_MISS})
+    cautious = Guard(guard.policy.model_copy(update={"route": route}), model=guard.models, log=False)
+    bounded = [_routed(cautious, row, tools) for row in rows]
     sizes = {tool.name: _size(tool) for tool in tools}
-    for name, runs in ((f"{title}, {len(tools)} tools", ours), ("BM25", theirs)):
+    for name, runs in ((f"{title}, {len(tools)} tools", ours), ("BM25", theirs), (f"max_miss: {_MAX_MISS}", bounded)):
         counts = [len(routed.offered) for routed in runs]
         cells = [
             f"{median(counts):.0f}; {fmean(counts):.0f}",
@@ -120,7 +120,7 @@ def catalogue_lines(guard: Guard, title: str, rows: list[Row], tools: list[Tool]
 def answer_lines(guard: Guard, needing: list[Row], needless: list[Row]) -> Iterator[str]:
     """Each request among its own few tools."""
     verdicts = [(row["label"], guard.route(row["request"], row["tools"])) for row in needing]
-    best = fmean(_ranked(verdict.probabilities)[0] in label for label, verdict in verdicts)
+    best = fmean(ranked(verdict)[0] in label for label, verdict in verdicts)
     theirs = fmean(bm25(_tools(row["tools"]))(row["request"])[0] in row["label"] for row in needing)
     right = fmean(verdict.answer in label for label, verdict in verdicts)
     others = (guard.route(row["request"], row["tools"]) for row in needless)

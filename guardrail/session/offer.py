@@ -8,9 +8,11 @@ from pydantic import BaseModel, ValidationError
 
 from guardrail._util.text import as_text, name_in_words, shorten
 from guardrail.decider import Decider
+from guardrail.gates.route import ranked
 from guardrail.gates.route.cut import FOUND
+from guardrail.models.text import is_latin
 from guardrail.steps import RouteStep, Tool
-from guardrail.verdict import Verdict
+from guardrail.verdict import Cause, Verdict
 
 FETCH_TOOLS, SHOW_ALL_TOOLS = "fetch_hidden_tools", "show_all_tools"
 WAYS_OUT = (FETCH_TOOLS, SHOW_ALL_TOOLS)
@@ -19,7 +21,7 @@ _HOW_TO_FETCH = "Give `names` as a list of tools' names, or `need` as text."
 
 
 def show_all_tools() -> str:
-    """Shows every hidden tool. It is the last resort, when you have found none that fits the task."""
+    """Shows every hidden tool, which is costly. Use it only after fetch_hidden_tools has found none that fits."""
     return "All tools are now available."
 
 
@@ -32,12 +34,15 @@ def fetch_tool(listing: str) -> Tool:
     """The listing goes in a parameter, because providers limit the length of a tool's own description."""
     return Tool(
         name=FETCH_TOOLS,
-        description="Most tools are hidden until you fetch them, by name or by saying what you need.",
+        description=(
+            "Most of your tools are hidden. Before you give up or make do with a poor fit, "
+            "fetch all that the task needs in one call: by name, or else by need."
+        ),
         parameters={
             "type": "object",
             "properties": {
                 "names": {"type": "array", "items": {"type": "string"}, "description": f"Any of: {listing}"},
-                "need": {"type": "string", "description": "In English"},
+                "need": {"type": "string", "description": "What the tool should do, in English"},
             },
         },
     )
@@ -113,8 +118,15 @@ class Offer:
     def _search(self, need: str, among: set[str]) -> list[str]:
         """The best matches. Where the model cannot tell, as in another language, they are all of them."""
         verdict = self.guard.rehearse(self.step.model_copy(update={"request": need, "history": None}))
-        names = [name for name in self._names if name in among]
-        return sorted(names, key=lambda name: -verdict.probabilities[name])[:FOUND] if verdict.confident else names
+        if verdict.confident or (verdict.cause is Cause.UNREADABLE and self._is_jargon(need)):
+            return [name for name in ranked(verdict) if name in among][:FOUND]
+        return [name for name in self._names if name in among]
+
+    def _is_jargon(self, need: str) -> bool:
+        """Whether one tool's name and description hold every word. Terms such as "postgres query" look foreign."""
+        words = name_in_words(need).split()
+        texts = (f"{tool.name} {tool.description or ''}".lower() for tool in self.step.tools)
+        return bool(words) and is_latin(need) and any(all(word in text for word in words) for text in texts)
 
     def _add(self, names: list[str], *, is_label: bool = False) -> None:
         """Only tools that the agent has picked itself label the step."""

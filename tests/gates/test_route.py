@@ -86,6 +86,21 @@ def test_a_second_search_goes_further_and_a_guessed_name_is_searched_for(guard):
     assert "get_lyrics" not in offer.fetch('{"need": "song lyrics"}') and len(offer.hidden) == hidden - 5
 
 
+@pytest.mark.parametrize("wanted", [{"need": "postgres query"}, {"names": ["query_data"]}])
+def test_jargon_that_looks_foreign_is_searched_for_and_does_not_fetch_all(guard, wanted):
+    tools = [*TOOLS, Tool(name="run_sql", description="Runs a query on a PostgreSQL database.")]
+    offer = Session(guard, task="How many invoices do we have?").before_model(tools)
+    hidden = offer.hidden
+    offer.fetch(wanted)
+    assert "run_sql" in (found := hidden - offer.hidden) and len(found) == 5
+
+
+@pytest.mark.parametrize("need", ["annuler ma commande", "取消订单", "?"])
+def test_a_need_that_the_model_cannot_read_fetches_all(guard, need):
+    offer = Session(guard, task="How many invoices do we have?").before_model(TOOLS)
+    assert offer.fetch({"need": need}) == "All tools are now available."
+
+
 def test_a_new_turn_forgets_what_was_fetched(guard):
     session = Session(guard, conversation="c", task="What is the weather in Oslo?")
     session.before_model(SMALL).fetch({"names": ["get_lyrics"]})

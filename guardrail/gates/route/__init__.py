@@ -103,9 +103,6 @@ class RouteGate(ProseGate[RouteStep]):
         return Trial(1.0, lacks_a_tool) if label and verdict.cause is not Cause.TIGHTENED else None
 
     def figures(self, scored: Scored) -> Figures:
-        def ranked(verdict: Verdict) -> list[str]:
-            return sorted(list(verdict.probabilities)[:-1], key=lambda name: -verdict.probabilities[name])
-
         needing = [(set(label), verdict) for label, verdict in scored if label]
         return {
             "best_tool_right": [not tools.isdisjoint(ranked(verdict)[:1]) for tools, verdict in needing],
@@ -122,6 +119,11 @@ def offer(history: History, step: RouteStep, wanted: Collection[str]) -> list[st
     offered = list(dict.fromkeys([*earlier, *(name for name in names if name in wanted)]))
     history.set(Topic.OFFERED, turn, offered)
     return offered
+
+
+def ranked(verdict: Verdict) -> list[str]:
+    """The names of the tools, likeliest first."""
+    return sorted(list(verdict.probabilities)[:-1], key=lambda name: -verdict.probabilities[name])
 
 
 def question(step: RouteStep) -> Question:
