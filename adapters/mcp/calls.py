@@ -18,7 +18,7 @@ from guardrail._util.events import emit
 from guardrail._util.hashing import fingerprint
 from guardrail._util.text import as_text
 from guardrail.adapters.mcp import elicitation, tasks
-from guardrail.adapters.mcp.connection import Connection, envelope
+from guardrail.adapters.mcp.connection import Connection, complete, envelope
 from guardrail.adapters.mcp.peer import Json, failure, inside
 from guardrail.adapters.mcp.suspicion import with_suspicion
 from guardrail.guard import Guard
@@ -191,5 +191,4 @@ def _text_of(reply: Json) -> str:
 
 
 def _refusal(call: Json, text: str) -> Json:
-    kind = {"resultType": "complete"} if envelope(call) else {}
-    return {"result": {"content": [{"type": "text", "text": text}], "isError": True, **kind}}
+    return complete(call, {"content": [{"type": "text", "text": text}], "isError": True})

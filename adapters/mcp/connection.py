@@ -7,6 +7,8 @@ from mcp.types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY, PROTOC
 
 from guardrail.adapters.mcp.peer import Json, Peer, inside
 
+TOOLS_CHANGED = "notifications/tools/list_changed"
+
 _ENVELOPE = (PROTOCOL_VERSION_META_KEY, CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY)
 _LISTING_SECONDS = 30
 
@@ -15,6 +17,11 @@ def envelope(request: Json) -> Json:
     """Returns the metadata that replaces the handshake in each request from 2026-07-28 on. It is empty before that."""
     meta = inside(request, "params", "_meta")
     return {key: meta[key] for key in _ENVELOPE if key in meta} if PROTOCOL_VERSION_META_KEY in meta else {}
+
+
+def complete(request: Json, result: Json, **since_2026: object) -> Json:
+    """Returns the proxy's own final reply to a request, in the form that the request's version has."""
+    return {"result": result | ({"resultType": "complete", **since_2026} if envelope(request) else {})}
 
 
 class Connection:

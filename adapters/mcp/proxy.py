@@ -8,7 +8,7 @@ from mcp.types import INTERNAL_ERROR, INVALID_REQUEST
 
 from guardrail.adapters.mcp import tasks
 from guardrail.adapters.mcp.calls import GuardedCalls
-from guardrail.adapters.mcp.connection import Connection
+from guardrail.adapters.mcp.connection import TOOLS_CHANGED, Connection
 from guardrail.adapters.mcp.peer import STOPPED, Json, Peer, failure, inside
 from guardrail.adapters.mcp.routing import Routing
 from guardrail.guard import Guard
@@ -66,7 +66,7 @@ class Proxy:
     async def _from_server(self) -> None:
         async for message in self._server.messages():
             request = None
-            if message.get("method") == "notifications/tools/list_changed":
+            if message.get("method") == TOOLS_CHANGED:
                 self._connection.forget_tools()
             elif "method" not in message and message.get("id") is not None:
                 if message["id"] in self._running or not (request := self._unanswered.pop(message["id"], None)):

@@ -4,12 +4,11 @@ from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 from mcp.types import INTERNAL_ERROR
 
 from guardrail._util.threads import off_loop
-from guardrail.adapters.mcp.connection import Connection, envelope
+from guardrail.adapters.mcp.connection import TOOLS_CHANGED, Connection, complete, envelope
 from guardrail.adapters.mcp.peer import Json, failure, inside
 from guardrail.session import Offer, Session
 from guardrail.session.offer import FETCH_TOOLS, WAYS_OUT, show_all_tools
 
-_CHANGED = "notifications/tools/list_changed"
 _ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 
 
@@ -30,7 +29,7 @@ class Routing:
             return failure(INTERNAL_ERROR, str(error) or "The server did not list its tools.") if is_listing else None
         offer = None if any(own in tools for own in WAYS_OUT) else self._session.before_request(list(tools.values()))
         if is_listing:
-            return _result(request, {"tools": _listing(tools, offer)}, ttlMs=0, cacheScope="private")
+            return complete(request, {"tools": _listing(tools, offer)}, ttlMs=0, cacheScope="private")
         if offer is None:
             return None
         before, arguments = offer.shown, inside(request, "params", "arguments")
@@ -38,8 +37,8 @@ class Routing:
         text = await off_loop(lambda: offer.fetch(arguments)) if name == FETCH_TOOLS else show_all_tools()
         if offer.shown != before:
             for params in self._listeners() if envelope(request) else [{}]:
-                await self._connection.client.send({"method": _CHANGED, "params": params})
-        return _result(request, {"content": [{"type": "text", "text": text}]}) if name in WAYS_OUT else None
+                await self._connection.client.send({"method": TOOLS_CHANGED, "params": params})
+        return complete(request, {"content": [{"type": "text", "text": text}]}) if name in WAYS_OUT else None
 
     def promise_changes(self, message: Json, request: Json | None) -> None:
         """Makes the server announce that its list of tools can change, which with routing it does."""
@@ -72,7 +71,3 @@ def _listing(tools: dict[str, Json], offer: Offer | None) -> list[Json]:
         for tool in offer.ways_out
     ]
     return [*own, *(tools[name] for name in offer.shown)]
-
-
-def _result(request: Json, result: Json, **since_2026: object) -> Json:
-    return {"result": result | ({"resultType": "complete", **since_2026} if envelope(request) else {})}
