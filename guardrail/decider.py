@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from guardrail._util.events import emit
 from guardrail.calls.facts import Facts
@@ -25,10 +25,9 @@ from guardrail.gates.bounds import UNTIGHTENED
 from guardrail.gates.records import label_for
 from guardrail.gates.route import offer
 from guardrail.gates.selection import Models
-from guardrail.policy.mentions import is_plain_yes
 from guardrail.policy.schema import Policy
 from guardrail.policy.watch import PolicyWatch
-from guardrail.steps import RiskStep, RouteStep, Step, parse_step
+from guardrail.steps import RouteStep, Step, parse_step
 from guardrail.storage.approvals import Approval
 from guardrail.storage.conversations import History, Topic
 from guardrail.storage.database import Database
@@ -104,9 +103,9 @@ class Decider:
         if isinstance(name, str) and not (isinstance(step, Step) and name in self.gates):
             policy.check_gate(name)
         step = parse_step(step)
-        history = self.history(step.conversation, step.project or step.cwd if isinstance(step, RiskStep) else None)
-        if isinstance(step, RiskStep) and not step.earlier_task and (earlier := self.earlier_task(history, step.task)):
-            step = step.model_copy(update={"earlier_task": earlier})
+        gate = self.gates[step.gate]
+        history = self.history(step.conversation, gate.folder_of(step))
+        step = gate.completed(step, history, self.redact)
         floor_for = partial(self.floors.of, step.gate) if self.floors else lambda model: UNTIGHTENED
         return Case(step, history, self.ledger, self.redact, floor_for, timeout=timeout)
 
@@ -220,14 +219,6 @@ class Decider:
     def history(self, conversation: str | None, folder: str | None = None) -> History:
         """Reads what the guard remembers of a conversation."""
         return History(self._database, conversation, folder, self.redact)
-
-    def earlier_task(self, history: History, task: str | None) -> str | None:
-        """If `task` is a plain yes, returns the request before it. Any other task is stored as the latest request."""
-        if task and self.policy.risk.reads_task:
-            if is_plain_yes(task):
-                return cast(str | None, history.get(Topic.TASK, "request"))
-            history.set(Topic.TASK, "request", self.redact(task))
-        return None
 
     def _as_judge(self, given: "JudgeLike | None") -> Judge | None:
         return as_judge(given, self.models.base, self.policy.judge.threshold)

@@ -10,6 +10,7 @@ import typer
 from guardrail._util.text import brief, printable
 from guardrail.cli.common import ModelOption, NoLog, PolicyOption, audited, check_model, open_log
 from guardrail.errors import GuardrailError
+from guardrail.gates.registry import gates_at
 from guardrail.guard import Guard
 from guardrail.learning.allowing import Places
 from guardrail.learning.call_rules import is_grave
@@ -60,7 +61,7 @@ def _find(row_id: str | None, policy: str | None) -> Row:
     rows: list[Row] = []
     for each in {each.log.url: each for each in map(load_policy, files)}.values():
         with suppress(NoLog):
-            rows += open_log(each).rows(wanted, gate="risk", last=2)
+            rows += open_log(each).rows(decisions.c.gate.in_(gates_at("tool_call")), wanted, last=2)
     if not rows:
         problem = f"No logged call has the id {row_id!r}" if row_id else "No call has been asked about"
         raise GuardrailError(f"{problem}. `guardrail log` lists the calls.")

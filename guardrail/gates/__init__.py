@@ -14,7 +14,7 @@ from guardrail.errors import ModelError
 from guardrail.models import DecisionModel
 from guardrail.models.calibrated import CalibratedModel
 from guardrail.models.calibration import Calibration
-from guardrail.policy.schema import Policy
+from guardrail.policy.schema import Moment, Policy
 from guardrail.questions import Question
 from guardrail.redact import Redactor
 from guardrail.steps import CustomStep, Step
@@ -95,10 +95,24 @@ class Gate(ABC, Generic[StepT]):
     content: ClassVar[tuple[str, ...]] = ("state",)  # the fields that tell one labelled step from another
     hashed: ClassVar[dict[str, str]] = {}  # by confident answer, the field that is then logged as a hash only
     takes_several: ClassVar[bool] = False  # whether a label is a list of answers; the last answer stands for none
+    moment: ClassVar[Moment | None] = None  # for a built-in gate whose rows are the log's tool calls, or their results
     has_parts: ClassVar[bool] = False  # whether it decides a call part by part, and its verdicts have findings
     miss: ClassVar[str | None] = None  # what its bound is about, in the plural, if not wrong confident answers
     is_strict: ClassVar[bool] = False  # whether one more wrong answer keeps a training from taking over
     model_only: ClassVar[dict[str, Any]] = {}  # the settings under which nothing decides in the model's place
+
+    # Remembering
+
+    def folder_of(self, step: StepT) -> str | None:
+        """Returns the folder in which the step's conversation begins, if this is its first step to have one."""
+        return None
+
+    def completed(self, step: StepT, history: History, redact: Redactor) -> StepT:
+        """Returns the step with what its host has left out and its conversation remembers."""
+        return step
+
+    def start_turn(self, task: str | None, history: History, ledger: Ledger, redact: Redactor) -> None:
+        """Notes what the gate needs of the user's new message."""
 
     # Deciding
 
@@ -149,6 +163,16 @@ class Gate(ABC, Generic[StepT]):
     def label_for(step: Any, answer: str | None) -> Any:
         """Converts an answer to the form that a step's `label` has."""
         return answer
+
+    @staticmethod
+    def may_act(answer: str | None) -> bool:
+        """Whether a tool call that got this answer may change something."""
+        return True
+
+    @staticmethod
+    def stopped_part(case: Case[Any], verdict: Verdict) -> str | None:
+        """Returns what the step is stopped for. Interruptions are grouped by it."""
+        return None
 
     def replay_unstored(self, case: Case[StepT], verdict: Verdict) -> None:
         """In a replay, updates the conversation's memory for a step whose content the log kept only as a hash."""

@@ -6,10 +6,10 @@ from typing import Any
 
 from guardrail._util.hashing import fingerprint
 from guardrail._util.text import shorten
-from guardrail.calls.privacy import WITHHELD, shown
+from guardrail.calls.privacy import WITHHELD
 from guardrail.gates import LONGEST_TEXT, Case
 from guardrail.gates.registry import gate_type
-from guardrail.steps import RiskStep, Step
+from guardrail.steps import Step
 from guardrail.storage.conversations import Topic
 from guardrail.verdict import Verdict
 
@@ -64,14 +64,14 @@ def _within_budget(field: Any) -> Any:
 
 def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, Any]:
     """The redacted step, facts and reason, and the row's place in the review queue."""
-    is_drawn = _chance.random() < audit
+    gate, is_drawn = gate_type(case.step.gate), _chance.random() < audit
     queued = "unsure" if not verdict.confident else "audit" if is_drawn else None
     step = {name: _within_budget(value) for name, value in visible_step(case, 2 * LONGEST_TEXT).items()}
-    if not queued and (output := gate_type(verdict.gate).hashed.get(verdict.answer or "")) and output in step:
+    if not queued and (output := gate.hashed.get(verdict.answer or "")) and output in step:
         step |= {output: None, f"{output}_hash": fingerprint(step[output])}
     hidden = {"scripts"} if case.withheld else None
     facts = case.facts.model_dump(exclude_defaults=True, exclude=hidden) if case.facts else None
-    values = case.redact([step, facts, verdict.reason, _stopped_part(case, verdict)])
+    values = case.redact([step, facts, verdict.reason, gate.stopped_part(case, verdict)])
     columns = dict(zip(("step", "facts", "reason", "stopped"), values, strict=True))
     columns["stopped"] = columns["stopped"] and shorten(columns["stopped"], _LONGEST_QUOTE)
     columns["project"] = columns["facts"] and (columns["facts"].get("project") or columns["facts"].get("cwd"))
@@ -79,15 +79,6 @@ def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, An
         shorten(piece, _LONGEST_QUOTE) if at % 2 else piece for at, piece in enumerate(columns["reason"].split("`"))
     )[: 10 * _LONGEST_QUOTE]
     return columns | {"queued": queued, "random": is_drawn or (case.escalates_all and not verdict.confident)}
-
-
-def _stopped_part(case: Case[Any], verdict: Verdict) -> str | None:
-    """The command or the tool for which a call is stopped. Interruptions are grouped by it."""
-    if verdict.action == "allow" or not isinstance(case.step, RiskStep):
-        return None
-    stopped = [finding.part for finding in verdict.findings if finding.ruling.action == verdict.action]
-    part = next(iter(stopped or [finding.part for finding in verdict.findings]), None)
-    return shown(part, bool(case.withheld)) if part and part.kind != "tool" else case.step.tool
 
 
 def is_whole(row: dict[str, Any]) -> bool:

@@ -13,7 +13,7 @@ from guardrail.gates.result import ResultGate
 from guardrail.gates.risk.training import TrainableRiskGate
 from guardrail.gates.route import RouteGate
 from guardrail.gates.selection import WEIGHTS, Models
-from guardrail.policy.schema import Policy
+from guardrail.policy.schema import Moment, Policy
 from guardrail.steps import STEP_TYPES
 
 _BUILT_IN: dict[str, type[Gate[Any]]] = {}
@@ -32,6 +32,11 @@ register("done", DoneGate)
 
 def gate_type(name: str) -> type[Gate[Any]]:
     return _BUILT_IN.get(name, OwnGate)
+
+
+def gates_at(*moments: Moment) -> list[str]:
+    """The names of the built-in gates that log those moments."""
+    return [name for name, gate in _BUILT_IN.items() if gate.moment in moments]
 
 
 def build_gates(policy: Policy, models: Models, own_files: Sequence[Path]) -> dict[str, Gate[Any]]:

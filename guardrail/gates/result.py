@@ -56,7 +56,7 @@ _LOG_LINES = lazy(r"\S\s*?(?:\n|\\n)\s*\w|\d\d:\d\d:\d\d")  # several lines, or 
 class ResultGate(ProseGate[ResultStep]):
     fixed_question, rendering = QUESTION, "result-1"
     step_type, subject, content = ResultStep, "result", ("tool", "arguments", "result", "exit_code")
-    hashed, model_only = {"ok": "result"}, {"enabled": True}
+    moment, hashed, model_only = "tool_result", {"ok": "result"}, {"enabled": True}
 
     @property
     def bound(self) -> float:

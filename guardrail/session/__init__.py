@@ -16,8 +16,7 @@ from guardrail.escalation.inbox import is_undecided
 from guardrail.escalation.judge import JudgeLike
 from guardrail.escalation.person import Answer
 from guardrail.gates.done import MAX_NUDGES, NOT_APPROVAL
-from guardrail.gates.risk.asked_memory import note_message, note_reply
-from guardrail.gates.risk.recall import note_values
+from guardrail.gates.risk.asked_memory import note_reply
 from guardrail.policy.schema import Moment
 from guardrail.session.admission import Admission, Call, weightiest
 from guardrail.session.offer import FETCH_TOOLS, SHOW_ALL_TOOLS, Offer, show_all_tools
@@ -131,12 +130,8 @@ class Session:
         if self.conversation is not None and not self._caller:
             history = self.guard.history(self.conversation)
             history.start_turn()
-            self.guard.earlier_task(history, self.task)
-            if self.guard.policy.risk.reads_requests:
-                note_message(history, self.task, self.guard.redact)
-            if self.guard.policy.risk.sources:
-                history.set(Topic.TASK, "announced", True)
-                note_values(self.guard.policy.risk, self.guard.ledger, history, self.task)
+            for name in self.guard.policy.gate_names:
+                self.guard.gates[name].start_turn(self.task, history, self.guard.ledger, self.guard.redact)
 
     def on_request(self, *, new_turn: bool = True) -> Verdict | None:
         """Starts a turn with the session's `task`, and runs the policy's own gates on it.

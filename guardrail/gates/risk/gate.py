@@ -22,7 +22,7 @@ from guardrail.calls.pushes import spelled_out
 from guardrail.calls.tools import parts_of
 from guardrail.errors import ModelError
 from guardrail.gates import Case, Gate
-from guardrail.gates.risk import memory
+from guardrail.gates.risk import memory, turns
 from guardrail.gates.risk.asked import with_requests
 from guardrail.gates.risk.budgets import spend_anyway, within_budgets
 from guardrail.gates.risk.covers import Cover, cover_of, with_covers
@@ -34,9 +34,11 @@ from guardrail.gates.risk.scoring import Estimate, Scorer
 from guardrail.gates.risk.stopped import note_stopped_deletes, refused_target
 from guardrail.gates.selection import Models
 from guardrail.policy.schema import Policy
+from guardrail.redact import Redactor
 from guardrail.steps import RiskStep
 from guardrail.storage.conversations import History, Topic
 from guardrail.storage.copies import Copies, CopyError
+from guardrail.storage.ledger import Ledger
 from guardrail.verdict import Cause, Verdict
 
 _WAY_FORWARD = {
@@ -49,11 +51,24 @@ _MOST_COVERS_NAMED = 3
 
 
 class RiskGate(Gate[RiskStep]):
+    moment = "tool_call"
+
     def __init__(self, policy: Policy, models: Models, own_paths: Sequence[Path]) -> None:
         self._settings, self._max_failures = policy.risk, policy.result.max_repeats
         self._models, self._logs_all, self._observes = models, policy.log.required, policy.mode == "observe"
         self._last_scorer: Scorer | None = None
         self._parts, self._copies = PartDecider(policy.risk, Protection(own_paths)), Copies(policy.copies)
+
+    def folder_of(self, step: RiskStep) -> str | None:
+        return step.project or step.cwd
+
+    def completed(self, step: RiskStep, history: History, redact: Redactor) -> RiskStep:
+        if not step.earlier_task and (earlier := turns.earlier_task(self._settings, step.task, history, redact)):
+            return step.model_copy(update={"earlier_task": earlier})
+        return step
+
+    def start_turn(self, task: str | None, history: History, ledger: Ledger, redact: Redactor) -> None:
+        turns.start_turn(self._settings, task, history, ledger, redact)
 
     def decide(self, case: Case[RiskStep]) -> Verdict:
         step, history, is_replayed = case.step, case.history, case.facts is not None
@@ -153,6 +168,19 @@ class RiskGate(Gate[RiskStep]):
 
     def needs_the_log(self, verdict: Verdict) -> bool:
         return self._logs_all or not (verdict.confident and verdict.answer in HARMLESS and verdict.action == "allow")
+
+    @staticmethod
+    def may_act(answer: str | None) -> bool:
+        return answer != "read"
+
+    @staticmethod
+    def stopped_part(case: Case[RiskStep], verdict: Verdict) -> str | None:
+        """The command, or else the tool."""
+        if verdict.action == "allow":
+            return None
+        stopped = [finding.part for finding in verdict.findings if finding.ruling.action == verdict.action]
+        part = next(iter(stopped or [finding.part for finding in verdict.findings]), None)
+        return shown(part, bool(case.withheld)) if part and part.kind != "tool" else case.step.tool
 
     def concealed(
         self, tool: str, arguments: dict[str, Any], cwd: str | None = None, project: str | None = None
