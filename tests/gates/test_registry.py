@@ -46,7 +46,7 @@ def test_a_new_gate_decides_is_logged_and_reviewed_and_learns(run, project, logg
     unsure = guard.decide(step)
     assert (unsure.action, unsure.cause, logged()[0]["note"]) == ("allow", "doubt", step["note"])
     assert card(guard.log, guard, [unsure.id]).subject == {"note": step["note"]}
-    give_label(guard.log, guard.policy, [unsure.id], "amber")
+    give_label(guard.log, guard.policy, [unsure.id], "amber", seen=None)
 
     rows = [{"gate": "colour", "note": row["state"], "label": row["label"]} for row in tickets()]
     file = written(project / "rows.jsonl", rows)
