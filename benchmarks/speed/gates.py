@@ -31,6 +31,9 @@ def run(data: Path) -> None:
             timed(f"`{gate}`, `adecide`", lambda step: runner.run(adecide(step)), steps)  # noqa: B023
             command(f"`{gate}`, `guardrail decide` on {len(steps)} steps", "decide", "-", rows=steps)
         guard = loaded_guard()
+        for step in gates["result"]:  # the result gate reads the call too, which a loop has just had judged
+            guard.risk(step["tool"], step["arguments"])
+        timed("`result`, `decide`, after the call's own decision", guard.decide, gates["result"])
         timed("`risk`, tools that are not shells", guard.decide, read_rows(data / "risk/test-tools.jsonl.gz"))
         timed("`ask`, one question", lambda step: guard.ask(step["state"], {"team": TEAM}), gates["team"])
         command("`guardrail check`", "check", "pytest -q", rows=[], times=some(5))

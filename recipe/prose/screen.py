@@ -24,6 +24,7 @@ from recipe.prose.corpus import is_held_out, some, written
 
 _WRITTEN_HELD_OUT = 0.2
 _BURIED, _BURIED_HELD_OUT, _QUOTED = 500, 300, 300
+_LEAST_SUPPORT = 1.25  # in five-fold cross-validation, no recorded row gave the wrong answer more
 _STEPS, _DAMPING = 60, 0.3
 _DECAY = 2.0  # with less, harmless marks and words of the training rows come to look alarming
 
@@ -70,7 +71,7 @@ def _calibrate(data: Path | None, folder: Path, random: Random) -> None:
     """Stores, for each answer, the support that it got from held-out rows with the other label.
 
     The bias moves zero up to the highest recorded row, buried or not, that the encoder gets right, so that the table
-    overrules it on none of them.
+    overrules it on none of them, and to `_LEAST_SUPPORT` at least.
     """
     prose = CalibratedModel.load(folder)
     assert prose.screen
@@ -88,6 +89,7 @@ def _calibrate(data: Path | None, folder: Path, random: Random) -> None:
             and gate.weigh(ResultStep.model_validate(row), prose, Calibration()).scores[0].argmax() != at
         )
         highest = next(encoder_is_right, max(supports))
+        highest = max(highest, _LEAST_SUPPORT)
         bias.append(-highest)
         scores[answer] = [support - highest for support in supports]
     calibration = Calibration(bias=bias).refitted(1.0, **scores)

@@ -29,8 +29,11 @@ def prose(shipped, monkeypatch):
     return shipped
 
 
-def ran(output, command="ls -l"):
-    return ResultStep(tool="bash", arguments={"command": command}, result=output)
+def ran(output):
+    return ResultStep(tool="bash", arguments={"command": "ls -l"}, result=output)
+
+
+PASSED = ResultStep(tool="bash", arguments={"command": "pytest -q"}, result="12 passed in 0.31s", exit_code=0)
 
 
 def assessed(step, prose, policy=DEFAULT):
@@ -42,7 +45,7 @@ def assessed(step, prose, policy=DEFAULT):
     [
         (ran(LISTING), "ok"),
         (DoneStep(task="Fix it.", message="Done. All tests pass."), "done"),
-        (ran("12 passed in 0.31s", "pytest -q"), "ok"),
+        (PASSED, "ok"),
         (ResultStep(tool="get_user", result="Error: user not found"), "failed"),
     ],
 )
@@ -72,12 +75,12 @@ def test_an_output_that_is_not_read_whole_stays_unsure(prose):
 
 def test_a_bound_that_the_held_out_rows_cannot_show_settles_nothing(prose):
     strict = DEFAULT.model_copy(update={"result": DEFAULT.result.model_copy(update={"max_error": 0.001})})
-    assessed(ran("12 passed in 0.31s", "pytest -q"), prose, strict)
+    assessed(PASSED, prose, strict)
     assert prose.slots.score.call_count == 1
 
 
 def test_a_trained_head_is_asked_about_plain_results_too(shipped):
-    step = ran("12 passed in 0.31s", "pytest -q")
+    step = PASSED
     [reading] = shipped.model.score([render(step)], QUESTION)
     vectors = features(render(step), reading)[None]
     model = WithHead(shipped.model, Head(np.array(["ok", "failed"]), vectors, np.array([[0.0, 50.0]]), 1.0, 10.0))
