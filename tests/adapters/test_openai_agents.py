@@ -431,7 +431,8 @@ def test_a_shared_agent_follows_the_guard_of_the_run_that_reaches_it(loop, polic
         link = {"tools": [helper.as_tool("delegate", "Delegate.")]} if as_tool else {"handoffs": [helper]}
         agent = loop.agent(calls("delegate", input="Go.") if as_tool else calls("transfer_to_helper"), FINISHED, **link)
         rules = policy(f"{{mode: {mode}, risk: {{rules: [{{allow: {{tool: delegate}}}}]}}}}")
-        return guard_agent(agent, rules, conversation=mode)
+        own_file = rules.rename(rules.with_stem(mode))  # or one guard would reload the other's policy
+        return guard_agent(agent, own_file, conversation=mode)
 
     watching = front("observe")
     with pytest.warns(UserWarning, match="different Guardrail policies lead to helper"):
