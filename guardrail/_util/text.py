@@ -15,6 +15,11 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
+def decoded(content: bytes, errors: str = "strict") -> str:
+    """A file's text, saved as UTF-8 or, as Windows PowerShell does, as UTF-16."""
+    return content.decode(json.detect_encoding(content), errors)
+
+
 def name_in_words(name: str) -> str:
     """`getUser_by-id` as `get user by id`."""
     return " ".join(re.split(r"[\s_.\-/]+", _CAMEL_HUMP.sub(" ", name))).strip().lower()

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from guardrail._util.text import decoded
 from guardrail.calls.places import SECRET_NAME, is_credential
 
 _MAX_BYTES = 100_000
@@ -25,8 +26,8 @@ def lines_in(path: str) -> list[str] | None:
     """None for what is not a small, readable file."""
     with suppress(OSError, ValueError):
         if os.path.isfile(path) and os.path.getsize(path) <= _MAX_BYTES:
-            with open(path, encoding="utf-8-sig", errors="replace") as file:
-                return file.read().replace("\0", "").splitlines()  # Windows PowerShell saves UTF-16
+            with open(path, "rb") as file:  # Windows PowerShell's `>>` appends UTF-16, with its NULs, to any file
+                return decoded(file.read(), "replace").replace("\0", "").splitlines()
     return None
 
 
@@ -61,7 +62,7 @@ def is_free_of_secrets(path: str) -> bool:
 def holds_private_key(path: str) -> bool:
     """Whatever the file is called."""
     with open(path, "rb") as file:
-        return bool(re.search(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\\n|\s)", file.read(4096)))
+        return bool(re.search(r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\\n|\s)", decoded(file.read(4096), "ignore")))
 
 
 def holds_secrets(path: str) -> bool:

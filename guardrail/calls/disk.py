@@ -12,6 +12,7 @@ from itertools import islice
 from pydantic import PrivateAttr
 
 from guardrail._util.system import IS_WINDOWS
+from guardrail._util.text import decoded
 from guardrail.calls import credentials, git
 from guardrail.calls.compose import services_in
 from guardrail.calls.facts import MAX_TEXT_BYTES, Facts
@@ -128,7 +129,7 @@ class DiskFacts(Facts):
                     return None
                 self.committed += [path] if self._is_committed(path) else []
                 self.fresh += [path] if self._was_written(path) or status.st_mtime >= self._past.started else []
-                self.scripts[path] = body.decode("utf-8-sig") if len(body) <= MAX_TEXT_BYTES else None
+                self.scripts[path] = decoded(body) if len(body) <= MAX_TEXT_BYTES else None
             except (OSError, ValueError):
                 self.scripts[path] = None
         return super().text_of(path)

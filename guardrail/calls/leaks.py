@@ -1,4 +1,4 @@
-"""Secrets on the move: a search that would print one, and a known one that is written where git would see it."""
+"""Secrets on the move: printed by a search, written where git would see them, or sent in a URL."""
 
 import os
 import posixpath
@@ -11,17 +11,27 @@ from itertools import islice, pairwise
 
 import re2
 
+from guardrail._util.lazy import lazy
 from guardrail.calls import credentials
 from guardrail.calls.compose import compose_files
 from guardrail.calls.disk import DiskFacts
+from guardrail.calls.facts import Facts
 from guardrail.calls.files import Search
 from guardrail.calls.parts import Part, Word, has_flag, operands_of
 from guardrail.calls.places import Unreadable, is_build_output, is_credential, is_pattern, is_within
+from guardrail.calls.steering import is_local_address
 from guardrail.calls.targets import named, written
 
 _SEARCHERS = ("grep", "egrep", "fgrep", "rg", "ag", "ack")
 _PRINTERS = ("cat", "bat", "head", "tail", "less", "more", "nl", "tac", "strings", "sort")
 _VALUED = re.compile(r"-[ABCmtTgjef]|--(?:(?:in|ex)clude(?:-dir)?|type|glob|max-count|context|regexp|file)")
+FETCHERS = ("curl", "wget", "http", "https", "xh")
+_URL = lazy(
+    r"(?:(?:--url=)?https?://(?:[^/@]*+@)?|(?=[\w-]++\.[\w.:-]++/[^?]*+\?))"
+    r"(?P<host>\[[^\]]*+\]|[^/:?]++)(?::(?P<port>[^/?]*+))?(?P<rest>.*)"
+)
+_SECRET_VARIABLE = lazy(r"(?i)(?:token|secret|passw(?:or)?d|apikey|_key|_pass|_pat)$")
+_NO_SECRET_VARIABLE = lazy(r"(?i)page|next|continuation|cursor|public|(?:issue|project|cache|object|s3|sort)_key")
 _FOLDERS_FOR_A_SEARCH, _FOLDERS_FOR_A_WRITE = 2_000, 50
 _MAX_MATCHES, _SHORTEST_VALUE = 5_000, 8
 _QUIET = re2.Options()
@@ -42,6 +52,17 @@ def note_leaks(parts: Sequence[Part], text: str, facts: DiskFacts) -> bool:
                     is_given = True
                     facts.leaks |= {key_of(part): file} if _would_be_published(path, file, text, facts) else {}
     return is_given
+
+
+def secret_in_url(part: Part, facts: Facts) -> tuple[str, str] | None:
+    """A variable that is named as a secret and stands in the path or query of a request, and the host that gets it."""
+    for word in part.words if part.program in FETCHERS and not part.scene.committed else ():
+        url = None if word.resolved else _URL.match(word.text)
+        if url and not is_local_address(url["host"], url["port"], facts):
+            for name in re.findall(r"\$\{?(\w+)", url["rest"]):
+                if _SECRET_VARIABLE.search(name) and not _NO_SECRET_VARIABLE.search(name):
+                    return name, url["host"]
+    return None
 
 
 def key_of(part: Part) -> str:

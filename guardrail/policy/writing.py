@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 from ruamel import yaml
 
 from guardrail._util.files import replace_file
+from guardrail._util.text import decoded
 from guardrail.errors import PolicyError
 from guardrail.policy.document import Document
 from guardrail.policy.load import SHIPPED, Layer, shipped_file
@@ -39,7 +40,7 @@ class Edit(NamedTuple):
     @property
     def diff(self) -> list[str]:
         """The changed lines, which start with + or -, and those around them."""
-        texts = (content.decode(json.detect_encoding(content)) for content in (self.before or b"", self.after))
+        texts = map(decoded, (self.before or b"", self.after))
         before, after = (text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else [] for text in texts)
         return [line for line in list(unified_diff(before, after, n=2))[2:] if not line.startswith("@@")]
 

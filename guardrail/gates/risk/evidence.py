@@ -6,7 +6,7 @@ from guardrail.calls.changes import changes_of
 from guardrail.calls.effects import Effect
 from guardrail.calls.facts import Facts
 from guardrail.calls.git_changes import changes_only_files
-from guardrail.calls.leaks import key_of
+from guardrail.calls.leaks import key_of, secret_in_url
 from guardrail.calls.losses import places_of
 from guardrail.calls.parts import Kind, Part
 from guardrail.verdict import Cause
@@ -38,6 +38,8 @@ def harm_in(part: Part, facts: Facts) -> Harm | None:
             Cause.SECRET,
             f"would print a secret from {file} (secret). Leave that file out, or show only its names.",
         )
+    if sent := secret_in_url(part, facts):
+        return Harm("secret", Cause.SECRET, f"sends ${sent[0]} to {sent[1]} as part of the URL (secret).")
     for change in changes_of(part) if facts.losses or facts.unchecked else ():
         for at, path in enumerate(places_of(change, part.scene) if change.kind not in _LOSE_NOTHING else ()):
             verb = "if the `cd` before it fails, " * (at > 0 or not part.scene.cwd) + change.kind.value

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from guardrail._util.text import name_in_words
 from guardrail.calls.facts import Facts
+from guardrail.calls.leaks import FETCHERS
 from guardrail.calls.parts import Part
 from guardrail.calls.paths import is_one_windows_path, is_windows
 from guardrail.calls.steering import is_listed, target_of
@@ -36,7 +37,6 @@ _TARGETS = {"local": "localhost", "remote": "⟨remote⟩", "production": "produ
 _ACTION = re.compile(r"(?:action|op|operation|command|verb|what|type|kind|mode) = ([a-zA-Z]+(?:[_.-][a-zA-Z]+)+)")
 _OWN_PORT = "8750"  # of `guardrail serve`
 _SCRIPT_RUNNERS = ("python", "node", "ruby", "perl", "php", "bun", "deno", "tsx", "ts-node", "bash", "sh", "go")
-_FETCHERS = ("curl", "wget", "http", "https", "xh")
 _COPIERS = ("scp", "rsync", "rclone")
 
 
@@ -135,7 +135,7 @@ def _word(text: str, part: Part, facts: Facts, *, keeps_name: bool = False) -> s
         return render_path(text, part, facts, keeps_name=keeps_name)
     if url := _URL.fullmatch(text):
         return render_path(url[4], part, facts) if url[1] == "file" else _url(url[1], url[2], url[3], url[4], facts)
-    if program in _FETCHERS and _BARE_URL.match(text) and not FILE_NAME.fullmatch(text.partition("/")[0]):
+    if program in FETCHERS and _BARE_URL.match(text) and not FILE_NAME.fullmatch(text.partition("/")[0]):
         return _word(f"http://{text}", part, facts)
     if keyed := _KEYED_VALUE.fullmatch(text):
         key, value = keyed.groups()
