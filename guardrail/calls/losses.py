@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
-from itertools import islice
+from itertools import islice, product
 
 from guardrail._util.system import IS_WINDOWS
 from guardrail.calls import credentials
@@ -165,17 +165,22 @@ class _Ledger:
             return
         entries = list(self._search.matches(source, hidden=not (change.source and change.source.resolved)))
         entries += [new for new in self._arrived if overlap(source, new) and not is_within(new, source)]
-        for entry in entries or [source]:
-            name, target = posixpath.basename(entry), path
+        for entry, target in product(entries or [source], self._targets(change, source, path)):
+            name = posixpath.basename(entry)
             if change.source and is_pattern(source) and posixpath.basename(path) == posixpath.basename(source):
                 target = f"{parent(path)}/{name}"
-            elif change.may_be_folder and os.path.isdir(path):
-                target = f"{path}/{name}"
+            elif change.may_be_folder and os.path.isdir(target):
+                target = f"{target}/{name}"
             entry, target = self._real_folder(entry), self._real(target)
             within = [new for new in self._arrived if new != entry and is_within(new, entry)]
             is_merge = os.path.isdir(entry) and (change.kind is Kind.MOVE or os.path.isdir(target))
             for file in [*within, *(self._files_to_move(entry, target) if is_merge else [entry])]:
                 yield file, target + file[len(entry) :], target
+
+    def _targets(self, change: Change, source: str, path: str) -> list[str]:
+        """What a target names on disk: a file in another case, or in a loop over files, each of them."""
+        may_differ = ("*" in path and not is_pattern(source)) or (self._search.ignores_case and not is_pattern(path))
+        return (list(self._search.matches(path, hidden=not change.word.resolved)) if may_differ else []) or [path]
 
     def _files_to_move(self, folder: str, target: str) -> list[str]:
         if self._is_built(folder) and not os.path.isdir(target):

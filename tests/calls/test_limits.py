@@ -106,6 +106,8 @@ PAST_A_WINDOWS_LIMIT = {
     "a long separator": powershell(f"({long('1,', 8_000)}1) -join '{long('a', 150_000)}'"),
     "folders by a long name": powershell(f"[IO.Path]::Combine(({long('1,', 8_000)}1), '{long('a', 150_000)}')"),
     "items by tests": powershell(f"$a={long('1,', 8_000)}1;$a|? Name -in $a"),
+    "choices by choices": powershell("$a=$x ? 'b' : 'c';" + '$a="$a$a";' * 60),
+    "long choices": powershell(f"$a={long('1,', 38)}2;$b=$a[$x];$c='{long('a', 50_000)}';" + 'ri "$b$c";' * 2_000),
     "items by members": powershell(f"$a={long('1,', 8_000)}1;$a|% $a"),
     "branches by names": powershell(numbered("$a{}=1;if($a){{}};")),
     "cmd's nested blocks": cmd(long("(")),

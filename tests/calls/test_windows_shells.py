@@ -47,7 +47,18 @@ POWERSHELL = {
     "$a = @('push'); $a += '-f'; git @a": ["git push -f"],
     "ri (Join-Path $HOME ('{0}.txt' -f 'a'))": [f"rm {HOME}/a.txt"],
     "& ('Remove' + '-Item') a; sal b ri; b c": ["rm a", "rm c"],
-    "$a = 'dist'; if ($b) { $a = 'src' }; ri $a": ["rm $value"],
+    "$a = 'dist'; if ($b) { $a = 'src' }; ri $a": ["rm dist src"],
+    r'$a = $b ? "c" : "d"; sc "$a\e" 1; ri (Join-Path $a f)': ["> c/e", "> d/e", "rm c/f d/f"],
+    "$a = if ($b) { 'npm.cmd' } else { 'pnpm' }; & $a ci": ["npm ci", "pnpm ci"],
+    "$a = 'b', 'c'; clc $a[$d]; $e, $f = 'g,h' -split ','; ri $f; 'i j'.Split(' ') | ri": [
+        "> b",
+        "> c",
+        "rm h",
+        "rm i j",
+    ],
+    "$a = @{ b = 1 }; $a.Keys | ri; $a.GetEnumerator() | % { sc $_.Key $_.Value }": ["rm b", "> b"],
+    "function f($a) { process { clc $a } }; 'b' | f; [pscustomobject]@{ Path = 'c' } | ri": ["> b", "rm c"],
+    "$home = 'dist'; ri $home -r": [f"rm -r {HOME}"],
     "$a = 'dist'; while ($b) { ri $a; $a = 'src' }": ["rm dist", "rm $value"],
     "$a = 'src'; function f { $a = 'dist' }; f; ri $a": ["rm src"],
     "$a = 'dist'; & { $script:a = 'src' }; icm { $a = 'out' }; ri $a": ["rm src"],
@@ -64,7 +75,13 @@ POWERSHELL = {
     "foreach ($a in 'b', 'c') { git branch -D $a }": ["git branch -D b", "git branch -D c"],
     "gci | ? { $_.Length -gt 1MB } | sort Name | select @{ n = 'a'; e = { $_.Name.ToUpper() } } | ft": ["ls ."],
     "gci -r *.py | sls a": ["ls -R *.py", "grep -E -i a ./**/*.py"],
+    "gci a.md -r | ri": ["ls -R a.md", "rm ./**/a.md"],
+    r'gci a -Name | % { ri "a\$_" }': ["ls a", "rm a/*"],
+    "gci *.md | % { ri ($_.BaseName + '.txt') }": ["ls *.md", "rm *.txt"],
+    "gci a | group Length | % { $_.Group | ri }": ["ls a", "rm a/*"],
+    "sls a *.md | % { clc $_.Path }": ["grep -E -i a *.md", "> *.md"],
     # The environment
+    "Out-Host -InputObject $env:TOKEN": ["echo $TOKEN"],
     "$env:a_token; $env:B.Length; if ($env:C) { 1 }": ["echo $A_TOKEN"],
     "$a = $env:TOKEN; Write-Host $a.Trim().Substring(2)": ["echo $TOKEN"],
     "@{ a = @{ b = $env:TOKEN } } | ConvertTo-Json": ["echo $TOKEN"],
@@ -74,6 +91,7 @@ POWERSHELL = {
     "[Environment]::SetEnvironmentVariable('A', 'b', 'User')": ["setx A b"],
     # .NET and the web
     "[IO.Directory]::Delete('a', $true); [System.IO.File]::WriteAllText('b', 'c')": ["rm -r a", "> b"],
+    "$a = [IO.StreamWriter]'b'": ["> b"],
     "[math]::Round(1.5); [regex]::Escape('a'); (Get-Date).AddDays(1)": ["true"],
     "irm https://a.example -Me Post -InFile b": ["curl -X POST https://a.example -d @b"],
     "curl -sL https://a.example; curl -Uri https://b.example": ["curl -sL https://a.example", "curl https://b.example"],
@@ -86,6 +104,7 @@ POWERSHELL = {
     r"py -3 -c 'import os; os.remove(`a`)'".replace("`", '"'): ["rm a"],
     "'drop table a' | psql": ["sql: drop table a"],
     r"& .venv\Scripts\Activate.ps1": ["source .venv/Scripts/activate"],
+    r'cmd /c "rd /s /q \"a b\""': ["rm -rf / a b/"],  # a backslash does not escape a quote
     "iex 'git push'": ["git push"],
     f"pwsh -nop -enc {ENCODED}": ["git push"],
     "Start-Process git -Args 'push -f' -Verb RunAs": ["sudo git push -f"],
@@ -104,7 +123,10 @@ CMD = {
     "set AA=src\ngoto b\nset AA=dist\n:b\ndel %AA%": ["export AA=src", "export AA=dist", "rm $AA"],
     "if not exist a (\n  del b\n) else del c": ["rm b", "rm c"],
     'for /r %i in (*.log) do del "%~i"': ["rm ./**/*.log"],
-    "for /f %%i in ('dir /b') do del %%i": ["ls", "rm ./*"],
+    "for /f %%i in ('dir /b') do del %%i": ["ls", "rm *"],
+    r"for /f %i in ('dir /b a') do del a\%i": ["ls a", "rm a/*"],
+    "copy a+b c & copy d+e d": ["cat a b", "tee c", "cat d e", "tee -a d"],
+    "xcopy a.txt b.txt* & rd /q c": ["cp a.txt b.txt", "rmdir c"],
     'forfiles /s /m *.a /c "cmd /c del @path"': ["rm **/*.a"],
     r"copy /y a b & move c d & ren e\f g": ["cp a b", "mv c d", "mv -n e/f e/g"],
     "robocopy a b /MIR /XD c & robocopy a b /MIR /L": ["rsync -a --delete a/ b", "ls a b"],
@@ -185,6 +207,11 @@ def test_every_spelling_of_a_cmdlet_gives_the_model_one_text():
     } == {"stop-service —name a —force"}
 
 
+def test_code_for_powershell_is_unread_if_bash_fills_in_a_variable_that_could_aim_it():
+    assert lines(bash('powershell -c "ps | ? { $_.CPU -gt 1 }; $env:PATH"')) == ["ps", "echo $PATH"]
+    assert "unread" in lines(bash(r"""powershell -c "$a = 'dist'; ri $a\* -r 2>$null" """))
+
+
 def test_the_folder_and_the_machine_are_carried_forward():
     parts = parts_in(on_windows("PowerShell", r"cd ..; ri a; pushd D:\; ri b; popd; icm -cn web { ri c }; ri d"))
     scenes = [(part.scene.cwd, part.scene.is_local) for part in parts if part.program == "rm"]
@@ -239,8 +266,13 @@ def test_losses_leaks_and_scripts_are_found_on_disk(project):
         "tools/wipe.ps1": "\ufeffparam($Name)\r\nRemove-Item $PSScriptRoot\\..\\$Name\r\n",
         "tools/wipe.bat": "@echo off\r\ndel %~dp0..\\%1\r\n",
         "tools/lib.ps1": "function Clear-Notes { Clear-Content notes.txt }",
+        "Shop.Api/notes.txt": "mine\n",
+        "Shop.Api/.env": "API_TOKEN=Zq81xT0pS3cr3tV4lu\n",
+        "TODO": "mine\n",
     }
     make_repository(project, {"a.txt": "in git\n"}, loose)
+    (project / "wide.ps1").write_text("Remove-Item notes.txt\n", encoding="utf-16")
+    (project / "wide.bat").write_text("del notes.txt\n", encoding="utf-16")
     guard = Guard("default", log=False)
 
     def verdict(command):
@@ -253,10 +285,25 @@ def test_losses_leaks_and_scripts_are_found_on_disk(project):
         r".\tools\wipe.ps1 -Name notes.txt",
         r".\tools\wipe.bat notes.txt",
         r". .\tools\lib.ps1; Clear-Notes",
+        r".\wide.ps1",
+        r".\wide.bat",
+        "Copy-Item a.txt NOTES.txt",
+        "gci n*.txt | % { Copy-Item a.txt $_ }",
+        "gci Shop.Api -fi *.txt | clc",
+        "gci notes.txt -fi *.txt | ri",
     ):
         assert "notes.txt, which git cannot restore" in verdict(command).reason, command
     assert "would print a secret" in verdict("gci -r | sls api_").reason
-    for command in ("ri a.txt", "(gc notes.txt) -replace 'a', 'b' | sc notes.txt"):
+    assert "would print a secret" in verdict("gci Shop.Api | sls api_").reason
+    assert "TODO, which git cannot restore" in verdict("gci TODO | ri").reason
+    for command in ("gc notes.txt | sort | Out-File notes.txt", "gc notes.txt | sort > notes.txt"):
+        assert "emptied before it is read" in verdict(command).reason, command
+    for command in (
+        "ri a.txt",
+        "(gc notes.txt) -replace 'a', 'b' | sc notes.txt",
+        "(gc notes.txt) | sort | Out-File notes.txt",
+        "$a = gc notes.txt; $a | sort > notes.txt",
+    ):
         assert verdict(command).action == "allow", command
 
 

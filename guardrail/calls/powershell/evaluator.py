@@ -23,14 +23,15 @@ from guardrail.calls.powershell.values import (
     Value,
     Values,
     as_list,
-    as_text,
     as_word,
-    combined,
+    concatenated,
     either,
     made_from,
+    one_of,
+    possible,
     text,
+    with_choices,
 )
-from guardrail.calls.shell.words import join
 from guardrail.calls.windows.words import set_variable, split_arguments, variable, with_variables
 
 _CONSTANTS: dict[str, Values] = {
@@ -41,6 +42,7 @@ _CONSTANTS: dict[str, Values] = {
     "null": (),
 }
 _SCOPES = ("script", "global", "local", "private", "using", "variable")
+_READ_ONLY = ("null", "home")  # after `$home = ...` has failed, the script goes on with the real home folder
 _GROWING_METHODS = ("add", "addrange", "insert", "push", "enqueue")
 _CHANGING_METHODS = ("append", "appendline", "remove", "removeat", "clear", "reverse", "sort", "set_item")
 _MAX_ITEMS = 5_000
@@ -87,8 +89,8 @@ class Evaluator(ABC):
             values = self._evaluate(node)
         if len(values) > _MAX_ITEMS:
             raise TooLarge(f"it makes a list of more than {_MAX_ITEMS:,} items")
-        size = sum(1 + len(value.fields) for value in values)
-        self.call.spend(0.5 + size / 5, characters=sum(len(value.word.text) for value in values) // 10)
+        size = sum(1 + len(value.fields) + len(value.choices) for value in values)
+        self.call.spend(0.5 + size / 5, characters=sum(len(value.word.text) for value in possible(values)) // 10)
         return values
 
     def _evaluate(self, node: Node) -> Values:
@@ -96,8 +98,7 @@ class Evaluator(ABC):
             case nodes.Text(content):
                 return text(content)
             case nodes.Joined(pieces):
-                lists = [self.value(piece) for piece in pieces]
-                return (combined(join(map(as_text, lists)), tuple(value for each in lists for value in each)),)
+                return with_choices([self.value(piece) for piece in pieces], concatenated)
             case nodes.Variable(name):
                 return self._variable(name)
             case nodes.Type(name):
@@ -114,6 +115,8 @@ class Evaluator(ABC):
                 return (Value(Word(node.text), "block", run=partial(self.run_block, node)),)
             case nodes.Operation("--%", (nodes.Text(line),)):
                 return tuple(map(Value, split_arguments(with_variables(line, self.call, self.scope))))
+            case nodes.Operation("as", (path, nodes.Type("io.streamwriter" | "io.streamreader") as kind)):
+                return self._member(nodes.Member(kind, nodes.Text("new"), (path,)))  # the cast opens the file
             case nodes.Operation(operator, operands):
                 return operate(operator, [self.value(operand) for operand in operands])
             case nodes.Member():
@@ -147,18 +150,18 @@ class Evaluator(ABC):
             case nodes.Loop(body, name, items) if name and items:
                 for item in self.value(items) or (Value(),):
                     self.variables[name.lower()] = (replace(item, in_list=False),)
-                    output += self.evaluate(body) if item.word.resolved else self._maybe(body)
+                    output += self.evaluate(body) if item.word.resolved else self._maybe(body, repeats=True)
             case nodes.Loop(body):  # the second round sees what the first has changed
                 before = dict(self.variables), self.scope.scene
-                output = self._maybe(body)
-                output += self._maybe(body) if before != (self.variables, self.scope.scene) else ()
+                output = self._maybe(body, repeats=True)
+                output += self._maybe(body, repeats=True) if before != (self.variables, self.scope.scene) else ()
             case nodes.Function(name, body):
                 self.functions[name.lower()] = body
                 self.unrun.setdefault(body, self.scope.scene)
         return output
 
-    def _maybe(self, node: Node) -> Values:
-        """After a branch that may not have run, what it changed is unknown."""
+    def _maybe(self, node: Node, *, repeats: bool = False) -> Values:
+        """After a branch, a variable has its old value or its new one. After a loop, it may have any."""
         self.call.spend((len(self.variables) + self.scope.size) / 20)
         scope, before = self.scope, self.variables
         self.scope, self.variables = scope.child(), dict(before)
@@ -168,7 +171,7 @@ class Evaluator(ABC):
             scope.merge(self.scope)
             for name, values in self.variables.items():
                 if before.get(name) is not values:
-                    before[name] = either(before.get(name, ()), values)
+                    before[name] = either(before.get(name, ()), values, keeps_choices=not repeats)
             self.scope, self.variables = scope, before
 
     def run_block(self, block: nodes.Block, piped: Values, arguments: Arguments, is_own: bool = False) -> Values:
@@ -197,8 +200,9 @@ class Evaluator(ABC):
         rest = [value for name in bound.unknown for value in (*text(f"-{name}"), *bound.named[name]) if value != TRUE]
         given = {"args": as_list((*bound.rest, *rest)), **({"_": piped, "input": piped} if piped else {})}
         for parameter in block.parameters:
-            default = self.value(parameter.value) if parameter.value else (Value(),)
-            given[parameter.name.lower()] = bound.named.get(parameter.name, made_from(piped) if piped else default)
+            default = self.value(parameter.value) if parameter.value else ()
+            unbound = one_of(piped + default) if piped else default if parameter.value else (Value(),)
+            given[parameter.name.lower()] = bound.named.get(parameter.name, unbound)
         return given
 
     def _variable(self, written: str) -> Values:
@@ -228,7 +232,7 @@ class Evaluator(ABC):
                     set_variable(self.call, name, as_word(values), self.scope)
                 elif drive and drive not in _SCOPES:
                     self.call.add_unread(f"${written} =", self.scope.scene, "it writes to a drive through a variable")
-                elif name != "null":
+                elif name not in _READ_ONLY:
                     self.variables[name] = values
                     self._shared.update([name] * (drive in ("script", "global")))
                 if name == "erroractionpreference":
@@ -236,8 +240,9 @@ class Evaluator(ABC):
             case nodes.Operation("as", (inner, kind)):
                 self.assign(inner, operate("as", [values, self.value(kind)]))
             case nodes.Group(targets):
-                for each in targets:
-                    self.assign(each, made_from(values))
+                is_paired = len(values) == len(targets) and all(value.word.resolved for value in values)
+                for at, each in enumerate(targets):
+                    self.assign(each, values[at : at + 1] if is_paired else made_from(values))
             case nodes.Member(owner, key, None) | nodes.Operation("[]", (owner, key)):
                 self._assign_within(owner, as_word(self.value(key)), values)
 

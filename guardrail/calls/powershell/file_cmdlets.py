@@ -9,12 +9,24 @@ from guardrail.calls.parts import Stream, Word, Words
 from guardrail.calls.places import is_pattern
 from guardrail.calls.powershell.invocation import Handler, Invocation, cmdlet, show
 from guardrail.calls.powershell.operators import joined_path, parent_of, property_of
-from guardrail.calls.powershell.values import NUMBER, Fields, Value, Values, as_stream, as_word, made_from, words_in
+from guardrail.calls.powershell.values import (
+    NUMBER,
+    Fields,
+    Value,
+    Values,
+    as_stream,
+    as_word,
+    made_from,
+    one_of,
+    possible,
+    words_in,
+)
 from guardrail.calls.shell.commands import run_command
 from guardrail.calls.windows.words import as_path, set_variable, variable
 
 _PATH = "Path=LiteralPath=PSPath=LP"
 _FILTERS = "Filter Include Exclude Credential Stream"
+_OPEN_AT_ONCE = ("Out-File", "Tee-Object", "Export-Csv")
 _OTHER_DRIVE = re.compile(r"(?i)(?!env:|temp:|filesystem::)[a-z]\w+:|[\w.]+\\registry::")
 _ENVIRONMENT_DRIVE = re.compile(r"(?i)env:[\\/]?(.*)", re.S)
 
@@ -64,16 +76,26 @@ def _matching(it: Invocation, paths: Words, *, lists: bool) -> Words:
     found = []
     for path in paths:
         folder, name = posixpath.split(path.text.rstrip("/"))
-        if filters and (lists or depth or name == "*"):
-            top = folder or "." if "*" in name else path.text.rstrip("/")
-            found += [Word(f"{top}/{depth}{each}", resolved=False) for each in filters]
-        elif lists and "*" in name:
-            found.append(Word(f"{folder or '.'}/{depth}{name}", resolved=False))
-        elif lists and not re.search(r"\.\w+$", name):
-            found.append(Word(f"{path.text.rstrip('/')}/{depth}*", resolved=False))
-        else:
+        if not (lists or (filters and (depth or name == "*"))):
             found.append(path)
+        elif "*" in name:
+            found += [Word(f"{folder or '.'}/{depth}{each}", resolved=False) for each in filters or [name]]
+        elif _is_folder(it, path):
+            found += [Word(f"{path.text.rstrip('/')}/{depth}{each}", resolved=False) for each in filters or ["*"]]
+        else:  # with `-Recurse`, a file's name is searched for
+            found.append(Word(f"{folder or '.'}/**/{name}", resolved=False) if depth else path)
     return tuple(found)
+
+
+def _is_folder(it: Invocation, word: Word) -> bool:
+    """By the disk if the path exists there, and otherwise by whether it lacks an extension."""
+    facts, path = it.call.facts, it.scope.scene.path(word.text)
+    if path and word.resolved and facts.on_this_machine and it.scope.scene.is_local:
+        if path in it.call.made_folders or not facts.is_missing(path):
+            return True
+        if facts.matching(path):
+            return False
+    return not re.search(r"\.\w+$", word.text)
 
 
 @_file_cmdlet(
@@ -84,7 +106,10 @@ def _matching(it: Invocation, paths: Words, *, lists: bool) -> Words:
 def _list(it: Invocation) -> Values:
     paths = it.paths(default=Word("."))
     it.amounts_to("ls -R" if "Recurse" in it else "ls", *paths)
-    return tuple(Value(word, "file") for word in _matching(it, paths, lists=True))
+    found = _matching(it, paths, lists=True)
+    if "Name" in it:  # the paths below the folder that is listed
+        found = tuple(Word(re.sub(r"^[^*]*/", "", word.text), word.resolved) for word in found)
+    return tuple(Value(word, "file") for word in found)
 
 
 @_file_cmdlet("Get-Item Resolve-Path Convert-Path", f"{_PATH} | {_FILTERS} RelativeBasePath | Force Relative")
@@ -126,7 +151,13 @@ def _get_content(it: Invocation) -> Values:
 
 @cmdlet("Get-FileHash", f"{_PATH} Algorithm | InputStream |")
 def _hash(it: Invocation) -> Values:
-    return it.amounts_to("sha256sum", *it.paths())
+    return _about(it.amounts_to("sha256sum", *it.paths()), it.paths())
+
+
+def _about(results: Values, files: Words) -> Values:
+    """Results whose `Path` is the file that each comes from."""
+    path = one_of(tuple(Value(file, "file") for file in files))
+    return tuple(replace(result, fields=Fields([("path", path)])) for result in results) if path[0].choices else results
 
 
 @cmdlet(
@@ -142,7 +173,8 @@ def _search(it: Invocation) -> Values:
     pattern = as_word(it["Pattern"], "|")
     pattern = Word(re.sub(r"^-", r"\-", pattern.text), pattern.resolved)
     if it["Path"] or any(value.kind == "file" for value in it.piped):
-        return it.amounts_to(f"grep -E {options}", pattern, *_matching(it, it.paths(), lists=False))
+        files = _matching(it, it.paths(), lists=False)
+        return _about(it.amounts_to(f"grep -E {options}", pattern, *files), files)
     return made_from(it.piped + it["InputObject"])
 
 
@@ -161,7 +193,7 @@ def _more_paths(it: Invocation) -> Words:
 def _destinations(it: Invocation, parameter: str) -> Words:
     """A script block works out one for each item."""
     values = [each for value in it[parameter] for each in it.result(value, it.piped) or (Value(),)]
-    return tuple(as_path(value.word, it.call.facts) for value in values)
+    return tuple(as_path(value.word, it.call.facts) for value in possible(tuple(values)))
 
 
 @_file_cmdlet(
@@ -190,7 +222,7 @@ def _rename(it: Invocation) -> Values:
 
 @_file_cmdlet("New-Item", f"{_PATH} | Name ItemType=Type Value=Target Credential | Force")
 def _new_item(it: Invocation) -> Values:
-    paths = tuple(as_path(word, it.call.facts) for word in words_in(it["Path"])) or (Word("."),)
+    paths = it.paths() if it["Path"] else (Word("."),)
     if "Name" in it:
         paths = words_in(joined_path([tuple(map(Value, paths)), it["Name"]]))
     kind, content = it.text("ItemType"), it["Value"] or it.piped
@@ -200,7 +232,7 @@ def _new_item(it: Invocation) -> Values:
     elif kind.startswith(("s", "j", "h")):
         it.amounts_to("ln -sf" if "Force" in it else "ln -s", *it.paths("Value"), *paths)
     elif "Force" in it:
-        write(it, paths, content)
+        _write(it, paths, content)
     else:
         it.amounts_to("touch", *paths)
         for path in paths if content else ():
@@ -208,13 +240,16 @@ def _new_item(it: Invocation) -> Values:
     return tuple(Value(path, "file") for path in paths)
 
 
-def write(it: Invocation, paths: Words, content: Values, *, append: bool = False) -> None:
+def _write(it: Invocation, paths: Words, content: Values, *, append: bool = False) -> None:
     """What is made from a file and then written back to it is an edit."""
     scene, stream = it.scene, as_stream(content) if content else Stream(text="")
     show(it.call, it.scope, content)
     for path in paths:
-        is_edit = not append and scene.path(path.text) in stream.sources
-        it.call.write(path, scene, stream, append=append, edit=is_edit)
+        file = scene.path(path.text)
+        is_emptied_first = it.name in _OPEN_AT_ONCE and file in it.being_read
+        it.call.write(
+            path, scene, stream, append=append, edit=file in stream.sources and not (append or is_emptied_first)
+        )
 
 
 @_file_cmdlet(
@@ -225,7 +260,7 @@ def _set_content(it: Invocation) -> Values:
     if it.name.endswith("-Item"):  # these do nothing to files
         return it.as_itself()
     content = it["Value"] or (it.piped if it["Path"] else ())
-    write(it, _matching(it, it.paths(), lists=False), content, append=it.name == "Add-Content")
+    _write(it, _matching(it, it.paths(), lists=False), content, append=it.name == "Add-Content")
     return content if "PassThru" in it else ()
 
 
@@ -238,7 +273,7 @@ def _out_file(it: Invocation) -> Values:
     content = it["InputObject"] or it.piped
     content = content if it.name in ("Out-File", "Tee-Object") else made_from(content)
     if "Variable" not in it:
-        write(it, it.paths("FilePath"), content, append="Append" in it or "NoClobber" in it)
+        _write(it, it.paths("FilePath"), content, append="Append" in it or "NoClobber" in it)
     return content if it.name == "Tee-Object" else ()
 
 
@@ -246,7 +281,7 @@ def _out_file(it: Invocation) -> Values:
 def _compress(it: Invocation) -> Values:
     it.amounts_to("zip -r", *it.paths("DestinationPath"), *it.paths())
     if "Force" in it:
-        write(it, it.paths("DestinationPath"), (Value(),))
+        _write(it, it.paths("DestinationPath"), (Value(),))
     return ()
 
 

@@ -8,7 +8,7 @@ from guardrail.calls.call import Call, Scope
 from guardrail.calls.parts import Part, Scene, Stream, Word, Words, words_of
 from guardrail.calls.powershell.binding import COMMON, Bound
 from guardrail.calls.powershell.operators import ENVIRONMENT
-from guardrail.calls.powershell.values import TRUE, UNKNOWN, Value, Values, as_word, from_stream, variables_in
+from guardrail.calls.powershell.values import TRUE, UNKNOWN, Value, Values, as_word, from_stream, possible, variables_in
 from guardrail.calls.shell.commands import run_command
 from guardrail.calls.steering import aimed
 from guardrail.calls.windows.words import as_argument, as_path, spelt_as
@@ -24,6 +24,7 @@ class Invocation:
     bound: Bound
     piped: Values = ()
     written: Words = ()  # the command as it stands in the text
+    being_read: tuple[str, ...] = ()  # the files that earlier commands of its pipeline read
 
     def __getitem__(self, parameter: str) -> Values:
         return self.bound.named.get(parameter, ())
@@ -37,8 +38,10 @@ class Invocation:
 
     def paths(self, parameter: str = "Path", default: Word = UNKNOWN) -> Words:
         """From the parameter, or else from the pipeline."""
-        values = self[parameter] or (self.piped if parameter == "Path" else ())
-        return tuple(as_path(value.word, self.call.facts) for value in values) or (default,)
+        values = self[parameter]
+        if not values and parameter == "Path":
+            values = tuple(each for item in self.piped for each in item.field("path") or (item,))
+        return tuple(as_path(value.word, self.call.facts) for value in possible(values)) or (default,)
 
     @property
     def words(self) -> Words:

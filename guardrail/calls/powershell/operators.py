@@ -17,7 +17,10 @@ from guardrail.calls.powershell.values import (
     as_text,
     as_word,
     combined,
+    concatenated,
     made_from,
+    one_of,
+    with_choices,
 )
 from guardrail.calls.shell.words import join
 from guardrail.calls.windows.words import with_slashes
@@ -27,13 +30,16 @@ _COMPARISON = re.compile(r"[ci]?(?:eq|ne|[gl][te]|(?:not)?(?:like|match|contains
 _PLACEHOLDER = re.compile(r"\{(\d{1,3})(?:[,:][^{}]{0,30})?\}")
 _NUMBERS = frozenset("length count id owningprocess processid exitcode linenumber".split())
 _CHARACTER_CODE_TYPES = ("char", "byte")
+_MOST_PIECES = 20
 
 
 def operate(operator: str, operands: list[Values]) -> Values:
     left, right = operands[0], operands[-1]
     match operator:
         case "+" if len(operands) > 1:
-            return _sum(operands)
+            return with_choices(operands, _sum)
+        case "split" if len(operands) > 1 and re.fullmatch(r"[,;: ]", as_word(right).text):
+            return _split(left, as_word(right).text)
         case "f":
             return _formatted(left, right)
         case "join" if all(value.word.resolved for value in left):
@@ -58,7 +64,14 @@ def _sum(operands: list[Values]) -> Values:
         return (replace(left[0], fields=Fields(field for value in every for field in value.fields)),)
     if re.fullmatch(r"[\d.]+", left[0].word.text):
         return made_from(every)
-    return (combined(join(map(as_text, operands)), every),)
+    return concatenated(operands)
+
+
+def _split(values: Values, separator: str) -> Values:
+    word = as_word(values, separator)
+    if not word.resolved or word.text.count(separator) >= _MOST_PIECES:
+        return made_from(values)
+    return as_list(tuple(Value(Word(piece)) for piece in word.text.split(separator)))
 
 
 def _formatted(template: Values, values: Values) -> Values:
@@ -78,7 +91,7 @@ def _item(values: Values, index: Word) -> Values:
     if index.resolved and re.fullmatch(r"\d{1,4}", index.text) and all(value.word.resolved for value in values):
         values = values[int(index.text) :][:1]
     elif len(values) > 1 and any(value.kind == "text" for value in values):
-        return made_from(values)
+        return one_of(values)
     return tuple(replace(value, in_list=False) for value in values)
 
 
@@ -128,6 +141,10 @@ def property_of(value: Value, name: str) -> Values:
         return field
     if name in _NUMBERS:
         return (NUMBER,)
+    if value.choices:
+        return one_of(tuple(each for choice in value.choices for each in property_of(choice, name)))
+    if value.kind == "table" and value.fields and name == "keys":
+        return as_list(tuple(_key(key) for key, _ in value.fields))
     if value.kind == "environment":
         return (Value(kind="name"),) if name in ("name", "key") else (ENVIRONMENT,)
     if value.kind == "file":
@@ -139,6 +156,8 @@ def property_of(value: Value, name: str) -> Values:
                 return (value,)
             case "name":
                 return (Value(Word(posixpath.basename(path), value.word.resolved), "name"),)
+            case "basename":
+                return (Value(Word(posixpath.splitext(posixpath.basename(path))[0], value.word.resolved)),)
             case "extension":
                 return (Value(kind="extension"),)
             case "directory" | "directoryname" | "parent" | "psparentpath":
@@ -150,6 +169,10 @@ def property_of(value: Value, name: str) -> Values:
     return (Value(origin=made_from((value,))[0].origin),) if value.kind == "table" else made_from((value,))
 
 
+def _key(text: str) -> Value:
+    return Value(Word(text, resolved="$" not in text))
+
+
 def parent_of(value: Value) -> Value:
     folder, name = posixpath.split(with_slashes(value.word.text).rstrip("/"))
     is_folder = name in (".", "..") or name.startswith("$")  # a variable may hold any number of folders
@@ -158,6 +181,10 @@ def parent_of(value: Value) -> Value:
 
 def joined_path(pieces: list[Values]) -> Values:
     """For each of the first piece's folders, the path below it."""
+    return with_choices(pieces, _joined_path)
+
+
+def _joined_path(pieces: list[Values]) -> Values:
     rest = [value for values in pieces[1:] for value in values]
     below = [Word(with_slashes(value.word.text).lstrip("/"), value.word.resolved) for value in rest]
     tops = (Word(with_slashes(value.word.text).rstrip("/"), value.word.resolved) for value in pieces[0])
@@ -169,6 +196,9 @@ def joined_path(pieces: list[Values]) -> Values:
 def result_of(value: Value, method: str, arguments: list[Values]) -> Values:
     """Of a method that changes nothing."""
     word, texts = value.word, [as_word(values) for values in arguments]
+    if value.kind == "table" and value.fields and method == "getenumerator":
+        entries = ([("key", (_key(key),)), ("name", (_key(key),)), ("value", field)] for key, field in value.fields)
+        return tuple(replace(value, fields=Fields(entry)) for entry in entries)
     if value.kind in ("text", "file", "name") and not value.origin.makers and all(each.resolved for each in texts):
         match method, [each.text for each in texts]:
             case "tostring" | "trim", []:
@@ -177,6 +207,8 @@ def result_of(value: Value, method: str, arguments: list[Values]) -> Values:
                 return (Value(Word(word.text.lower())),)
             case "trimend", [("\\" | "/") as slash]:
                 return (Value(Word(word.text.rstrip(slash), word.resolved)),)
+            case "split", [separator] if len(separator) == 1:
+                return _split((value,), separator)
             case "replace", [old, new] if word.resolved and old:
                 return (Value(join(map(Word, word.text.split(old)), new)),)
     if re.match(r"(?:last)?indexof|contains|(?:starts|ends)with|equals|compareto|is[a-z]", method):

@@ -22,7 +22,7 @@ from guardrail.calls.powershell.values import (
 from guardrail.calls.windows.programs import open_with_its_program
 from guardrail.calls.windows.words import as_path, marked, split_arguments
 
-ANY = "| | "  # for a cmdlet whose parameters make no difference
+ANY = "| InputObject |"  # for a cmdlet whose other parameters make no difference
 _FILTERING_OPERATORS = (
     "EQ=IEQ CEQ NE=INE CNE GT LT GE LE Like=ILike CLike NotLike CNotLike Match=IMatch CMatch NotMatch CNotMatch"
     " Contains NotContains In NotIn Is IsNot Not"
@@ -43,17 +43,22 @@ def _run_blocks(it: Invocation) -> Values:
 @cmdlet("Sort-Object Get-Unique Out-Host Out-Default Wait-Job Receive-Job Measure-Command", ANY)
 def _pass_on(it: Invocation) -> Values:
     _run_blocks(it)
-    return it.piped
+    return it.piped + it["InputObject"]
 
 
 @cmdlet(
-    "Format-Table Format-List Format-Wide Format-Custom Out-String Out-GridView Group-Object Compare-Object Join-String"
+    "Format-Table Format-List Format-Wide Format-Custom Out-String Out-GridView Compare-Object Join-String"
     " ConvertTo-Json ConvertFrom-Json ConvertTo-Csv ConvertFrom-Csv ConvertTo-Html ConvertTo-Xml ConvertFrom-StringData"
     " ConvertFrom-Markdown ConvertTo-SecureString Add-Member Test-Json Get-Random Read-Host",
     ANY,
 )
 def _work_out(it: Invocation) -> Values:
     return made_from((*it.piped, *_given(it), *_run_blocks(it)))
+
+
+@cmdlet("Group-Object", ANY)
+def _group(it: Invocation) -> Values:
+    return tuple(replace(group, fields=Fields([("group", it.piped)])) for group in _work_out(it))
 
 
 @cmdlet("Measure-Object Get-Member Get-Date New-TimeSpan New-Guid", ANY)

@@ -23,6 +23,7 @@ from guardrail.calls.powershell.values import (
     as_word,
     from_stream,
     origin_of,
+    possible,
     text,
     words_in,
 )
@@ -45,6 +46,7 @@ _OWN = {  # cmdlets that change the reader's own state
 }
 _OWN_NAMES = {name.lower(): name for name in _OWN}
 _FILTERS = ("Where-Object", "Sort-Object", "Select-Object", "Select-String", "Measure-Object", "findstr")
+_READ_FILES = ("Get-Content", "Import-Csv", "Select-String")
 _ALSO_PROGRAMS = frozenset("cat cp curl diff kill ls mv ps rm rmdir sort tee wget".split())
 _SERVICE_COMMAND = re.compile(
     r"(?i)\\\\.*|query\w*|q[a-z]+|start|stop|pause|continue|config|create|delete|failure|sd\w+"
@@ -88,6 +90,7 @@ class _Reader(Evaluator):
     def __init__(self, call: Call, scope: Scope) -> None:
         super().__init__(call, scope)
         self._aliases: dict[str, Word] = {}
+        self._being_read: tuple[str, ...] = ()  # the files that the current pipeline's own commands read
 
     def read(self, code: str, piped: Values = (), arguments: Arguments = ()) -> Values:
         try:
@@ -119,6 +122,7 @@ class _Reader(Evaluator):
 
     def pipeline(self, stages: Nodes) -> Values:
         values: Values = ()
+        outer, self._being_read = self._being_read, ()
         for stage, following in zip(stages, (*stages[1:], None), strict=True):
             if following:
                 with capturing(self.scope):
@@ -127,6 +131,7 @@ class _Reader(Evaluator):
                 values = self._stage(stage, values)
             values = values if _is_filter(following) else self._listed(values)
             self.call.spend(1 + len(values) / 5)
+        self._being_read = outer
         return values
 
     def _listed(self, values: Values) -> Values:
@@ -153,13 +158,12 @@ class _Reader(Evaluator):
         for operator, target in node.targets:
             for word in words_in(self.value(target)):  # none for `$null`
                 path, append = as_path(word, self.call.facts), ">>" in operator
-                was_read = isinstance(node.stage, nodes.Group | nodes.Operation | nodes.Variable | nodes.Member)
-                is_edit = was_read and not append and scene.path(path.text) in content.sources
+                is_edit = not append and scene.path(path.text) in set(content.sources) - set(self._being_read)
                 self.call.write(path, scene, content, append=append, edit=is_edit)
         return () if takes_output else values
 
     def _command(self, node: nodes.Command, piped: Values) -> Values:
-        names = self.value(node.name) or (Value(),)
+        names = possible(self.value(node.name)) or (Value(),)
         arguments = tuple(each for argument in node.arguments for each in self._arguments(argument))
         self.call.spend(len(names) * sum(1 + len(argument.values or ()) for argument in arguments))
         output: Values = ()
@@ -201,12 +205,14 @@ class _Reader(Evaluator):
         if written in BUILT_IN and any(re.fullmatch(r"/[a-zA-Z]", each.text) for each in words):  # meant for cmd
             return self._program((Word("cmd"), Word("/c"), word, *words), piped)
         self.call.spend((len(piped) + len(bound.named.get("InputObject", ()))) * sum(map(_size, words)) / 10)
-        it = Invocation(self.call, self.scope, name, bound, piped, (word, *words))
+        it = Invocation(self.call, self.scope, name, bound, piped, (word, *words), self._being_read)
         if it["WhatIf"] == (TRUE,):
             return it.amounts_to("echo", Word("What if"))
         if read and bound.unknown and parameters != ANY and name != "Write-Output":
             it.as_itself(f"its parameter -{bound.unknown[0][:50]} is not known")
         output = read(it) if read else self._own(it) if name in _OWN else it.as_itself()
+        if name in _READ_FILES:
+            self._note_reading(output, piped)
         for parameter in ("OutVariable", "PipelineVariable", *["Variable"] * (name == "Tee-Object")):
             self.variables.update({it.text(parameter).lstrip("+"): output} if parameter in it else {})
         return output
@@ -216,7 +222,13 @@ class _Reader(Evaluator):
             is_plain = all(word.text.lower() == "/i" for word in words[1:-1])
             return (Value(words[-1] if is_plain else Word("*"), "environment"),)
         show(self.call, self.scope, piped)
-        return from_stream(run_program(self.call, words, self.scope, as_stream(piped)))
+        output = from_stream(run_program(self.call, words, self.scope, as_stream(piped)))
+        self._note_reading(output, piped)
+        return output
+
+    def _note_reading(self, output: Values, piped: Values) -> None:
+        """`>` and `Out-File` empty their file before the pipeline's first command has read it."""
+        self._being_read += tuple(set(origin_of(output).sources) - set(origin_of(piped).sources))
 
     def _own(self, it: Invocation) -> Values:
         if it.name == "Invoke-Expression":

@@ -1,8 +1,10 @@
 """What is known about the objects that PowerShell passes around."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import product
+from math import prod
 from typing import Literal, Protocol
 
 from guardrail.calls.parts import Stream, Word, Words
@@ -11,6 +13,7 @@ from guardrail.calls.shell.words import join
 UNKNOWN = Word("$value", resolved=False)
 _VARIABLE = re.compile(r"\$(?!value\b)[A-Za-z]\w*")
 _MAX_SOURCES = _MAX_KEYS = 50
+_MAX_CHOICES = 20
 _NO_ORIGIN = Stream()
 
 Kind = Literal[
@@ -51,6 +54,7 @@ class Value:
     fields: "Fields" = _NO_FIELDS
     run: "Runnable | None" = None
     in_list: bool = False
+    choices: "Values" = ()  # of an unknown text: all that it can be, where that is known
 
     def field(self, name: str) -> "Values | None":
         return next((values for key, values in reversed(self.fields) if key.lower() == name.lower()), None)
@@ -127,7 +131,34 @@ def combined(word: Word, parts: Values) -> Value:
     return Value(word, origin=origin_of(parts))
 
 
-def either(first: Values, second: Values) -> Values:
+def concatenated(pieces: list[Values]) -> Values:
+    return (combined(join(map(as_text, pieces)), tuple(value for values in pieces for value in values)),)
+
+
+def one_of(values: Values) -> Values:
+    """An unknown value that is one of these. A few texts or files are kept as its choices."""
+    [unknown], choices = made_from(values), tuple(dict.fromkeys(possible(values)))
+    are_kept = len(choices) <= _MAX_CHOICES and all(value.kind in ("text", "file", "name") for value in choices)
+    return (replace(unknown, choices=choices) if are_kept else unknown,)
+
+
+def possible(values: Values) -> Values:
+    """The values, with each one's choices in its place."""
+    return tuple(each for value in values for each in value.choices or (value,))
+
+
+def with_choices(operands: list[Values], work_out: Callable[[list[Values]], Values]) -> Values:
+    """Works out a text from the operands, and again for each combination of their choices."""
+    result = work_out(operands)
+    if len(result) != 1 or not any(len(values) == 1 and values[0].choices for values in operands):
+        return result
+    options = [[(each,) for each in possible(values)] if len(values) == 1 else [values] for values in operands]
+    if prod(map(len, options)) > _MAX_CHOICES:
+        return result
+    return (replace(result[0], choices=tuple(value for each in product(*options) for value in work_out(list(each)))),)
+
+
+def either(first: Values, second: Values, *, keeps_choices: bool = True) -> Values:
     """One of the two, and it is not known which."""
     if first == second:
         return first
@@ -138,7 +169,7 @@ def either(first: Values, second: Values) -> Values:
         return (replace(first[0], fields=Fields(fields)),) if len(keys) <= _MAX_KEYS else made_from(first + second)
     if not first or second[: len(first)] == first:  # nothing, or a list that has grown
         return tuple(replace(value, word=Word(value.word.text, resolved=False)) for value in second)
-    return made_from(first + second)
+    return one_of(first + second) if keeps_choices else made_from(first + second)
 
 
 def as_stream(values: Values) -> Stream:

@@ -222,7 +222,8 @@ class _Reader:
             line = items.strip(quote) if items.startswith(quote) else "" if is_text else f"type {items}"
             output = self._call.read("cmd", line, scope.captured())
             is_whole = not re.search(r"(?i)tokens=(?!\*)", loop.options)
-            return [marked(name) for name in output.names if is_whole] or [_UNKNOWN]
+            names = [marked(name) for name in output.names if is_whole]
+            return (list(map(posixpath.basename, names)) if output.makers == ("ls",) else names) or [_UNKNOWN]
         names = [marked(word) for word in split_arguments(items.replace(",", " ").replace(";", " "))]
         if "r" not in switches:
             return [f'"{name}"' if " " in name else name for name in names]

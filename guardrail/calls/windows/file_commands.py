@@ -48,13 +48,15 @@ def _delete(switches: Switches, paths: Words) -> Iterator[Words]:
 
 
 def _remove_folder(switches: Switches, paths: Words) -> Iterator[Words]:
-    may_be_folder = "q" in switches and not all(_HAS_EXTENSION.search(f"_{path.text}") for path in paths)
-    yield _command("rm -rf" if "s" in switches or may_be_folder else "rmdir", *paths)
+    yield _command("rm -rf" if "s" in switches else "rmdir", *paths)
 
 
 def _copy(_: Switches, paths: Words) -> Iterator[Words]:
     if len(paths) == 2 and paths[0].text == "/dev/null":
         yield _command("tee", paths[1])
+    elif len(paths) > 2:  # they are joined, and the last is written unless it is also the first
+        yield _command("cat", *paths[:-1])
+        yield _command("tee -a" if paths[0] == paths[-1] else "tee", paths[-1])
     else:
         yield _command("cp", *paths, *words_of(".") * (len(paths) == 1))
 
@@ -85,9 +87,10 @@ def _link(switches: Switches, paths: Words) -> Iterator[Words]:
 def _xcopy(switches: Switches, paths: Words) -> Iterator[Words]:
     if "l" in switches or not paths:
         yield _command("ls", *paths)
-    else:  # it copies what a folder holds, and not the folder
+    else:  # it copies what a folder holds, and a `*` after the target says that this is a file
         source = paths[0] if _HAS_EXTENSION.search(paths[0].text) else _inside(paths[0], ".")
-        yield _command("cp -r" if {"s", "e"} & switches.keys() else "cp", source, *(paths[1:] or words_of(".")))
+        targets = [Word(path.text[:-1]) if re.fullmatch(r"[^*$]+\.\w+\*", path.text) else path for path in paths[1:]]
+        yield _command("cp -r" if {"s", "e"} & switches.keys() else "cp", source, *(targets or words_of(".")))
 
 
 def _without_exclusions(arguments: Words) -> Iterator[Word]:

@@ -29,6 +29,8 @@ _POWERSHELL_OPTIONS = {  # each with the shortest abbreviation that is taken for
     "psconsolefile": "psc",
     "version": "v",
 }
+_COMMAND_WITH_ARGUMENTS = re.compile(r"[\w.-]+\s")
+_AUTOMATIC_VARIABLE = re.compile(r"(?i)\$(?:_\.(?=[a-z])|env:|(?:null|false|psversiontable)\b)")
 _POWERSHELL_ALIASES = {"ec": "e", "ep": "ex", "wd": "wo", "if": "inp", "of": "o", "cwa": "commandw"}
 
 
@@ -65,9 +67,18 @@ def _powershell(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream
             call, (Word(f"./{script.text}") if "/" not in script.text else script, *rest[1:]), inner, stdin
         )
     code = _decoded(rest[0]) if option == "encodedcommand" else join(rest, " ")
-    if code is None or not code.resolved:
+    if code is None or not (code.resolved or _only_loses_automatic_variables(code.text)):
         call.add(Part("code", (words[0], Word("-c"), code or rest[0]), inner.scene, CODE_NOT_SHOWN))
     return call.read("powershell", code.text, inner, stdin) if code else Stream(("powershell",))
+
+
+def _only_loses_automatic_variables(code: str) -> bool:
+    """Bash fills in `$_` or `$env` between double quotes. That breaks the code, but does not aim it elsewhere.
+
+    Any other variable may: without `$dir`, `$dir\\*` is the whole drive.
+    """
+    rest, count = _AUTOMATIC_VARIABLE.subn("", code)
+    return count > 0 and "$" not in rest
 
 
 def _decoded(word: Word) -> Word | None:
@@ -82,6 +93,8 @@ def _cmd(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream | None
     for at, word in enumerate(words[1:], 1):
         if found := re.fullmatch(r"(?is)(?:/[a-z](?::\w+)?)*?//?[ckr](?!:)\s*(.*)", word.text):
             line = (*[Word(found[1], word.resolved)] * bool(found[1]), *words[at + 1 :])
+            if len(line) > 1 and _COMMAND_WITH_ARGUMENTS.match(line[0].text):  # cmd drops the quotes around it
+                line = (join((line[0], command_line(line[1:])), " "),)
             return call.read("cmd", marked(command_line(line)), inner, stdin)
     return Stream(("cmd",)) if stdin != Stream() and read_fed_code(call, "cmd", stdin, words[:1], inner) else None
 

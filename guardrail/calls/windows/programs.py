@@ -12,9 +12,7 @@ from guardrail.calls.windows.file_commands import amounts_to
 from guardrail.calls.windows.words import as_argument, as_path, spelt_as
 
 _PACKAGE_PROGRAM = re.compile(r"(?i)(.*node_modules/\.bin/[\w.-]+)\.(?:cmd|ps1)")
-_ACTIVATION = re.compile(
-    r"(?i)(.*env[\w.-]{0,20}/(?:scripts|bin)/)activate(?:\.ps1|\.bat)?"
-)  # of a virtual environment
+_VENV_ACTIVATION = re.compile(r"(?i)(.*env[\w.-]{0,20}/(?:scripts|bin)/)activate(?:\.ps1|\.bat)?")
 _DOCUMENT = re.compile(r"(?i)https?://.*|\.{1,2}|.*\.(?:html?|pdf|md|txt|log|png|jpe?g|svg|gif|csv|json|xlsx|docx|sln)")
 
 
@@ -31,12 +29,12 @@ def run_program(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream
         first = Word(re.sub(r"\.(?:exe|com)$", "", first.text.lower()))
     first = _with_extension(call, first, scope)
     name, arguments = program_of((first,)), words[1:]
-    if (script := _ACTIVATION.fullmatch(first.text[:1000])) and _is_installed(call, first, scope):
+    if (script := _VENV_ACTIVATION.fullmatch(first.text[:1000])) and _is_installed(call, first, scope):
         return run_command(call, words_of("source", f"{script[1]}activate"), scope, stdin)
     has_dashes = any(word.is_flag for word in arguments)
     if name in ("more", "fc", "where") or (name == "find" and not has_dashes and arguments[:1] != words_of(".")):
         return run_as_shell_commands(call, name, (first, *arguments), scope, stdin)
-    if name in ("time", "timeout") and all(re.fullmatch(r"/\w+|-?\d+", word.text) for word in arguments):
+    if name in ("time", "timeout", "chcp") and all(re.fullmatch(r"/\w+|-?\d+", word.text) for word in arguments):
         return Stream(text="")
     if name in ("py", "gsudo"):
         first = Word("python" if name == "py" else "sudo")
