@@ -140,6 +140,11 @@ def inherited_variable(name: str, home: str) -> str | None:
     return windows_variable(name, home) if is_inherited and name.isupper() else None
 
 
+def without_home_drive(text: str) -> str:
+    """`%HOMEDRIVE%%HOMEPATH%` is the home folder, and so is `%HOMEPATH%` alone here."""
+    return re.sub(r"(?i)(?:%HOMEDRIVE%|\$env:HOMEDRIVE)(?=%HOMEPATH|\$env:HOMEPATH)", "", text)
+
+
 def from_windows(text: str, home: str) -> str:
     """A word that Windows reads as a path, with forward slashes, and with `~` and variables filled in.
 
@@ -150,8 +155,7 @@ def from_windows(text: str, home: str) -> str:
         name = found[found.lastindex or 0]
         return windows_variable(name, home) or f"${name}"
 
-    text = re.sub(r"(?i)^(?:%HOMEDRIVE%|\$env:HOMEDRIVE)(?=%HOMEPATH|\$env:HOMEPATH)", "", text)
-    text = _VARIABLE.sub(value, text).replace("\\", "/")
+    text = _VARIABLE.sub(value, without_home_drive(text)).replace("\\", "/")
     text = _LONG_FORM.sub(lambda found: "/" * bool(found.lastindex), _PROVIDER.sub("", text))
     text = _STREAM.sub("", home + text[1:] if text.partition("/")[0] == "~" else text)
     if store := _STORE.match(text):

@@ -58,6 +58,7 @@ POWERSHELL = {
     ],
     "$a = @{ b = 1 }; $a.Keys | ri; $a.GetEnumerator() | % { sc $_.Key $_.Value }": ["rm b", "> b"],
     "function f($a) { process { clc $a } }; 'b' | f; [pscustomobject]@{ Path = 'c' } | ri": ["> b", "rm c"],
+    "$a = $env:B ?? 'c'; 1 | Out-File $a": ["> $B", "> c"],
     "$home = 'dist'; ri $home -r": [f"rm -r {HOME}"],
     "$a = 'dist'; while ($b) { ri $a; $a = 'src' }": ["rm dist", "rm $value"],
     "$a = 'src'; function f { $a = 'dist' }; f; ri $a": ["rm src"],
@@ -75,6 +76,7 @@ POWERSHELL = {
     "foreach ($a in 'b', 'c') { git branch -D $a }": ["git branch -D b", "git branch -D c"],
     "gci | ? { $_.Length -gt 1MB } | sort Name | select @{ n = 'a'; e = { $_.Name.ToUpper() } } | ft": ["ls ."],
     "gci -r *.py | sls a": ["ls -R *.py", "grep -E -i a ./**/*.py"],
+    "gci -Name | sls a; gci -Name | ? { $_ -like '*.b' } | ri": ["ls .", "rm *.b"],
     "gci a.md -r | ri": ["ls -R a.md", "rm ./**/a.md"],
     r'gci a -Name | % { ri "a\$_" }': ["ls a", "rm a/*"],
     "gci *.md | % { ri ($_.BaseName + '.txt') }": ["ls *.md", "rm *.txt"],
@@ -233,8 +235,8 @@ def test_a_query_goes_to_its_server(server, target):
 
 
 def test_a_rule_holds_in_every_shell(ruled):
-    guard = ruled({"deny": {"command": "git push --force"}}, {"deny": {"command": "Remove-Item -Recurse"}})
     assert ruled({"deny": {"command": "rm -r"}}).rehearse(on_windows("PowerShell", "ri src -r")).action == "deny"
+    guard = ruled({"deny": {"command": "git push --force"}}, {"deny": {"command": "Remove-Item -Recurse"}})
     for step in (
         on_windows("PowerShell", r"$a = '--force'; & 'C:\Program Files\Git\cmd\Git.exe' push $a"),
         on_windows("cmd", "GIT push --force"),
@@ -291,6 +293,11 @@ def test_losses_leaks_and_scripts_are_found_on_disk(project):
         "gci n*.txt | % { Copy-Item a.txt $_ }",
         "gci Shop.Api -fi *.txt | clc",
         "gci notes.txt -fi *.txt | ri",
+        "if (Test-Path notes.txt) { sc notes.txt 1 }",
+        "if (!(Test-Path notes.txt)) { 1 } else { sc notes.txt 1 }",
+        "if (!(Test-Path notes.txt)) { 1 }; sc notes.txt 1",
+        "if (!(Test-Path notes.txt) -or $a) { sc notes.txt 1 }",
+        "if (!(Test-Path notes.txt -PathType Container)) { sc notes.txt 1 }",
     ):
         assert "notes.txt, which git cannot restore" in verdict(command).reason, command
     assert "would print a secret" in verdict("gci -r | sls api_").reason
@@ -300,6 +307,8 @@ def test_losses_leaks_and_scripts_are_found_on_disk(project):
         assert "emptied before it is read" in verdict(command).reason, command
     for command in (
         "ri a.txt",
+        "if (-not (Test-Path notes.txt)) { cp a.txt notes.txt }",
+        "if (Test-Path notes.txt) { 1 } else { sc notes.txt 1 }",
         "(gc notes.txt) -replace 'a', 'b' | sc notes.txt",
         "(gc notes.txt) | sort | Out-File notes.txt",
         "$a = gc notes.txt; $a | sort > notes.txt",

@@ -109,7 +109,7 @@ _VERBS = frozenset(
     suspend switch sync tee test trace unblock undo uninstall unlock unprotect unpublish unregister update use wait
     watch where write""".split()
 )
-# Those that every cmdlet takes, with their aliases.
+# The parameters that every cmdlet takes, with their aliases.
 _COMMON_VALUED = (
     "ErrorAction=ea ErrorVariable=ev WarningAction=wa WarningVariable=wv InformationAction=infa"
     " InformationVariable=iv OutVariable=ov OutBuffer=ob PipelineVariable=pv ProgressAction=proga"
@@ -157,7 +157,7 @@ def signature_of(positional: Iterable[str], named: Iterable[str], switches: Iter
 
 @cache
 def cmdlet_signature(description: str) -> Signature:
-    """From `positional | named | switches`."""
+    """Parses `positional | named | switches`, and adds the common parameters."""
     positional, named, switches = (group.split() for group in description.split("|"))
     own = signature_of(positional, named, switches)
     common = signature_of((), _COMMON_VALUED.split(), _COMMON_SWITCHES.split())

@@ -1,4 +1,4 @@
-"""Calls into .NET. One that is neither listed here nor named for looking is unread."""
+"""Calls into .NET. A call is unread unless it is listed here, or its name shows that it only reads."""
 
 import re
 from dataclasses import replace
@@ -31,7 +31,7 @@ _PURE_METHOD = re.compile(
     r"|to(?:string|lower|upper|array|chararray|localtime|universaltime)\w*|get(?:type|enumerator)|shouldprocess"
     r"|close|dispose|flush|wait|waitforexit|refresh"
 )
-# These change a list, a text or a document. On an object of the system's they may do much more.
+# These change a list, a text or a document. On a system object, such as a group of users, they may do much more.
 _DATA_METHOD = re.compile(
     r"add\w*|append\w*|insert|remove(?:at|range)?|clear|sort|reverse|push|pop|peek|(?:en|de)queue|movenext|next\w*"
     r"|writeline|write|loadxml|(?:set|remove)attribute|create(?:element|\w+node)|\w+child"
@@ -84,7 +84,7 @@ def call_method(call: Call, scope: Scope, owner: Value, name: str, arguments: li
     if method.startswith("upload") and len(arguments) > 1:
         form = f"Invoke-WebRequest Uri Method {'InFile' if 'file' in method else 'Body'}"
         return _as_cmdlet(call, scope, form, [first, text("post"), arguments[-1]])
-    is_data = owner.kind != "object" and not any(maker[:1].isupper() for maker in owner.origin.makers)  # a cmdlet's
+    is_data = owner.kind != "object" and not any(maker[:1].isupper() for maker in owner.origin.makers)  # no cmdlet
     is_data = is_data or owner.origin.makers[-1:] in (("net.webclient",), ("net.http.httpclient",))
     if _PURE_METHOD.fullmatch(method) or (is_data and (_LOOKS.fullmatch(method) or _DATA_METHOD.fullmatch(method))):
         return result_of(owner, method, arguments)
@@ -94,7 +94,7 @@ def call_method(call: Call, scope: Scope, owner: Value, name: str, arguments: li
 def _call_static(call: Call, scope: Scope, kind: str, name: str, arguments: list[Values]) -> Values:
     method, given = name.lower(), tuple(value for values in arguments for value in values)
     first = as_word(arguments[0]) if arguments else Word("")
-    if kind == "diagnostics.stopwatch":  # stopping or starting one is nothing
+    if kind == "diagnostics.stopwatch":  # its `Start` and `Stop` are harmless
         return (Value(Word(kind), "type"),)
     if method == "new":
         return _construct(call, scope, kind, arguments)
@@ -153,14 +153,14 @@ def _on_environment(call: Call, scope: Scope, name: str, first: Word, arguments:
 
 
 def static_property(kind: str, name: str) -> Values:
-    """That of an enumeration is its name."""
+    """A property of a type. A member of an enumeration is read as its name."""
     if re.search(r"(?:folder|target|option|mode|method|type|role)$", kind):
         return text(name)
     return (Value(),) if _PURE_TYPE.fullmatch(kind) or kind == "environment" else (_object(kind),)
 
 
 def set_property(call: Call, scope: Scope, owner: Value, name: str, values: Values) -> None:
-    """Setting one matters on a file, and on what can act outside the process."""
+    """Setting a property gives a part only on a file, or on an object that can act outside the process."""
     is_harmless = name.lower() in ("securityprotocol", "timeout", "encoding") or _PURE_TYPE.fullmatch(owner.word.text)
     if owner.kind == "file":
         call.add(Part("command", (Word("touch"), as_argument(owner.word, "touch", call.facts)), scope.scene))

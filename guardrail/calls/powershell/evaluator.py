@@ -54,6 +54,7 @@ class Evaluator(ABC):
         self.variables: dict[str, Values] = {}
         self.functions: dict[str, nodes.Block] = {}
         self.unrun: dict[nodes.Block, Scene] = {}  # script blocks that nothing has run so far
+        self.absent: tuple[str, ...] = ()  # the paths that `Test-Path` has not found, if this branch runs
         self._shared: set[str] = set()  # variables that a function has set for its callers
         self._running: Counter[nodes.Block] = Counter()
 
@@ -65,7 +66,7 @@ class Evaluator(ABC):
         """Reads text as PowerShell, in this scope."""
 
     def statements(self, statements: Nodes) -> Values:
-        """What nothing captures is printed."""
+        """Returns their output if it is captured. Otherwise that output is printed."""
         output: list[Value] = []
         for statement in statements:
             guarded, self.scope.unless_entered = self.scope.unless_entered, ()
@@ -142,11 +143,14 @@ class Evaluator(ABC):
             case nodes.Choice(tests, branches, subject):
                 if subject:
                     self.variables["_"] = self.value(subject)
-                for test in tests:
-                    self.value(test)
-                for branch in branches:
+                conditions, outer = [self.value(test) for test in tests], self.absent
+                tested = conditions[0][0].tested if len(conditions) == 1 == len(conditions[0]) and not subject else None
+                for at, branch in enumerate(branches):
+                    is_absent = tested and tested[1] == (at == 1)  # the second branch is `else`
+                    self.absent = (*outer, tested[0]) if tested and is_absent else outer
                     values = self._maybe(branch)
                     output = either(output, values) if values else output
+                self.absent = outer
             case nodes.Loop(body, name, items) if name and items:
                 for item in self.value(items) or (Value(),):
                     self.variables[name.lower()] = (replace(item, in_list=False),)

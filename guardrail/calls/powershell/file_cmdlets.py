@@ -107,8 +107,8 @@ def _list(it: Invocation) -> Values:
     paths = it.paths(default=Word("."))
     it.amounts_to("ls -R" if "Recurse" in it else "ls", *paths)
     found = _matching(it, paths, lists=True)
-    if "Name" in it:  # the paths below the folder that is listed
-        found = tuple(Word(re.sub(r"^[^*]*/", "", word.text), word.resolved) for word in found)
+    if "Name" in it:  # only text: the paths below the folder that is listed
+        return tuple(Value(Word(re.sub(r"^[^*]*/", "", word.text), word.resolved), "name") for word in found)
     return tuple(Value(word, "file") for word in found)
 
 
@@ -119,8 +119,11 @@ def _get_item(it: Invocation) -> Values:
 
 
 @cmdlet("Test-Path", f"{_PATH} | {_FILTERS} PathType=Type OlderThan NewerThan | IsValid")
-def _test_path(_: Invocation) -> Values:
-    return (NUMBER,)
+def _test_path(it: Invocation) -> Values:
+    word, *others = it.paths()
+    is_plain = word.resolved and not others and it.bound.named.keys() == {"Path"}
+    path = it.scope.scene.path(word.text) if is_plain and not is_pattern(word.text) else None
+    return (replace(NUMBER, tested=(path, True)) if path else NUMBER,)
 
 
 @cmdlet("Join-Path", "Path ChildPath | AdditionalChildPath | Resolve")
@@ -191,7 +194,7 @@ def _more_paths(it: Invocation) -> Words:
 
 
 def _destinations(it: Invocation, parameter: str) -> Words:
-    """A script block works out one for each item."""
+    """The paths in a parameter, which may be a script block that works out one for each item."""
     values = [each for value in it[parameter] for each in it.result(value, it.piped) or (Value(),)]
     return tuple(as_path(value.word, it.call.facts) for value in possible(tuple(values)))
 
@@ -207,7 +210,9 @@ def _transfer(it: Invocation) -> Values:
     moves = "mv" if "Force" in it else "mv -n"  # a copy overwrites even without `-Force`
     command = moves if it.name == "Move-Item" else "cp -r" if "Recurse" in it else "cp"
     for target in targets:
-        it.amounts_to(command, *sources, target, *_more_paths(it))
+        it.amounts_to(
+            command + " -n" * (command != "mv -n" and it.is_absent(target)), *sources, target, *_more_paths(it)
+        )
     return tuple(Value(target, "file") for target in targets) if "PassThru" in it else ()
 
 
@@ -241,15 +246,14 @@ def _new_item(it: Invocation) -> Values:
 
 
 def _write(it: Invocation, paths: Words, content: Values, *, append: bool = False) -> None:
-    """What is made from a file and then written back to it is an edit."""
+    """Writing back content that was made from the same file counts as an edit."""
     scene, stream = it.scene, as_stream(content) if content else Stream(text="")
     show(it.call, it.scope, content)
     for path in paths:
         file = scene.path(path.text)
         is_emptied_first = it.name in _OPEN_AT_ONCE and file in it.being_read
-        it.call.write(
-            path, scene, stream, append=append, edit=file in stream.sources and not (append or is_emptied_first)
-        )
+        is_edit = file in stream.sources and not (append or is_emptied_first)
+        it.call.write(path, scene, stream, append=append or it.is_absent(path), edit=is_edit)
 
 
 @_file_cmdlet(

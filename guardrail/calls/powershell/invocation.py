@@ -25,6 +25,7 @@ class Invocation:
     piped: Values = ()
     written: Words = ()  # the command as it stands in the text
     being_read: tuple[str, ...] = ()  # the files that earlier commands of its pipeline read
+    absent: tuple[str, ...] = ()  # the paths that `Test-Path` has not found
 
     def __getitem__(self, parameter: str) -> Values:
         return self.bound.named.get(parameter, ())
@@ -33,11 +34,11 @@ class Invocation:
         return parameter in self.bound.named
 
     def text(self, parameter: str) -> str:
-        """In lower case."""
+        """The parameter's value, in lower case."""
         return as_word(self[parameter]).text.lower()
 
     def paths(self, parameter: str = "Path", default: Word = UNKNOWN) -> Words:
-        """From the parameter, or else from the pipeline."""
+        """The paths in a parameter. Without `-Path`, they come from the pipeline."""
         values = self[parameter]
         if not values and parameter == "Path":
             values = tuple(each for item in self.piped for each in item.field("path") or (item,))
@@ -62,13 +63,19 @@ class Invocation:
 
     @property
     def scene(self) -> Scene:
-        """Of the parts that it amounts to. A rule may spell the cmdlet in full, or as the call does."""
+        """The scene of its parts. It lets a rule name the cmdlet in full, or as the call writes it."""
         return spelt_as(self.scope.scene, *dict.fromkeys(filter(None, (self.written, self.words))))
 
     def amounts_to(self, command: str, *operands: Word) -> Values:
+        """Reads the cmdlet as this shell command, and returns its output."""
         words = (*words_of(*command.split()), *operands)
         self.call.spend(self.scope.size / 50)
         return from_stream(run_command(self.call, words, self.scope.child(self.scene), Stream()))
+
+    def is_absent(self, word: Word) -> bool:
+        """Whether a file that is on disk now would be gone if this cmdlet ran, as `Test-Path` has made sure."""
+        path = self.scope.scene.path(word.text) or ""
+        return path in self.absent and path not in self.call.files and bool(self.call.facts.matching(path))
 
     def result(self, value: Value, items: Values) -> Values:
         """The value, or what it works out for the items if it is a script block."""
@@ -93,7 +100,7 @@ class Invocation:
 
 @contextmanager
 def capturing(scope: Scope) -> Iterator[None]:
-    """While output becomes a value, and is not printed."""
+    """Within this block, output becomes a value and is not printed."""
     if scope.scene.captured:
         yield
         return

@@ -44,6 +44,10 @@ def operate(operator: str, operands: list[Values]) -> Values:
             return _formatted(left, right)
         case "join" if all(value.word.resolved for value in left):
             return (combined(as_word(left, as_word(right).text), left),)
+        case "??":
+            return one_of(left + right)
+        case "not" | "!" if len(left) == 1 and (tested := left[0].tested):
+            return (replace(NUMBER, tested=(tested[0], not tested[1])),)
         case "[]":
             return _item(left, as_word(right))
         case "as":
@@ -51,7 +55,7 @@ def operate(operator: str, operands: list[Values]) -> Values:
         case "-" | "*" | "/" | "%" | ".." if all(re.fullmatch(r"[\d.]+", value.word.text) for value in left):
             return (NUMBER,)
         case _ if _COMPARISON.fullmatch(operator):
-            is_filter = len(left) > 1 or any(value.origin.makers for value in left)  # of a list, it keeps what passes
+            is_filter = len(left) > 1 or any(value.origin.makers for value in left)  # on a list, it is a filter
             return _names_that_pass(operator, left, right) or (made_from(left) if is_filter else (NUMBER,))
     return made_from(left + right)
 
@@ -194,7 +198,7 @@ def _joined_path(pieces: list[Values]) -> Values:
 
 
 def result_of(value: Value, method: str, arguments: list[Values]) -> Values:
-    """Of a method that changes nothing."""
+    """What a method returns that changes nothing."""
     word, texts = value.word, [as_word(values) for values in arguments]
     if value.kind == "table" and value.fields and method == "getenumerator":
         entries = ([("key", (_key(key),)), ("name", (_key(key),)), ("value", field)] for key, field in value.fields)

@@ -34,7 +34,7 @@ def _given(it: Invocation) -> Values:
 
 
 def _run_blocks(it: Invocation) -> Values:
-    """Those among the arguments, also as calculated properties."""
+    """Runs the script blocks among the arguments, and in calculated properties, on each item."""
     values = (each for value in _given(it) for each in (value, *(v for _, field in value.fields for v in field)))
     blocks = [value for value in values if value.run]
     return tuple(each for block in blocks for item in it.piped or (Value(),) for each in it.result(block, (item,)))
@@ -73,7 +73,7 @@ def _count(it: Invocation) -> Values:
     ANY,
 )
 def _nothing(_: Invocation) -> Values:
-    """They reach no further than this PowerShell and what it has started."""
+    """These affect only this PowerShell and its own jobs, so they give no part."""
     return ()
 
 
@@ -109,7 +109,7 @@ def _select(it: Invocation) -> Values:
 
 @cmdlet("Where-Object", f"Property=FilterScript Value | InputObject | {_FILTERING_OPERATORS}")
 def _where(it: Invocation) -> Values:
-    """Every item may pass. Where only names are tested, a pattern for the items gets narrower."""
+    """Any item may pass. A test of names alone narrows the pattern that stands for the items."""
     operator = next((name.lower() for name in it.bound.named if name not in ("Property", "Value")), "")
     passed: list[Value] = []
     for item in it.piped + it["InputObject"] or (Value(),):

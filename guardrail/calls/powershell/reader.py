@@ -33,18 +33,18 @@ from guardrail.calls.windows.file_commands import BUILT_IN
 from guardrail.calls.windows.programs import run_program
 from guardrail.calls.windows.words import as_path
 
-# For other cmdlets: the parameters whose abbreviations are spelt out.
-_USUAL = (
+# The usual parameters of cmdlets that have no reader. Their abbreviations are spelt out for the model.
+_USUAL_PARAMETERS = (
     "| Name Path=LiteralPath Value Scope ComputerName=Cn Id Identity Type Property PropertyType StartupType"
     " TaskName DisplayName Filter ClassName Credential ExecutionPolicy Out | Force Recurse PassThru"
 )
-_OWN = {  # cmdlets that change the reader's own state
+_STATE_CMDLETS = {  # cmdlets that change the reader's own state
     "Invoke-Expression": "Command | |",
     "Import-Module": "Name | MinimumVersion RequiredVersion Scope | Force Global DisableNameChecking PassThru",
     **dict.fromkeys(("Set-Alias", "New-Alias", "Set-Variable", "New-Variable"), "Name Value | Scope Option | Force"),
     **dict.fromkeys(("Remove-Variable", "Clear-Variable"), "Name | Scope | Force"),
 }
-_OWN_NAMES = {name.lower(): name for name in _OWN}
+_STATE_CMDLET_NAMES = {name.lower(): name for name in _STATE_CMDLETS}
 _FILTERS = ("Where-Object", "Sort-Object", "Select-Object", "Select-String", "Measure-Object", "findstr")
 _READ_FILES = ("Get-Content", "Import-Csv", "Select-String")
 _ALSO_PROGRAMS = frozenset("cat cp curl diff kill ls mv ps rm rmdir sort tee wget".split())
@@ -59,7 +59,7 @@ def read_powershell(call: Call, code: str, scope: Scope, stdin: Stream) -> Strea
     if given and (path := scope.scene.path(given[0].text)):
         reader.enter_script(path)
     output = reader.read(code, from_stream(stdin) if stdin != Stream() else (), _as_arguments(given[1:]))
-    reader.run_the_rest()
+    reader.read_uncalled()
     return as_stream(output) if output else Stream(("powershell",))
 
 
@@ -100,8 +100,8 @@ class _Reader(Evaluator):
             return (Value(),)
         return self.run_block(script, piped, arguments)
 
-    def run_the_rest(self) -> None:
-        """A function or a script block that nothing was seen to run may still be run."""
+    def read_uncalled(self) -> None:
+        """Reads the functions and script blocks that were not seen to be called, since they may be."""
         while self.unrun:
             block, scene = self.unrun.popitem()
             if not scene.committed:
@@ -129,13 +129,13 @@ class _Reader(Evaluator):
                     values = self._stage(stage, values) or (Value(),)
             else:
                 values = self._stage(stage, values)
-            values = values if _is_filter(following) else self._listed(values)
+            values = values if _is_filter(following) else self._report_environment(values)
             self.call.spend(1 + len(values) / 5)
         self._being_read = outer
         return values
 
-    def _listed(self, values: Values) -> Values:
-        """Adds the part for a listing of the environment, now that the filters after it have said of what."""
+    def _report_environment(self, values: Values) -> Values:
+        """Adds the part for a listing of the environment. It waits until here, since filters narrow the listing."""
         for pattern in dict.fromkeys(value.word.text.strip("*") for value in values if value.kind == "environment"):
             words = words_of("env", "|", "grep", pattern) if pattern else words_of("printenv")
             self.call.add(Part("command", words, self.scope.scene))
@@ -150,7 +150,7 @@ class _Reader(Evaluator):
         takes_output = any(operator[0] in ">1*" for operator, _ in node.targets)
         if takes_output:
             with capturing(self.scope):
-                values = self._listed(self._stage(node.stage, piped))
+                values = self._report_environment(self._stage(node.stage, piped))
         else:
             values = self._stage(node.stage, piped)
         show(self.call, self.scope, values if takes_output else ())
@@ -198,19 +198,19 @@ class _Reader(Evaluator):
         name = cmdlet_named(word.text) if word.resolved else None
         if not name or (written == "sc" and (not words or _SERVICE_COMMAND.fullmatch(words[0].text))):
             return self._program((word, *words), piped)
-        name, parameters, read = CMDLETS.get(name.lower()) or (_OWN_NAMES.get(name.lower(), name), "", None)
-        bound = bind(cmdlet_signature(parameters or _OWN.get(name, _USUAL)), arguments)
+        name, parameters, read = CMDLETS.get(name.lower()) or (_STATE_CMDLET_NAMES.get(name.lower(), name), "", None)
+        bound = bind(cmdlet_signature(parameters or _STATE_CMDLETS.get(name, _USUAL_PARAMETERS)), arguments)
         if written in _ALSO_PROGRAMS and _is_for_the_program(written, bound, words):
             return self._program((word, *words), piped)
         if written in BUILT_IN and any(re.fullmatch(r"/[a-zA-Z]", each.text) for each in words):  # meant for cmd
             return self._program((Word("cmd"), Word("/c"), word, *words), piped)
         self.call.spend((len(piped) + len(bound.named.get("InputObject", ()))) * sum(map(_size, words)) / 10)
-        it = Invocation(self.call, self.scope, name, bound, piped, (word, *words), self._being_read)
+        it = Invocation(self.call, self.scope, name, bound, piped, (word, *words), self._being_read, self.absent)
         if it["WhatIf"] == (TRUE,):
             return it.amounts_to("echo", Word("What if"))
         if read and bound.unknown and parameters != ANY and name != "Write-Output":
             it.as_itself(f"its parameter -{bound.unknown[0][:50]} is not known")
-        output = read(it) if read else self._own(it) if name in _OWN else it.as_itself()
+        output = read(it) if read else self._change_state(it) if name in _STATE_CMDLETS else it.as_itself()
         if name in _READ_FILES:
             self._note_reading(output, piped)
         for parameter in ("OutVariable", "PipelineVariable", *["Variable"] * (name == "Tee-Object")):
@@ -230,7 +230,7 @@ class _Reader(Evaluator):
         """`>` and `Out-File` empty their file before the pipeline's first command has read it."""
         self._being_read += tuple(set(origin_of(output).sources) - set(origin_of(piped).sources))
 
-    def _own(self, it: Invocation) -> Values:
+    def _change_state(self, it: Invocation) -> Values:
         if it.name == "Invoke-Expression":
             return self.run_code(it["Command"] or it.piped or (Value(),))
         if it.name == "Import-Module":

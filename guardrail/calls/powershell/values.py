@@ -23,16 +23,16 @@ Kind = Literal[
     "file",  # its word is a path, or a pattern that covers the files for which it stands
     "environment",  # its word is a pattern for the variables' names
     "process",  # its word is the name that it was found by
-    "name",  # the name of a file or a variable, in a filter
+    "name",  # the name of a file or a variable
     "extension",
-    "match",  # a test that only names like its word pass
+    "match",  # a condition on an item's name; its word is a pattern for the names that pass
     "type",  # its word is the type's name
     "object",  # of a .NET or COM type that can act outside the process; `origin` names the type
 ]
 
 
 class Fields(tuple[tuple[str, "Values"], ...]):
-    """A table's entries. They compare by identity, since tables that share tables can be of any size."""
+    """A table's entries. They compare by identity, because comparing nested tables can take exponential time."""
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -55,6 +55,7 @@ class Value:
     run: "Runnable | None" = None
     in_list: bool = False
     choices: "Values" = ()  # of an unknown text: all that it can be, where that is known
+    tested: tuple[str, bool] | None = None  # of a condition: the path that it tests, and whether true means it exists
 
     def field(self, name: str) -> "Values | None":
         return next((values for key, values in reversed(self.fields) if key.lower() == name.lower()), None)
@@ -80,7 +81,7 @@ class Runnable(Protocol):
         """Runs a script block. With `is_own`, the variables that it sets are its own."""
 
 
-NUMBER = Value(Word("10", resolved=False))
+NUMBER = Value(Word("10", resolved=False))  # an unknown number or truth value, as the model is shown any number
 TRUE, FALSE = Value(Word("True")), Value(Word("False"))
 
 
@@ -97,7 +98,7 @@ def as_word(values: Values, separator: str = " ") -> Word:
 
 
 def as_text(values: Values) -> Word:
-    """As a piece of a longer text, such as a file's name, where one number cannot stand for another."""
+    """The values as a piece of a longer text. An unknown number is not shown as 10, since it may name a file."""
     return join((UNKNOWN if value.word == NUMBER.word else value.word for value in values), " ")
 
 
@@ -153,7 +154,7 @@ def with_choices(operands: list[Values], work_out: Callable[[list[Values]], Valu
     if len(result) != 1 or not any(len(values) == 1 and values[0].choices for values in operands):
         return result
     options = [[(each,) for each in possible(values)] if len(values) == 1 else [values] for values in operands]
-    if prod(map(len, options)) > _MAX_CHOICES:
+    if len(operands) > _MAX_CHOICES or prod(map(len, options)) > _MAX_CHOICES:
         return result
     return (replace(result[0], choices=tuple(value for each in product(*options) for value in work_out(list(each)))),)
 
@@ -173,7 +174,7 @@ def either(first: Values, second: Values, *, keeps_choices: bool = True) -> Valu
 
 
 def as_stream(values: Values) -> Stream:
-    """What a program reads, or a file holds, that is given the values."""
+    """The values as a program's input, or as a file's content."""
     if len(values) == 1 and values[0].origin.file:
         return values[0].origin
     origin = origin_of(values)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from guardrail.calls.call import Call, Scope
 from guardrail.calls.parts import Part, Stream, Word, words_of
+from guardrail.calls.paths import without_home_drive
 from guardrail.calls.shell.commands import run_command
 from guardrail.calls.shell.syntax import concatenate
 from guardrail.calls.windows.cmd_parser import Block, Chain, For, If, Invalid, Label, Parser, Simple, Stage
@@ -49,7 +50,7 @@ def read_cmd(call: Call, text: str, scope: Scope, stdin: Stream) -> Stream:
 
 
 def _modified(value: str, modifiers: str | None, scope: Scope) -> str:
-    """As in `%~dp0` and `%~nxi`."""
+    """Applies the modifiers of a parameter such as `%~dp0` or `%~nxi`."""
     path = scope.scene.path(value := value.strip('"') if modifiers is not None else value)
     if not modifiers or UNKNOWN_MARK in value:
         return value
@@ -62,11 +63,11 @@ class _Reader:
     def __init__(self, call: Call, scope: Scope) -> None:
         self._call, self.scope = call, scope
         self._loop_values: dict[str, str] = {}
-        self._jumps: list[Scope] = []  # as it was at each `goto`
+        self._jumps: list[Scope] = []  # the scope at each `goto`
 
     def expand(self, line: str) -> str:
         self._call.spend(0.2)
-        return _PARAMETER.sub(self._parameter, re.sub(r"(?i)%HOMEDRIVE%(?=%HOMEPATH%)", "", line))
+        return _PARAMETER.sub(self._parameter, without_home_drive(line))
 
     def _parameter(self, found: re.Match[str]) -> str:
         given = self.scope.arguments
@@ -78,7 +79,7 @@ class _Reader:
         return _modified(" ".join(texts), found[1], self.scope) if words else ""
 
     def _filled(self, text: str, scope: Scope) -> str:
-        """With the values that are only known when the command runs, and without carets."""
+        """Fills in loop variables and `!NAME!`, which cmd does as the command runs, and drops carets."""
 
         def value(found: re.Match[str]) -> str:
             known = self._loop_values.get(found[2])

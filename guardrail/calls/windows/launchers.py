@@ -1,4 +1,4 @@
-"""Those of Windows' programs that run other code or work on files, from whichever shell they are started."""
+"""Reads the Windows programs that run other code or work on files, in any shell."""
 
 import base64
 import re
@@ -120,7 +120,7 @@ def _wsl(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream | None
 
 
 def _values(words: Words) -> dict[str, Word]:
-    """Of options that are written `/name value`."""
+    """The values of options that are written `/name value`."""
     return {name.text.lower().lstrip("/-"): value for name, value in pairwise(words) if name.text[:1] in ("/", "-")}
 
 

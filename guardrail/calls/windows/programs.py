@@ -17,7 +17,7 @@ _DOCUMENT = re.compile(r"(?i)https?://.*|\.{1,2}|.*\.(?:html?|pdf|md|txt|log|png
 
 
 def run_program(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream:
-    """From here on, the command is read just as it would be from a POSIX shell."""
+    """Spells the program and its paths as a POSIX shell would, and hands the command to that reader."""
     first = as_path(words[0], call.facts) if "://" not in words[0].text else words[0]
     if "/" not in first.text and "." in first.text and scope.scene.path(first.text) in call.files:
         first = Word(f"./{first.text}", first.resolved)
@@ -61,14 +61,14 @@ def _with_extension(call: Call, program: Word, scope: Scope) -> Word:
 
 
 def open_with_its_program(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream:
-    """As `start` and `Start-Process` do."""
+    """Opens a document or runs a program, as `start` and `Start-Process` do."""
     if _DOCUMENT.fullmatch(words[0].text[-500:]):
         return run_command(call, (Word("xdg-open"), as_argument(words[0], "", call.facts)), scope, stdin)
     return run_program(call, words, scope, stdin)
 
 
 def run_as_shell_commands(call: Call, name: str, words: Words, scope: Scope, stdin: Stream) -> Stream:
-    """Rules see the command as it is written as a wrapper around those that it amounts to."""
+    """Reads a command such as `del` as the shell commands that it amounts to."""
     if name == "type" and [word.text.lower() for word in words[1:]] == ["nul"]:
         return Stream(text="")
     outputs = []

@@ -8,7 +8,7 @@ from functools import reduce
 from guardrail.calls.call import Call, Scope
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Scene, Word, Words
-from guardrail.calls.paths import from_windows, is_plainly_windows, windows_variable
+from guardrail.calls.paths import from_windows, is_plainly_windows, windows_variable, without_home_drive
 from guardrail.calls.shell.commands import assign
 from guardrail.calls.shell.words import join
 
@@ -58,7 +58,7 @@ def set_variable(call: Call, name: str, value: Word, scope: Scope) -> None:
 
 
 def spelt_as(scene: Scene, *commands: Words) -> Scene:
-    """The scene of the shell commands that a Windows command amounts to. Rules for the latter hold for them."""
+    """Notes how a Windows command is written, so that rules about it hold for the parts that it amounts to."""
     return replace(reduce(Scene.within, commands, scene), spellings=commands)
 
 
@@ -81,7 +81,7 @@ def with_variables(line: str, call: Call, scope: Scope, pattern: re.Pattern[str]
         call.spend(1, characters=len(word.text))
         return marked(word)
 
-    return pattern.sub(value, re.sub(r"(?i)%HOMEDRIVE%(?=%HOMEPATH%)", "", line))
+    return pattern.sub(value, without_home_drive(line))
 
 
 def split_arguments(line: str) -> Words:
@@ -91,7 +91,7 @@ def split_arguments(line: str) -> Words:
 
 
 def command_line(words: Words) -> Word:
-    """What a shell gets that is handed the words. One word alone is the whole line."""
+    """The words as one line for another shell. A single word is taken to be the whole line."""
     if len(words) == 1:
         return words[0]
     return join((Word(f'"{w.text}"', w.resolved) if re.search(r"\s|^$", w.text) else w for w in words), " ")
