@@ -107,6 +107,7 @@ POWERSHELL = {
     "'drop table a' | psql": ["sql: drop table a"],
     r"& .venv\Scripts\Activate.ps1": ["source .venv/Scripts/activate"],
     r'cmd /c "rd /s /q \"a b\""': ["rm -rf / a b/"],  # a backslash does not escape a quote
+    "cmd /c 'my tools/a.exe' b; cmd /c 'del c.exe' d": ["'my tools/a.exe' b", "rm c.exe d"],
     "iex 'git push'": ["git push"],
     f"pwsh -nop -enc {ENCODED}": ["git push"],
     "Start-Process git -Args 'push -f' -Verb RunAs": ["sudo git push -f"],

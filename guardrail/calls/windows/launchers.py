@@ -11,6 +11,7 @@ from guardrail.calls.parts import Part, Stream, Word, Words, program_of, words_o
 from guardrail.calls.shell.commands import run_command
 from guardrail.calls.shell.interpreters import read_fed_code, read_inline
 from guardrail.calls.shell.words import join
+from guardrail.calls.windows.file_commands import BUILT_IN
 from guardrail.calls.windows.programs import run_as_shell_commands, run_program
 from guardrail.calls.windows.words import as_path, command_line, marked, spelt_as, split_switches
 
@@ -29,7 +30,6 @@ _POWERSHELL_OPTIONS = {  # each with the shortest abbreviation that is taken for
     "psconsolefile": "psc",
     "version": "v",
 }
-_COMMAND_WITH_ARGUMENTS = re.compile(r"[\w.-]+\s")
 _AUTOMATIC_VARIABLE = re.compile(r"(?i)\$(?:_\.(?=[a-z])|env:|(?:null|false|psversiontable)\b)")
 _POWERSHELL_ALIASES = {"ec": "e", "ep": "ex", "wd": "wo", "if": "inp", "of": "o", "cwa": "commandw"}
 
@@ -93,10 +93,17 @@ def _cmd(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream | None
     for at, word in enumerate(words[1:], 1):
         if found := re.fullmatch(r"(?is)(?:/[a-z](?::\w+)?)*?//?[ckr](?!:)\s*(.*)", word.text):
             line = (*[Word(found[1], word.resolved)] * bool(found[1]), *words[at + 1 :])
-            if len(line) > 1 and _COMMAND_WITH_ARGUMENTS.match(line[0].text):  # cmd drops the quotes around it
+            if len(line) > 1 and _has_arguments(line[0].text):  # cmd drops the quotes around it
                 line = (join((line[0], command_line(line[1:])), " "),)
             return call.read("cmd", marked(command_line(line)), inner, stdin)
     return Stream(("cmd",)) if stdin != Stream() and read_fed_code(call, "cmd", stdin, words[:1], inner) else None
+
+
+def _has_arguments(text: str) -> bool:
+    """Whether it is a command with its arguments, and not a program with a space in its path."""
+    first = re.match(r"([\w.-]+)\s", text)
+    is_path = text.lower().endswith((".exe", ".bat", ".cmd"))
+    return first is not None and (first[1].lower() in BUILT_IN or not is_path)
 
 
 def _wsl(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream | None:
