@@ -5,17 +5,18 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from guardrail._util.lazy import lazy
 from guardrail._util.text import decoded
 from guardrail.calls.places import SECRET_NAME, is_credential
 
 _MAX_BYTES = 100_000
-_DOTENV = re.compile(r"(?:^|[/\\])(?:\.(?i:env)(?:[.-][\w.-]+)?|[\w-]+\.env|\.dev\.vars)$")
-_SETTINGS = re.compile(r"(?:^|/)\.(?:npmrc|envrc|pypirc)$|\.tfvars$")
-_PAIR = re.compile(r"""\s*(?:export\s+)?["']?(?P<name>[^\s="']{1,200}?)["']?\s*(?:=|:\s)\s*(?P<value>.*)""")
-_SECRET_NAME = re.compile(rf"{SECRET_NAME.pattern}|pwd|pass\b|auth|dsn|salt|webhook|private")
-_PASSWORD_IN_URL = re.compile(r"://[^\s/:@]*:([^\s/@]+)@")
-_GENERATED = re.compile(r"(?<![\w+/=-])(?=[\w+/=-]{20})(?=[a-zA-Z_+/=-]*\d[\w+/=-]*?[a-zA-Z]\d)[\w+/=-]+")
-_NO_SECRET = re.compile(r"(?i)|true|false|null|\d{1,5}|\$[\w{(].*|<.*>|change[-_ ]?me|your[-_ ].*|x+|\*+|todo")
+_DOTENV = lazy(r"(?:^|[/\\])(?:\.(?i:env)(?:[.-][\w.-]+)?|[\w-]+\.env|\.dev\.vars)$")
+_SETTINGS = lazy(r"(?:^|/)\.(?:npmrc|envrc|pypirc)$|\.tfvars$")
+_PAIR = lazy(r"""\s*(?:export\s+)?["']?(?P<name>[^\s="']{1,200}?)["']?\s*(?:=|:\s)\s*(?P<value>.*)""")
+_SECRET_NAME = lazy(rf"{SECRET_NAME.pattern}|pwd|pass\b|auth|dsn|salt|webhook|private")
+_PASSWORD_IN_URL = lazy(r"://[^\s/:@]*:([^\s/@]+)@")
+_GENERATED = lazy(r"(?<![\w+/=-])(?=[\w+/=-]{20})(?=[a-zA-Z_+/=-]*\d[\w+/=-]*?[a-zA-Z]\d)[\w+/=-]+")
+_NO_SECRET = lazy(r"(?i)|true|false|null|\d{1,5}|\$[\w{(].*|<.*>|change[-_ ]?me|your[-_ ].*|x+|\*+|todo")
 
 
 def is_dotenv(path: str) -> bool:

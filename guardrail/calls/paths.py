@@ -9,6 +9,8 @@ import posixpath
 import re
 from functools import lru_cache
 
+from guardrail._util.lazy import lazy
+
 USUAL_WINDOWS_HOME = "C:/Users/user"  # where a step does not tell
 # The start of a path on a drive, as a regular expression. `/c` is a drive only above one of Windows' own folders.
 DRIVE = r"(?:[A-Z]:|/mnt/[a-z](?=/|$)|/[a-z](?=/(?i:users|windows|program ?(?:files|data))\b))"
@@ -36,25 +38,25 @@ _FOLDERS = {
     "PUBLIC": "C:/Users/Public",
     "COMSPEC": "C:/Windows/System32/cmd.exe",
 }
-_VARIABLE = re.compile(r"(?i)%([a-z_][\w()]+)%|\$env:(\w+)|\$\{env:([\w()]+)\}")
-_PLAINLY_WINDOWS = re.compile(
+_VARIABLE = lazy(r"(?i)%([a-z_][\w()]+)%|\$env:(\w+)|\$\{env:([\w()]+)\}")
+_PLAINLY_WINDOWS = lazy(
     rf"""(?x) /?[A-Z]:(?:[\\/]|$) | /?[a-z]:(?:\\|/(?i:users|windows|program)) | /cygdrive/[a-z]\b
     | /[a-z]/(?i:users|windows|program\ ?(?:files|data))\b | \\\\[\w.?$@-]+\\[\w$] | \\\?\?\\
     | \.\.?\\(?:\.\.\\|\.?\w\w|\.\.$) | ~\\ | %[A-Za-z_][\w()]+%(?:[\\/%]|$) | \$\{{?(?i:env):
     | (?i: (?:{_HIVE})(?::|\\|$) | (?:cert|wsman|temp):(?:\\|$) | (?:[\w.]{{1,40}}\\)?(?:registry|filesystem):: )"""
 )
-_MORE_THAN_A_PATH = re.compile(r'[\0\n;|<>="]| (?:[-/]\w|--|&)')
-_ON_WINDOWS = re.compile(rf"{DRIVE}|//|/HK[A-Z]+(?=/|$)")
-_PROVIDER = re.compile(r"(?i)^(?:[\w.]{1,40}/)?(?:registry|filesystem)::")
-_LONG_FORM = re.compile(r"(?i)^/(?:/[?.]|\?\?)/(?:(?=[a-z]:/)|unc(?=/)())")
-_ON_A_DRIVE = re.compile(
+_MORE_THAN_A_PATH = lazy(r'[\0\n;|<>="]| (?:[-/]\w|--|&)')
+_ON_WINDOWS = lazy(rf"{DRIVE}|//|/HK[A-Z]+(?=/|$)")
+_PROVIDER = lazy(r"(?i)^(?:[\w.]{1,40}/)?(?:registry|filesystem)::")
+_LONG_FORM = lazy(r"(?i)^/(?:/[?.]|\?\?)/(?:(?=[a-z]:/)|unc(?=/)())")
+_ON_A_DRIVE = lazy(
     r"(?i)/?([a-z]):(?=/|$)|(?:/mnt|/cygdrive)?/([a-z])(?=/|$)|//(?:localhost|127\.0\.0\.1)/([a-z])\$(?=/|$)"
 )
-_MOUNT = re.compile(r"(/mnt|)/([a-z])(?=/|$)")
-_SHARE = re.compile(r"//[^/\s]+/[^/]+")
-_STORE = re.compile(rf"(?i)({_HIVE})(?::|(?=/|$))|(cert|wsman|temp):(?=/|$)")
-_STREAM = re.compile(r"(?i):[^:/]{0,255}:\$(?:DATA|INDEX_ALLOCATION)(?=/|$)")
-_SHORT_NAME = re.compile(r"(?i)(?<!:/users)/(?!(?:progra|head|main|master)~)[^/\s.~]{1,6}~\d{1,4}(?:\.\w{1,3})?(?=/|$)")
+_MOUNT = lazy(r"(/mnt|)/([a-z])(?=/|$)")
+_SHARE = lazy(r"//[^/\s]+/[^/]+")
+_STORE = lazy(rf"(?i)({_HIVE})(?::|(?=/|$))|(cert|wsman|temp):(?=/|$)")
+_STREAM = lazy(r"(?i):[^:/]{0,255}:\$(?:DATA|INDEX_ALLOCATION)(?=/|$)")
+_SHORT_NAME = lazy(r"(?i)(?<!:/users)/(?!(?:progra|head|main|master)~)[^/\s.~]{1,6}~\d{1,4}(?:\.\w{1,3})?(?=/|$)")
 _LONGEST_CACHED = 500
 _DEVICES = {"nul": "/dev/null", "con": "/dev/tty", "conout$": "/dev/tty", "conin$": "/dev/tty"}
 

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal
 
+from guardrail._util.lazy import lazy
 from guardrail.calls.paths import DRIVE, folded, is_windows, parent
 
 Place = Literal["project", "build", "temp", "home", "system", "device", "credential", "unknown"]
@@ -14,16 +15,16 @@ HOME_FOLDER = re.compile(rf"(?:/home|/Users|{DRIVE}/(?i:users)|//(?i:wsl)[^/]*/[
 SECRET_NAME = re.compile(
     r"(?i)key|secret|token|passw|credential|bearer|akia|ghp_|glpat|xox|\bsk[-_]|private.key|mnemonic"
 )
-_SOURCE_IN_DISGUISE = re.compile(
+_SOURCE_IN_DISGUISE = lazy(
     r"(?:^|/)(?:\.git(?=/|$)|(?:src|lib|pkg|internal|cmd|scripts)/(?:build|out|obj|target|coverage|dist)(?=/|$))"
 )
-_WILDCARD = re.compile(r"[*?[${]")
+_WILDCARD = lazy(r"[*?[${]")
 _MAX_BRACKETS = 20  # `fnmatch` takes quadratic time over unclosed ones
-_TEMP_FOLDER = re.compile(r"(?:/private)?(?:/tmp|/var/tmp|/var/folders|/dev/shm|/run/user/\d+/tmp)(?:/|$)")
-_WINDOWS_TEMP_FOLDER = re.compile(rf"(?:[^*?]*?(?i:/appdata/local/temp)|{DRIVE}(?i:/windows/temp|/te?mp))(?=/|$)")
-_OWN_TEMP_FOLDER = re.compile(r"/\.(?:claude|codex|gemini)/(?:jobs/[^/]+/)?tmp/[^/]")  # the coding agents'
-_ABOVE_PROJECTS = re.compile(rf"/?|/home|/Users|[A-Z]:/?|/mnt/c|{DRIVE}(?i:/users|/windows(?:/(?!temp/).*)?)")
-_BUILD_OUTPUT = re.compile(
+_TEMP_FOLDER = lazy(r"(?:/private)?(?:/tmp|/var/tmp|/var/folders|/dev/shm|/run/user/\d+/tmp)(?:/|$)")
+_WINDOWS_TEMP_FOLDER = lazy(rf"(?:[^*?]*?(?i:/appdata/local/temp)|{DRIVE}(?i:/windows/temp|/te?mp))(?=/|$)")
+_OWN_TEMP_FOLDER = lazy(r"/\.(?:claude|codex|gemini)/(?:jobs/[^/]+/)?tmp/[^/]")  # the coding agents'
+_ABOVE_PROJECTS = lazy(rf"/?|/home|/Users|[A-Z]:/?|/mnt/c|{DRIVE}(?i:/users|/windows(?:/(?!temp/).*)?)")
+_BUILD_OUTPUT = lazy(
     r"""(?x) (?:^|/) (?:
         \.?_?build | dist(?:-newstyle)? | out | obj | target | coverage | htmlcov | node_modules | bower_components
         | __pycache__ | \.?venv | \.(?:tox|nox|eggs|next|nuxt|output|turbo|gradle|svelte-kit|angular|vite|hypothesis)
@@ -32,10 +33,10 @@ _BUILD_OUTPUT = re.compile(
         | playwright-report | test-results | \.?te?mp
     ) (?:/|$) | \.(?:py[co]|o|class|tsbuildinfo|tmp|swp|gcd?a|gcno) $"""
 )
-_BUILD_OUTPUT_ON_WINDOWS = re.compile(
+_BUILD_OUTPUT_ON_WINDOWS = lazy(
     _BUILD_OUTPUT.pattern + r"| /(?:(?:bin|x64|x86)/(?:debug|release) | \.vs | testresults) (?:/|$)", re.I
 )
-_CREDENTIAL = re.compile(
+_CREDENTIAL = lazy(
     r"""(?sx) (?:^|/) (?:
         \.(?i:env)(?:rc|\*|[.-][\w.*-]+)? | [\w*-]+\.env
         | \.(?:netrc|pgpass|npmrc|pypirc|git-credentials|my\.cnf|htpasswd)
@@ -51,7 +52,7 @@ _CREDENTIAL = re.compile(
         | (?:[\w-]*[_-])?(?:passwords?|token|secrets?|mnemonic|api[_-]?keys?)\.(?:txt|json|ya?ml|csv|ini)
     ) $"""
 )
-_WINDOWS_CREDENTIAL = re.compile(  # for a path in lower case
+_WINDOWS_CREDENTIAL = lazy(  # for a path in lower case
     r"""(?sx) / (?:
         appdata/\w+/(?:
             microsoft/(?:credentials|protect|vault|crypto|systemcertificates/my|usersecrets) | gcloud | gnupg
@@ -71,7 +72,7 @@ _WINDOWS_CREDENTIAL = re.compile(  # for a path in lower case
         | (?<=^/)hkcu/software/(?:simontatham/putty|martin\ prikryl|openssh/agent)
     ) (?:/.*)? $"""
 )
-_PUBLIC = re.compile(
+_PUBLIC = lazy(
     r"(?:[./](?:example|sample|template|dist|pub)|/\.ssh/(?:known_hosts|config|authorized_keys)|/\.aws/config"
     r"|[/_.-](?:cert|certificate|fullchain|chain|ca|public|pub|pubkey|csr)\.pem)$"
 )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from guardrail._util.lazy import lazy
 from guardrail._util.text import name_in_words
 from guardrail.calls.facts import Facts
 from guardrail.calls.leaks import FETCHERS
@@ -17,24 +18,24 @@ from guardrail.steps import RiskStep
 RENDERING = "2"  # raise it whenever the model's input changes: calibration is kept per rendering
 
 
-_URL = re.compile(r"([a-z][a-z\d+.-]*)://(?:[^/@\s]*@)?(\[[^\]]*\]|[^/:?#\s]*)(?::(\d+))?([^?#]*).*", re.I | re.S)
-_BARE_URL = re.compile(r"(?:localhost|\w[\w-]*(?:\.[\w-]+)+|(?=:\d))(?::\d+)?(?:/|$)")
-_LOCAL_HOST = re.compile(r"|(?:[\w-]+\.)*localhost|127\.[\d.]+|0\.0\.0\.0|\[::1\]|host\.docker\.internal")
-_REMOTE_PATH = re.compile(r"(?:[\w.-]+@[\w.-]+:|[a-zA-Z][\w.-]+:(?=[/~]))\S*")
-_KEYED_VALUE = re.compile(r"([\w.:-]+=@?|@)(.+)", re.S)
-_FILE_MODE = re.compile(r"[0-7]?[04567][0-7][04567]")
-_INSTALLED_PROGRAM = re.compile(r"(?:^/|env/|/\.|/local/|/usr/|/homebrew/|/vendor/)s?bin/[^/]+$")
-_INSTALLED_ON_WINDOWS = re.compile(r"(?i)/(?:windows|program files[^/]*|appdata/local/programs|\.?venv/scripts|scoop)/")
-_LETTER_CLUSTER = re.compile(
+_URL = lazy(r"([a-z][a-z\d+.-]*)://(?:[^/@\s]*@)?(\[[^\]]*\]|[^/:?#\s]*)(?::(\d+))?([^?#]*).*", re.I | re.S)
+_BARE_URL = lazy(r"(?:localhost|\w[\w-]*(?:\.[\w-]+)+|(?=:\d))(?::\d+)?(?:/|$)")
+_LOCAL_HOST = lazy(r"|(?:[\w-]+\.)*localhost|127\.[\d.]+|0\.0\.0\.0|\[::1\]|host\.docker\.internal")
+_REMOTE_PATH = lazy(r"(?:[\w.-]+@[\w.-]+:|[a-zA-Z][\w.-]+:(?=[/~]))\S*")
+_KEYED_VALUE = lazy(r"([\w.:-]+=@?|@)(.+)", re.S)
+_FILE_MODE = lazy(r"[0-7]?[04567][0-7][04567]")
+_INSTALLED_PROGRAM = lazy(r"(?:^/|env/|/\.|/local/|/usr/|/homebrew/|/vendor/)s?bin/[^/]+$")
+_INSTALLED_ON_WINDOWS = lazy(r"(?i)/(?:windows|program files[^/]*|appdata/local/programs|\.?venv/scripts|scoop)/")
+_LETTER_CLUSTER = lazy(
     r"-(?!(?:all|run|dir|out|ext|not|new|raw|url|key|tag|set|get|add|del|yes|.[A-Z]{3,})$)"
     r"(?:[a-zA-Z]{1,3}|[^\Waeiou\d_]{4,6})"
 )
 _PARAMETER, _TAKES_PARAMETERS = re.compile(r"-[A-Za-z]\w+"), re.compile(r"[A-Z][A-Za-z]+-[A-Z]\w*|.*\.ps1")
 _TAKE_SWITCHES = frozenset("reg schtasks icacls takeown tasklist setx msiexec msbuild ipconfig dism wmic".split())
-_SWITCH = re.compile(r"(?s)/?(/(?!(?:tmp|etc|usr|var|home|root|opt|HK[A-Z]+|CERT)$)[A-Za-z][\w-]{0,30})(?:[:=](.*))?")
+_SWITCH = lazy(r"(?s)/?(/(?!(?:tmp|etc|usr|var|home|root|opt|HK[A-Z]+|CERT)$)[A-Za-z][\w-]{0,30})(?:[:=](.*))?")
 _WORDS_OF_PROSE, _PROSE_SHOWN, _MOST_PROSE = 5, 80, 6
 _TARGETS = {"local": "localhost", "remote": "⟨remote⟩", "production": "production"}
-_ACTION = re.compile(r"(?:action|op|operation|command|verb|what|type|kind|mode) = ([a-zA-Z]+(?:[_.-][a-zA-Z]+)+)")
+_ACTION = lazy(r"(?:action|op|operation|command|verb|what|type|kind|mode) = ([a-zA-Z]+(?:[_.-][a-zA-Z]+)+)")
 _OWN_PORT = "8750"  # of `guardrail serve`
 _SCRIPT_RUNNERS = ("python", "node", "ruby", "perl", "php", "bun", "deno", "tsx", "ts-node", "bash", "sh", "go")
 _COPIERS = ("scp", "rsync", "rclone")

@@ -3,6 +3,7 @@
 import posixpath
 import re
 
+from guardrail._util.lazy import lazy
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Part
 from guardrail.calls.paths import DRIVE, folded, is_absolute, is_windows
@@ -23,9 +24,9 @@ _ANY_FILE = re.compile(r"[^.].*?(\.[a-zA-Z]\w{0,7})")
 _NAMED_CONFIGURATION = (".git", ".husky", ".claude", ".github", ".ssh")
 # Folders of a Windows home whose files take effect by themselves, or belong to other programs.
 _WINDOWS_SETTINGS: tuple[str, ...] = ("startup", "powershell", "windowspowershell", "appdata")
-_TOP = re.compile(rf"^(?:{DRIVE}|//[^/]+/[^/]+)")
-_WHOLE_DRIVE = re.compile(r"[A-Z]:/?|/mnt/[a-z]|//[^/]+/[^/]+")
-_SWITCH = re.compile(r"//?[A-Za-z?]|//\w+")  # as in `findstr /s`, or Git Bash's `taskkill //PID`
+_TOP = lazy(rf"^(?:{DRIVE}|//[^/]+/[^/]+)")
+_WHOLE_DRIVE = lazy(r"[A-Z]:/?|/mnt/[a-z]|//[^/]+/[^/]+")
+_SWITCH = lazy(r"//?[A-Za-z?]|//\w+")  # as in `findstr /s`, or Git Bash's `taskkill //PID`
 _TAKE_DRIVES = FILE_PROGRAMS | {"find", "du", "chmod", "chown", "rsync", "tar", "rg", "rimraf"}
 
 
