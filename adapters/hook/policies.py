@@ -11,6 +11,7 @@ from guardrail._util.home import USER_POLICY, guardrail_home
 from guardrail.adapters.hook import consent
 from guardrail.adapters.hook.hosts import Host
 from guardrail.adapters.hook.workspace import note_patterns
+from guardrail.calls.files import from_system
 from guardrail.calls.git import root_of, worktrees_of
 from guardrail.errors import PolicyError
 from guardrail.policy.hooks import Trust
@@ -74,7 +75,7 @@ def checkout_policies(folder: Path) -> list[Path]:
 def in_every_worktree(file: Path) -> list[Path]:
     """The file, and its counterparts in the repository's other worktrees."""
     file = file.parent.resolve() / file.name
-    if not (root := root_of(str(file.parent))):
+    if not (root := root_of(from_system(file.parent))):
         return [file]
     trees = [tree for tree in worktrees_of(root) if root in worktrees_of(tree)]  # any folder can claim to be one
     return [file, *(Path(tree, file.relative_to(root)) for tree in trees)]

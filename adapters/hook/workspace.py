@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from guardrail.adapters.hook.hosts.base import Host, Json
+from guardrail.calls.files import from_system
 from guardrail.calls.git import Repository, root_of
 from guardrail.calls.places import Unreadable
 
@@ -41,6 +42,7 @@ def _read(file: Path) -> Json:
 def _is_untracked(file: Path) -> bool:
     """False where git cannot tell, as in an unpacked archive."""
     try:
-        return (root := root_of(str(file.parent))) is not None and not Repository(root).is_tracked(str(file))
+        root = root_of(from_system(file.parent))
+        return root is not None and not Repository(root).is_tracked(from_system(file))
     except Unreadable:
         return False
