@@ -1,7 +1,6 @@
 """What tests need in order to run on every system."""
 
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -12,8 +11,7 @@ import pytest
 
 IS_WINDOWS = sys.platform == "win32"
 IS_WINE = IS_WINDOWS and "WINEPREFIX" in os.environ
-KILL = signal.SIGTERM if IS_WINDOWS else signal.SIGKILL  # `os.kill` ends a process with it at once
-KILLED = KILL if IS_WINDOWS else -KILL  # that process's exit code
+KILLED = 137  # for `os._exit`, which ends a process as abruptly as a kill
 
 needs_symlinks = pytest.mark.skipif(IS_WINE, reason="Wine cannot make symbolic links")
 
@@ -65,6 +63,11 @@ def run_git(*words):
             assert time.monotonic() < deadline
             time.sleep(0.005)
         assert code.read_text().strip() == "0", code.with_suffix(".out").read_text()
+    if "worktree" in words and "add" in words:  # git for Windows would have written Windows paths
+        tree = Path(words[-1])
+        own = (tree / ".git").read_text().strip().partition("/drive_c")[2]
+        (tree / ".git").write_text(f"gitdir: C:{own}\n")
+        Path(f"C:{own}/gitdir").write_text(f"{tree.as_posix()}/.git\n")
 
 
 def _for_linux(word):

@@ -40,7 +40,7 @@ jobs:
 
       - name: Install for Windows
         if: runner.os == 'Windows'
-        run: python -m pip install --constraint constraints.txt --editable ".[serve,langchain]" pytest hypothesis httpx
+        run: python -m pip install -c constraints.txt -r tests/windows-requirements.txt -e ".[serve,langchain]"
       - name: Run the tests that are kept for Windows
         if: runner.os == 'Windows'
         run: python -m pytest "@tests/windows.txt"

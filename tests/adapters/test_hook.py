@@ -5,10 +5,11 @@ import os
 import re
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from conftest import bash, call
-from systems import not_on_windows, run_git, set_home
+from systems import IS_WINDOWS, not_on_windows, run_git, set_home
 from typer.testing import CliRunner
 
 from guardrail import GuardrailError
@@ -19,6 +20,7 @@ from guardrail.adapters.hook.watch import Watch
 from guardrail.gates.selection import Models
 
 UNFINISHED = "Let me start by looking at the parser. Next I will run the tests."
+NO_PATH = pytest.param(r'model: "~\0"', marks=not_on_windows("`~` looks up no user, so this is no error"))
 A_PIPE = pytest.param(None, marks=not_on_windows("a file cannot be a pipe"))
 FORCE = "git push --force"
 NOTIFICATION = "<task-notification>\n<status>completed</status>\n</task-notification>"
@@ -150,7 +152,7 @@ def test_a_console_is_stopped_where_its_input_has_no_event(agent, own_policy):
 def test_additional_folders_come_from_the_user_and_never_from_the_checkout(agent, project, user, logged):
     def workspace(name="PreToolUse", **fields):
         agent.send(name, tool_name="Bash", tool_input={"command": "ls"}, **fields)
-        return logged()[-1].get("workspace")
+        return [*map(Path, logged()[-1].get("workspace"))]
 
     def naming(folder):
         return json.dumps({"permissions": {"additionalDirectories": [folder]}})
@@ -158,14 +160,14 @@ def test_additional_folders_come_from_the_user_and_never_from_the_checkout(agent
     (user / ".claude/settings.json").write_text(naming("~/lib"), encoding="utf-8-sig")
     (project / ".claude").mkdir()
     (project / ".claude/settings.json").write_text(naming("/srv"))
-    assert workspace() == [f"{user}/lib"]
+    assert workspace() == [user / "lib"]
     git("init")
     git("add", "-f", ".claude")
     (project / ".claude/settings.local.json").write_text(naming("../docs"))
-    assert workspace() == [f"{user}/lib", f"{project.parent}/docs"]
+    assert workspace() == [user / "lib", project.parent / "docs"]
     (user / ".codex/config.toml").write_text('[sandbox_workspace_write]\nwritable_roots = ["/srv/a"]')
     (user / ".gemini/settings.json").write_text('{"context": {"includeDirectories": ["/srv/b"]}}')
-    assert [workspace(turn_id="t"), workspace("BeforeTool")] == [["/srv/a"], ["/srv/b"]]
+    assert [workspace(turn_id="t"), workspace("BeforeTool")] == [[project / "/srv/a"], [project / "/srv/b"]]
 
 
 @pytest.mark.parametrize("committed", [True, False])
@@ -376,7 +378,7 @@ def test_an_untrusted_checkout_cannot_move_the_log(agent, project, logged):
     assert logged()[0]["arguments"] == {"command": "ls"}
 
 
-@pytest.mark.parametrize("text", ["risk: {rules: [{ask: {tool: '*'}}]}", "risk: [", r'model: "~\0"', A_PIPE])
+@pytest.mark.parametrize("text", ["risk: {rules: [{ask: {tool: '*'}}]}", "risk: [", NO_PATH, A_PIPE])
 def test_no_checkout_softens_the_users_denials(agent, project, own_policy, text):
     own_policy("risk: {actions: {destroy: deny}, rules: [{deny: {command: make}}]}")
     if text:
@@ -433,7 +435,7 @@ def test_mcp_tools_have_one_name_in_every_host(agent, own_policy):
 
 
 def test_the_agent_cannot_change_the_hook_unasked(ruled, home):
-    guard = ruled({"allow": {"tool": "*"}})
+    guard, home = ruled({"allow": {"tool": "*"}}), home.as_posix()
     subcommands = "hook trust,hook allow log,hook uninstall,hook stop,train log,rollback,forget,train --out --help"
     changing = [
         *(f"guardrail {words}" for words in subcommands.split(",")),
@@ -459,3 +461,14 @@ def test_a_policy_given_to_the_hook_is_protected_too(agent, project):
     (project / "mine.yaml").write_text("version: 1")
     agent.options = {"policy": "mine.yaml"}
     assert agent.runs("echo 'mode: observe' > mine.yaml") == "ask" and "the guard itself" in agent.reason
+
+
+@pytest.mark.skipif(not IS_WINDOWS, reason="elsewhere these tools run a POSIX shell")
+def test_on_windows_codex_and_gemini_run_powershell(agent):
+    for name, tool in [("PreToolUse", "Bash"), ("BeforeTool", "run_shell_command")]:
+        commands = (
+            "Get-ChildItem -Recurse | Select-Object -First 5",
+            r"Remove-Item -Recurse -Force $env:USERPROFILE\a",
+        )
+        replies = [agent.send(name, tool_name=tool, tool_input={"command": text}, turn_id="t") for text in commands]
+        assert replies[0] is None and "deny" in json.dumps(replies[1])

@@ -259,7 +259,7 @@ def test_a_row_that_is_in_an_export_and_in_the_log_counts_once(run, project):
     guard = Guard(judge=Teacher(tickets()))
     for row in tickets()[:40]:
         guard.decide(row)
-    (project / "export.csv").write_text(run("log", "--csv").stdout)
+    (project / "export.csv").write_bytes(run("log", "--csv").stdout.encode())
     [report] = json.loads(run("train", "export.csv", "--with-log", "--json").stdout)
     assert (report["held_out"]["rows"], report["held_out"]["local"]) == (40, 0)
 
@@ -383,6 +383,7 @@ def test_the_closed_form_equals_leaving_a_group_out():
 
 
 def test_the_int8_weights_come_back_as_the_network_that_made_them():
+    pytest.importorskip("torch")
     from guardrail.calls.effects import QUESTION
     from guardrail.learning.neural.export import disagreement
     from guardrail.learning.neural.fit import Scorer
@@ -396,6 +397,7 @@ def test_the_int8_weights_come_back_as_the_network_that_made_them():
 
 
 def test_full_training_exports_an_encoder_for_one_gate_and_resumes(train, project, monkeypatch):
+    pytest.importorskip("torch")
     from guardrail.learning.neural import export
 
     before = Guard().custom("mood", NEW).probabilities

@@ -10,6 +10,7 @@ import httpx
 import pytest
 from conftest import bash
 from fastapi.testclient import TestClient
+from systems import IS_WINDOWS
 
 from guardrail import Guard
 from guardrail._util import serving
@@ -104,7 +105,7 @@ def test_the_command_serves_an_empty_log_with_the_model_it_is_given(monkeypatch,
 
 def test_the_command_opens_a_browser_on_loopback_and_keeps_the_token_out_of_its_log(desk, monkeypatch):
     desk().decide(UNSURE)
-    monkeypatch.setenv("BROWSER", "echo opened %s")
+    monkeypatch.setenv("BROWSER", f"{'cmd /c ' * IS_WINDOWS}echo opened %s")
     command = [sys.executable, "-m", "guardrail", "review"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
         try:
@@ -114,6 +115,6 @@ def test_the_command_opens_a_browser_on_loopback_and_keeps_the_token_out_of_its_
             assert address[-43:] not in opened and (once[0].url, once[1].status_code) == (address, 403)
             assert "1 of 1 call met" in once[0].text
             server.terminate()
-            assert (server.stdout.read(), server.wait(60)) == ("", 0)
+            assert (server.stdout.read(), server.wait(60)) == ("", 1 if IS_WINDOWS else 0)  # there, it is a kill
         finally:
             server.kill()

@@ -9,7 +9,7 @@ import time
 
 import pytest
 from projects import DOTENV, WORK, Agent, make_repository, write
-from systems import KILL, KILLED, is_private, needs_symlinks
+from systems import KILLED, is_private, needs_symlinks
 
 from guardrail import Guard
 from guardrail.policy import schema
@@ -146,7 +146,7 @@ store, steps = Copies(schema.Copies()), itertools.count(1)
 copy = store.listed()[0]
 def kill(event, _):
     if event in ("open", "os.rename", "os.chmod") and next(steps) == int(sys.argv[1]):
-        os.kill(os.getpid(), int(sys.argv[2]))
+        os._exit(int(sys.argv[2]))
 sys.addaudithook(kill)
 store.restore(copy)
 """
@@ -156,7 +156,7 @@ def test_a_kill_at_any_step_of_copying_and_restoring_loses_neither_version(agent
     agent("Edit", **EDIT)
     for step in range(1, 40):
         (project / "draft.md").write_text(newer := f"version {step}")
-        ended = subprocess.run([sys.executable, "-c", KILLED_AT, str(step), str(int(KILL))], check=False).returncode
+        ended = subprocess.run([sys.executable, "-c", KILLED_AT, str(step), str(KILLED)], check=False).returncode
         now = (project / "draft.md").read_text()
         assert now in (WORK, newer) and {WORK, newer} <= {now, *(text for _, text in kept())}
         if ended != KILLED:

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from conftest import bash, cli
 from labels import POLICY, tickets, written
-from systems import KILL, KILLED, not_on_windows
+from systems import KILLED, not_on_windows
 
 from guardrail import Guard, StepError
 from guardrail.models.calibrated import SHIPPED
@@ -57,7 +57,7 @@ def test_a_kill_while_training_or_switching_leaves_the_model_in_use(run, project
     program = f"""
 import os, pkgutil, sys
 from guardrail.cli import main
-setattr(pkgutil.resolve_name("guardrail.{owner}"), "{name}", lambda *_: os.kill(os.getpid(), {int(KILL)}))
+setattr(pkgutil.resolve_name("guardrail.{owner}"), "{name}", lambda *_: os._exit({KILLED}))
 sys.argv = ["guardrail", "train", "rows.jsonl", "--force"]
 main()"""
     assert python(program).wait() == KILLED
