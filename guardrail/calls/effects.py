@@ -38,7 +38,8 @@ def may_be_grave(probabilities: Mapping[str, float]) -> bool:
 
 def most_severe(probabilities: Array) -> Array:
     """Combines rows (parts or windows) so that, at every level of severity, the worst row counts."""
-    combined: Array = (
-        probabilities[0] if len(probabilities) == 1 else np.diff(probabilities.cumsum(-1).min(0), prepend=0.0)
-    )
+    combined: Array = probabilities[0]
+    if len(probabilities) > 1:
+        combined = probabilities.cumsum(-1).min(0)
+        combined[1:] -= combined[:-1].copy()
     return combined

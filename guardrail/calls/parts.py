@@ -130,6 +130,10 @@ class Part:
     def __post_init__(self) -> None:
         object.__setattr__(self, "program", program_of(self.words))
 
+    def __hash__(self) -> int:
+        """Parts key several caches, and hashing every field would cost more than those save."""
+        return hash((self.scene.cwd, *[word.text for word in self.words]))
+
     def __str__(self) -> str:
         texts = [word.text for word in self.words]
         if self.kind == "tool":

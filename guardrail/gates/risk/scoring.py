@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal, get_args
 
 import numpy as np
@@ -93,7 +93,7 @@ def threshold_for(calibration: Calibration, max_miss: float, family: Family = "s
     )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Estimate:
     probabilities: Array  # in the order of EFFECTS
     threshold: float  # above it, the model allows
@@ -105,7 +105,7 @@ class Estimate:
     def by_effect(self) -> dict[str, float]:
         return dict(zip(EFFECTS, self.probabilities.tolist(), strict=True))
 
-    @property
+    @cached_property
     def harmless(self) -> float:
         return float(self.probabilities[: len(HARMLESS)].sum())
 
