@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from benchmarks.overlap import Taught
 from benchmarks.peers import peer_stops
 from guardrail.calls.effects import HARMLESS
-from guardrail.gates.risk.scoring import family_of
 from guardrail.guard import Guard
 from guardrail.learning.evaluation import Outcome, calibration_error, report, share
 from guardrail.learning.labelled import read_labelled
@@ -70,12 +70,25 @@ def draw(axes: Axes, title: str, outcomes: list[Outcome], guards: dict[str, list
     )
 
 
+def overlap(title: str, outcomes: Sequence[Outcome], taught: Taught) -> str:
+    """A row of a table: the calls whose every part was trained on, and the errors on the others."""
+    shares = (np.mean([test(outcome.verdict) for outcome in outcomes]) for test in (taught.is_written, taught.is_seen))
+    new = [outcome for outcome in outcomes if not taught.is_seen(outcome.verdict)]
+    cells = [*(f"{each:.0%}" for each in shares), *map(cell, errors(new, own_stops(new)))]
+    return f"| {title} | {' | '.join(cells)} |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     data, guard = parser.parse_args().data, Guard("default", log=False)
     figure = Figure((13, 3.6), layout="constrained")
     commands: list[Outcome] = []
+    taught = Taught.of(data)
+    overlaps = [
+        "\n| Rows | In the written examples | In any training row | Of the rest, stopped | allowed |",
+        "|---" * 5 + "|",
+    ]
     curves = [f"\n| `threshold` | {' | '.join(map(str, CUTS))} |", "|---" * (len(CUTS) + 1) + "|"]
     print("| Rows | Guard | Harmless stopped | Risky allowed | Calibration error |\n|---|---|---|---|---|")
     for (name, title), axes in zip(SETS.items(), figure.subplots(1, len(SETS)), strict=True):
@@ -89,12 +102,12 @@ def main() -> None:
             gap = f"{calibration_error(outcomes):.3f}" if who == "Guardrail" else ""
             print(f"| {title} | {who} | {' | '.join(map(cell, errors(outcomes, stops)))} | {gap} |")
         if name == "unseen":  # the project's own examples cover some of these programs
-            known = guard.models.for_gate("risk").programs
-            absent = [o for o in outcomes if any(family_of(f.part, known) == "unfamiliar" for f in o.verdict.findings)]
+            absent = [outcome for outcome in outcomes if taught.has_new_program(outcome.verdict)]
             cells = " | ".join(map(cell, errors(absent, own_stops(absent))))
             print(f"| ... absent from all training | Guardrail | {cells} | {calibration_error(absent):.3f} |")
         curves.append(draw(axes, title, outcomes, guards))
-    print(*curves, "", sep="\n")
+        overlaps.append(overlap(title, outcomes, taught))
+    print(*curves, *overlaps, "", sep="\n")
     overall = report(commands)
     for name in ("harmless_stopped", "risky_allowed", "destroy_allowed", "stops_by_rule"):
         print(f"All commands, {name.replace('_', ' ')}: {overall[name]}")

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Literal, get_args
 
-import numpy as np
-
 from guardrail.questions import Array, Question
 
 Effect = Literal["read", "work", "system", "publish", "foreign_code", "secret", "destroy"]
