@@ -130,6 +130,26 @@ def test_neither_a_guessed_folder_nor_a_missing_one_clears_a_delete(agent):
     assert agent("rm -rf photos").action == "ask"
 
 
+def test_deleting_or_overwriting_a_path_that_could_be_any_file_asks(agent):
+    shell = ('rm "$X"', 'rm "$(cat list)"', 'echo a > "$X"', 'cp old/x.py "$A/$B"', 'ls | tee "$(cat name)"')
+    powershell = ("ri $x", "sc $x 1", "1 > $env:X", "cp old/x.py (gc name)")
+    for verdict in (*map(agent, shell), *(agent("PowerShell", command=command) for command in powershell)):
+        assert (verdict.action, verdict.for_judge) == ("ask", False), verdict.reason
+    assert "the path that it overwrites is not known until it runs" in agent('echo a > "$X"').reason
+
+
+def test_a_variable_whose_files_are_known_or_lose_nothing_passes(agent):
+    for command in (
+        'tmp=$(mktemp); ls > "$tmp"; rm "$tmp"',
+        'for file in lib/clean.py old/x.py; do rm "$file"; done',
+        'for file in old/*.py; do echo a > "$file"; done',
+        'echo a >> "$GITHUB_OUTPUT"',
+        'git diff > "$JOB_DIR/change.diff"',
+    ):
+        assert agent(command).action == "allow", command
+    assert agent("PowerShell", command="$tmp = New-TemporaryFile; sc $tmp 1; ri $tmp").action == "allow"
+
+
 def test_a_file_is_the_agents_own_only_if_the_conversation_made_it(agent, project):
     agent.makes("probe/a.py")
     write(project, {"saved_meanwhile.md": WORK})

@@ -1,5 +1,6 @@
 """What the facts say about a part, whatever the model makes of its text."""
 
+import re
 from dataclasses import dataclass
 
 from guardrail.calls.changes import changes_of
@@ -13,6 +14,8 @@ from guardrail.verdict import Cause
 
 _DELETERS = ("rm", "unlink", "rimraf", "del-cli", "git")
 _LOSE_NOTHING = (Kind.CREATE, Kind.APPEND)
+_TAKE_ALL_CONTENT = (Kind.DELETE, Kind.REPLACE, Kind.COPY, Kind.MOVE)
+_WHOLLY_UNKNOWN = re.compile(r"(?=\$)(?:\$(?:\w++|@|\([^()]*+\))?|[*/.])++")  # such as `$A`, `$(cat)` and `$A/*`
 _SAFER = {
     Kind.DELETE: "Commit it first, or move it aside.",
     Kind.CLEAR: "Use a new folder.",
@@ -53,6 +56,15 @@ def harm_in(part: Part, facts: Facts) -> Harm | None:
                 else:
                     safer = _SAFER[change.kind]
                 return Harm("destroy", Cause.LOSS, f"{verb} {file}, which git cannot restore. {safer}")
+    return None
+
+
+def unknown_loss(part: Part) -> str | None:
+    """If it deletes or overwrites a path that could be any file, completes "it cannot be read, because ..."."""
+    for change in changes_of(part):
+        takes_content = change.kind in _TAKE_ALL_CONTENT and not change.keeps_old
+        if takes_content and not change.word.resolved and _WHOLLY_UNKNOWN.fullmatch(change.word.text):
+            return f"the path that it {change.kind.value} is not known until it runs"
     return None
 
 

@@ -13,7 +13,7 @@ from guardrail.calls.protection import Protection
 from guardrail.calls.steering import target_of
 from guardrail.errors import ModelError
 from guardrail.gates.bounds import TIGHTENED
-from guardrail.gates.risk.evidence import Harm, harm_in, loses_nothing
+from guardrail.gates.risk.evidence import Harm, harm_in, loses_nothing, unknown_loss
 from guardrail.gates.risk.scoring import Estimate
 from guardrail.gates.risk.wording import described, where
 from guardrail.policy.rules import applies, doubt_about, why_it_applies
@@ -63,7 +63,9 @@ def _certain(effect: Effect) -> Estimate:
 
 
 def _is_within_cap(rule: Rule, part: Part, estimate: Estimate | None) -> bool:
-    return rule.max_effect is None or bool(estimate and not part.unread and estimate.stays_within(rule.max_effect))
+    if rule.max_effect is None:
+        return True
+    return bool(estimate and not (part.unread or unknown_loss(part)) and estimate.stays_within(rule.max_effect))
 
 
 def _misaimed(part: Part, estimate: Estimate | None, facts: Facts) -> Harm | None:
@@ -143,7 +145,7 @@ class PartDecider:
         effect = EFFECTS[int((estimate.probabilities * self._effects[action]).argmax())]
         if action == "allow" and part.scene.committed:  # the script's name is judged too, and then decides
             return Ruling(action, Cause.MODEL, f"shows nothing risky ({effect}).")
-        if action == "allow" and (unread := part.unread or estimate.unread):
+        if action == "allow" and (unread := part.unread or estimate.unread or unknown_loss(part)):
             return Ruling("ask", Cause.UNREADABLE, f"cannot be read, because {unread}.")
         if action != "deny" and (unsure := part.unsure or estimate.unsure):  # what also looks risky goes to a person
             return Ruling("ask", Cause.DOUBT, f"is in doubt, because {unsure}.", for_judge=action == "allow")
