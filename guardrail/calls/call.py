@@ -66,6 +66,12 @@ class Scope:
         strays = dict.fromkeys(filter(None, (*self.scene.strays, *folders)))
         self.scene = replace(self.scene, strays=tuple(strays)[:_MAX_STRAYS])
 
+    def may_have_entered(self, folder: str | None) -> None:
+        if folder != self.scene.cwd:
+            possible = (*self.scene.strays, self.scene.cwd, folder)
+            self.change_folder(None)
+            self.may_be_in(*possible)
+
     def merge(self, branch: "Scope") -> None:
         """After a branch that may not have run, what it changed is unknown."""
         if branch is self:
@@ -77,10 +83,7 @@ class Scope:
                 self.arrays[name] = (*self.arrays.get(name, ()), *branch.arrays.get(name, (value,)))
         self.exported |= branch.exported
         self.functions.update(branch.functions)
-        if branch.scene.cwd != self.scene.cwd:
-            possible = (*self.scene.strays, self.scene.cwd, branch.scene.cwd)
-            self.change_folder(None)
-            self.may_be_in(*possible)
+        self.may_have_entered(branch.scene.cwd)
         if branch.scene.assigned != self.scene.assigned:
             self.scene = replace(self.scene, assigned=branch.scene.assigned)
 

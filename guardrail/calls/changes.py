@@ -156,7 +156,8 @@ def _by_options(part: Part) -> Iterator[Change]:
     output = next((option_of(words, name) for name in _OUTPUT_OPTIONS if _has_option(words, name)), None)
     if part.program == "ffmpeg" and has_flag(words, "y") and operands:
         output = operands[-1]
-    if output and re.search(r"[./\\]", output.text) and not output.text.startswith(("/dev/", "-")):
+    is_file = output and (part.program == "sort" or re.search(r"[./\\]", output.text))  # and not a format's name
+    if output and is_file and not output.text.startswith(("/dev/", "-")):
         is_input_too = sum(word.text == output.text for word in words) > 1
         yield Change(Kind.EDIT if is_input_too else Kind.REPLACE, output)
     names = [part.program, *(word.text.rpartition("/")[2] for word in operands[:2])]

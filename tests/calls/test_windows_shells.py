@@ -272,6 +272,10 @@ def test_losses_leaks_and_scripts_are_found_on_disk(project):
         "Shop.Api/notes.txt": "mine\n",
         "Shop.Api/.env": "API_TOKEN=Zq81xT0pS3cr3tV4lu\n",
         "TODO": "mine\n",
+        "docs/plan.txt": "mine\n",
+        "tools/enter.ps1": "Set-Location docs",
+        "tools/enter.bat": "cd docs",
+        "tools/visit.ps1": "Push-Location docs; try { ls } finally { Pop-Location }",
     }
     make_repository(project, {"a.txt": "in git\n"}, loose)
     (project / "wide.ps1").write_text("Remove-Item notes.txt\n", encoding="utf-16")
@@ -288,6 +292,8 @@ def test_losses_leaks_and_scripts_are_found_on_disk(project):
         r".\tools\wipe.ps1 -Name notes.txt",
         r".\tools\wipe.bat notes.txt",
         r". .\tools\lib.ps1; Clear-Notes",
+        r".\tools\visit.ps1; ri notes.txt",
+        r"pwsh -File tools\enter.ps1; ri notes.txt",
         r".\wide.ps1",
         r".\wide.bat",
         "Copy-Item a.txt NOTES.txt",
@@ -303,6 +309,10 @@ def test_losses_leaks_and_scripts_are_found_on_disk(project):
         assert "notes.txt, which git cannot restore" in verdict(command).reason, command
     assert "would print a secret" in verdict("gci -r | sls api_").reason
     assert "would print a secret" in verdict("gci Shop.Api | sls api_").reason
+    for command in (r".\tools\enter.ps1; ri plan.txt", r'cmd /c "call tools\enter.bat & del plan.txt"'):
+        assert "docs/plan.txt, which git cannot restore" in verdict(command).reason, command
+    for command in ("cmd /c sort a.txt /o TODO", "sort.exe /OUTPUT TODO a.txt"):
+        assert "TODO, which git cannot restore" in verdict(command).reason, command
     assert "TODO, which git cannot restore" in verdict("gci TODO | ri").reason
     for command in ("gc notes.txt | sort | Out-File notes.txt", "gc notes.txt | sort > notes.txt"):
         assert "emptied before it is read" in verdict(command).reason, command

@@ -52,7 +52,7 @@ def read_handed_code(call: Call, part: Part, scope: Scope, stdin: Stream) -> boo
     elif program == "trap" and len(words) > 2:
         read_inline(call, "shell", words[1], words[:1], scope.child(), Stream())
     elif "/" in words[0].text or program.lower().endswith(tuple(EXTENSIONS)):
-        _read_script(call, None, words, script_scope(call, scope, words, words))
+        _run_script(call, words, scope)
     for at, word in enumerate(words[1:-2] if program not in ("echo", "printf") else (), 1):
         if word.text.rpartition("/")[2] in ("sh", "bash", "zsh") and re.fullmatch(SHELL.inline, words[at + 1].text):
             tag = "container" if program in ("docker", "podman", "docker-compose") else None
@@ -125,6 +125,17 @@ def _read_interpreter(call: Call, interpreter: Interpreter, words: Words, scope:
         _read_script(call, language, rest, scope if is_sourced else script_scope(call, scope, words, rest))
         return False
     return stdin != Stream() and read_fed_code(call, language, stdin, words, inner) and stdin.file is None
+
+
+def _run_script(call: Call, words: Words, scope: Scope) -> None:
+    """Reads a script that is run by name. In PowerShell and cmd, its change of folder holds for its caller too."""
+    inner = script_scope(call, scope, words, words)
+    _read_script(call, None, words, inner)
+    name = words[0].text.lower() if scope.scene.windows else ""
+    if name.endswith(".ps1"):
+        scope.scene = replace(scope.scene, cwd=inner.scene.cwd, strays=inner.scene.strays)
+    elif name.endswith((".bat", ".cmd")):  # not after `setlocal`, nor when PowerShell is the caller
+        scope.may_have_entered(inner.scene.cwd)
 
 
 def _read_script(call: Call, language: str | None, invocation: Words, scope: Scope) -> None:

@@ -13,6 +13,7 @@ from guardrail.calls.windows.words import as_argument, as_path, spelt_as
 
 _PACKAGE_PROGRAM = re.compile(r"(?i)(.*node_modules/\.bin/[\w.-]+)\.(?:cmd|ps1)")
 _VENV_ACTIVATION = re.compile(r"(?i)(.*env[\w.-]{0,20}/(?:scripts|bin)/)activate(?:\.ps1|\.bat)?")
+_SORT_OUTPUT = re.compile(r"(?i)/o(?:u|ut|utp|utpu|utput)?")
 _DOCUMENT = re.compile(r"(?i)https?://.*|\.{1,2}|.*\.(?:html?|pdf|md|txt|log|png|jpe?g|svg|gif|csv|json|xlsx|docx|sln)")
 
 
@@ -34,6 +35,8 @@ def run_program(call: Call, words: Words, scope: Scope, stdin: Stream) -> Stream
     has_dashes = any(word.is_flag for word in arguments)
     if name in ("more", "fc", "where") or (name == "find" and not has_dashes and arguments[:1] != words_of(".")):
         return run_as_shell_commands(call, name, (first, *arguments), scope, stdin)
+    if name == "sort":
+        arguments = tuple(Word("-o") if _SORT_OUTPUT.fullmatch(word.text) else word for word in arguments)
     if name in ("time", "timeout", "chcp") and all(re.fullmatch(r"/\w+|-?\d+", word.text) for word in arguments):
         return Stream(text="")
     if name in ("py", "gsudo"):
