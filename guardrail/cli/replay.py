@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from datetime import datetime
 from importlib.metadata import entry_points
 from itertools import chain
 from pathlib import Path
@@ -15,6 +14,7 @@ from guardrail.cli.common import (
     JsonOption,
     ModelOption,
     PolicyOption,
+    SinceOption,
     ToolsOption,
     audited,
     check_model,
@@ -22,6 +22,7 @@ from guardrail.cli.common import (
     open_log,
     print_json,
     print_table,
+    scope_of,
 )
 from guardrail.errors import StepError
 from guardrail.guard import Guard
@@ -44,7 +45,7 @@ def replay(
     ] = False,
     gate: Annotated[str | None, typer.Option(help="Replay only this gate, and use it for rows that name none.")] = None,
     tools: ToolsOption = None,
-    since: Annotated[datetime | None, typer.Option(help="Replay the log from this local time on.")] = None,
+    since: SinceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show which past steps this policy and model would decide differently.
@@ -59,7 +60,8 @@ def replay(
         guard.policy.check_gate(gate)
     catalogue, default_gate = read_tools(tools) if tools else None, gate or guard.policy.only_own_gate
     read_from = (steps or _read(path, catalogue, default_gate) for path, steps in zip(sources, recorded, strict=True))
-    rows = chain.from_iterable(read_from) if sources else open_log(guard.policy).rows(since=since, gate=gate)
+    period = scope_of(None, None, since, None).conditions()
+    rows = chain.from_iterable(read_from) if sources else open_log(guard.policy).rows(*period, gate=gate)
     read: Counter[str] = Counter()
     gates: defaultdict[str, Counter[str]] = defaultdict(Counter)
     changes: Counter[tuple[str, ...]] = Counter()
