@@ -38,7 +38,7 @@ def rehearse():
 def policy(tmp_path):
     def write(text):
         file = tmp_path / "policy.yaml"
-        file.write_text(textwrap.dedent(text))
+        file.write_text(textwrap.dedent(text), "utf-8")
         return file
 
     return write

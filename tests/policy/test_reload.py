@@ -160,7 +160,8 @@ def test_a_change_by_an_allowed_call_only_tightens_until_a_restart(git, project,
 def test_any_call_that_was_let_through_near_the_file_is_suspected(edit, project, step, log):
     edit({"risk": {"rules": [{"ask": {"tool": "*"}}]}})
     guard = Guard(approver=lambda request: True, log=log)
-    step = json.loads(json.dumps(step).replace("/home/user/project", str(project)).replace("PROJECT", str(project)))
+    folder = project.as_posix()
+    step = json.loads(json.dumps(step).replace("/home/user/project", folder).replace("PROJECT", folder))
     assert guard.decide(step).action == "allow"
     edit(LOOSE)
     assert actions(guard) == ["ask", "deny"]

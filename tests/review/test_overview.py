@@ -11,6 +11,7 @@ import pytest
 import sqlalchemy as sql
 from conftest import bash, call
 from playwright.sync_api import expect
+from systems import IS_WINDOWS, set_home
 
 from guardrail import Guard
 from guardrail.adapters.langchain.scripted import ScriptedModel, answers
@@ -28,7 +29,10 @@ POLICY = "risk: {rules: [{deny: {command: npm publish}}]}"
 @pytest.fixture(autouse=True)
 def far_from_utc(monkeypatch, tmp_path):
     """Local days then differ from the log's. No coding agent has the hook."""
-    monkeypatch.setenv("HOME", str(tmp_path))
+    set_home(monkeypatch, tmp_path)
+    if IS_WINDOWS:  # a process cannot change its time zone
+        yield
+        return
     with monkeypatch.context() as zone:
         zone.setenv("TZ", "NPT-05:45")
         time.tzset()

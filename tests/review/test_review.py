@@ -85,7 +85,7 @@ def test_the_page_says_when_labels_have_tightened_a_gate(desk):
 def test_the_command_names_what_keeps_it_from_starting():
     with pytest.raises(GuardrailError, match="no model folder"):
         review(model="missing", opens=False)
-    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(GuardrailError, match="already in use"):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(GuardrailError, match="Cannot listen on"):
         review(port=taken.getsockname()[1], opens=False)
 
 
