@@ -157,6 +157,7 @@ def _scratch_file(folder: Path) -> Iterator[tuple[BinaryIO, str]]:
     descriptor, name = tempfile.mkstemp(prefix=".guardrail-", dir=folder)
     try:
         with open(descriptor, "wb") as file:
+            system.close_to_others(Path(name))  # on Windows it has got its folder's permissions
             yield file, name
     except BaseException:
         Path(name).unlink(missing_ok=True)

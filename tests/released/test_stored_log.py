@@ -1,7 +1,6 @@
 """A log of the release opens whole, through its migration, in both databases. `write_stored.py` made the dumps."""
 
 import json
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from conftest import bash
 from servers import running_postgres
+from systems import KILLED, not_on_windows
 
 from guardrail import Guard
 from guardrail.storage.database import Database
@@ -23,7 +23,7 @@ from guardrail.storage.tables import SCHEMA_VERSION, TABLES, review_indexes
 
 STORED = Path(__file__).parent / "stored"
 EXPORTED = [json.loads(line) for line in (STORED / "log.jsonl").read_text().splitlines()]
-OPENING = """
+OPENING = f"""
 import os, sys
 import sqlalchemy as sql
 from guardrail.storage.database import Database
@@ -32,7 +32,7 @@ from guardrail.storage.log import DecisionLog
 @sql.event.listens_for(sql.Engine, "after_cursor_execute")
 def die(connection, cursor, statement, *_):
     if sys.argv[2] in statement:
-        os.kill(os.getpid(), 9)
+        os._exit({KILLED})
 
 print(flush=True)
 sys.stdin.read()
@@ -77,6 +77,7 @@ def test_every_row_is_exported_as_it_was(url):
     assert_whole(url)
 
 
+@not_on_windows("its project is a POSIX path")
 def test_status_counts_its_calls_and_interruptions_by_project(url, run, policy):
     calls = [row for row in EXPORTED if row["gate"] == "risk"]
     project = calls[-1]["facts"]["project"]
@@ -137,7 +138,7 @@ def test_a_migration_that_is_killed_loses_nothing(url):
     for statement in ("ADD COLUMN", "CREATE TABLE", "INSERT INTO schema_version"):
         process = opening(url, dying_after=statement)
         process.communicate()
-        assert process.returncode == -signal.SIGKILL
+        assert process.returncode == KILLED
     assert_whole(url)
 
 

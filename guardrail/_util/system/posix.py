@@ -32,8 +32,8 @@ def make_private_file(file: "Path") -> None:
     file.touch(0o600, exist_ok=False)
 
 
-def close_to_others(folder: "Path") -> None:
-    folder.chmod(0o700)
+def close_to_others(path: "Path") -> None:
+    path.chmod(0o700 if path.is_dir() else 0o600)
 
 
 def copy_permissions(source: "Path", target: "Path") -> None:

@@ -100,9 +100,9 @@ def make_private_file(file: "Path") -> None:
         win32file.CreateFile(str(file), 0, sharing, _owner_only(), win32file.CREATE_NEW, 0, None).Close()
 
 
-def close_to_others(folder: "Path") -> None:
-    with _AsOSError(folder):
-        _set_access(folder, _owner_only(inherited=True).SECURITY_DESCRIPTOR)
+def close_to_others(path: "Path") -> None:
+    with _AsOSError(path):
+        _set_access(path, _owner_only(inherited=path.is_dir()).SECURITY_DESCRIPTOR)
 
 
 def copy_permissions(source: "Path", target: "Path") -> None:
