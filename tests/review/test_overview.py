@@ -235,9 +235,10 @@ def test_kept_copies_are_counted_by_project_and_day_and_never_deleted_by_a_look(
     for name in ("a", "b"):
         (project / name).mkdir()
         (project / name / "notes.md").write_text(name * 10)
-        Copies(guard.policy.copies).keep([str(project / name / "notes.md")])
+        Copies(guard.policy.copies).keep([(project / name / "notes.md").as_posix()])
     assert status("--policy", policy("copies: {keep_days: 0.0000001}"))["copies"]["bytes"] == 20
-    assert status("--project", "a")["copies"] == {"count": 1, "bytes": 10, "newest": [str(project / "a" / "notes.md")]}
+    kept = (project / "a" / "notes.md").as_posix()
+    assert status("--project", "a")["copies"] == {"count": 1, "bytes": 10, "newest": [kept]}
     assert status("--until", "yesterday")["copies"]["count"] == 0
 
 
