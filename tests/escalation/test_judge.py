@@ -10,12 +10,16 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_openai import ChatOpenAI
+from systems import IS_WINE
 
 from guardrail.errors import GuardrailError
 from guardrail.escalation.judge import JudgeError, ModelJudge, as_judge
 from guardrail.questions import Question
 
-pytestmark = pytest.mark.filterwarnings("error:.*structured output")
+pytestmark = [
+    pytest.mark.filterwarnings("error:.*structured output"),
+    pytest.mark.skipif(IS_WINE, reason="Wine 8 lacks a socket option that Anthropic's client sets"),
+]
 
 QUESTION = Question(type="choice", criteria={"read": "only looks", "destroy": "loses data"})
 ANSWER = {"answer": "read"}
