@@ -5,8 +5,6 @@ from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar, cast
 
-from pydantic import BaseModel
-
 from guardrail._util.hashing import fingerprint
 from guardrail._util.text import as_text
 from guardrail._util.threads import off_loop
@@ -19,6 +17,7 @@ from guardrail.gates.done import MAX_NUDGES, NOT_APPROVAL
 from guardrail.gates.risk.asked_memory import note_reply
 from guardrail.policy.schema import Moment
 from guardrail.session.admission import Admission, Call, weightiest
+from guardrail.session.advice import NOTE, Advice, withheld
 from guardrail.session.offer import FETCH_TOOLS, SHOW_ALL_TOOLS, Offer, show_all_tools
 from guardrail.session.replaying import Instead, Pause, decide, decide_through
 from guardrail.steps import RiskStep, RouteStep, Step, parse_step
@@ -42,13 +41,6 @@ __all__ = [
 P = ParamSpec("P")
 T = TypeVar("T")
 
-NOTE = "[Guardrail] "  # starts whatever the guard adds to a conversation
-
-
-def withheld(what: str, verdict: Verdict) -> str:
-    """Returns the text that takes the place of something that the verdict has stopped, such as a result."""
-    return f"Guardrail withheld {what}. {verdict.reason}"
-
 
 def _async(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     async def on_a_thread(*arguments: P.args, **options: P.kwargs) -> T:
@@ -56,19 +48,6 @@ def _async(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
         return await off_loop(lambda: overridden(*arguments, **options))
 
     return on_a_thread
-
-
-class Advice(BaseModel, frozen=True, defer_build=True):
-    """What a host is to do about a request, a result or a reply."""
-
-    refusal: str | None = None  # takes its place; for a request or a reply, it is the policy's message to the user
-    reason: str | None = None  # for such a message, which the user is not to see
-    note: str | None = None  # for the chat model; after a reply, it sends the agent back
-    call: DirectCall | None = None  # to be made next
-
-    def added_to(self, result: str) -> str:
-        """Returns a tool's result as the chat model is to read it: with the note, or replaced by the refusal."""
-        return self.refusal or (f"{result}\n\n{NOTE}{self.note}" if self.note else result)
 
 
 class Session:
@@ -178,11 +157,7 @@ class Session:
             step = cast(RouteStep, self.step("route", request="", tools=tools))
         except StepError:  # a list that cannot be read is left whole
             return None
-        offered = [tool.name for tool in step.tools if tool.name in policy.route.always]
-        verdict = Verdict(
-            gate="route", action="narrow", decided_by="rule", cause=Cause.RULE, reason="", offered=offered
-        )
-        return Offer(self.guard, step, verdict, self._fetched)
+        return Offer.without_request(self.guard, step, self._fetched)
 
     # A tool is about to run.
 
@@ -223,20 +198,7 @@ class Session:
         `approved` says that the host has a person's yes to the call, or to their own edit of it. It does not answer an
         ask in the inbox: while that has no answer, the admission `waits` again.
         """
-        admission, held = self._undecided(call), self.held(str(call.id))
-        answer = Answer(approved=True) if approved and not any(record.in_inbox for record in held) else None
-        hosts_ask = fingerprint(["host", admission.key])  # the record of an ask that the host has made by itself
-        if answer and admission.steps and not held:
-            step, reason = admission.steps[-1], "The host has asked a person."
-            asked = Verdict(gate=step.gate, action="ask", decided_by="rule", cause=Cause.RULE, reason=reason)
-            record = self.guard.asks.record_for(step, asked.but(id=hosts_ask), admission.key)
-            held = [record.model_copy(update={"in_inbox": False})]
-            self.guard.asks.restore(held)
-        if answer and held and (call.is_edited or held[0].id == hosts_ask):
-            replaced = admission.replacing(held[0], answer)
-            self.guard.asks.withdraw(*(record.id for record in held))
-            return replaced
-        return admission.resume(held, answer)
+        return self._undecided(call).resume_in_host(self.held(str(call.id)), approved=approved)
 
     def refuse_call(self, call_id: str) -> None:
         """Records a person's no to a paused call. A repeat is refused unasked until the user's next message."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from guardrail._util.hashing import fingerprint
 from guardrail._util.text import as_text
 from guardrail.decider import Decider
 from guardrail.escalation.cascade import Amend, unchanged
@@ -115,6 +116,23 @@ class Admission:
         elif not any(verdict.cause in (Cause.USED, Cause.OTHER_STEP) for verdict in verdicts):  # they are another's
             guard.asks.withdraw(*(record.id for record in held), *(verdict.id for verdict in verdicts if verdict.asks))
         return decided
+
+    def resume_in_host(self, held: Sequence[Approval], *, approved: bool) -> "Admission":
+        """Goes on after the host has ended its run to ask a person. Its yes answers no ask in the inbox."""
+        asks = self.guard.asks
+        answer = Answer(approved=True) if approved and not any(record.in_inbox for record in held) else None
+        hosts_ask = fingerprint(["host", self.key])  # the record of an ask that the host has made by itself
+        if answer and self.steps and not held:
+            step, reason = self.steps[-1], "The host has asked a person."
+            asked = Verdict(gate=step.gate, action="ask", decided_by="rule", cause=Cause.RULE, reason=reason)
+            record = asks.record_for(step, asked.but(id=hosts_ask), self.key)
+            held = [record.model_copy(update={"in_inbox": False})]
+            asks.restore(held)
+        if answer and held and ((self.call and self.call.is_edited) or held[0].id == hosts_ask):
+            replaced = self.replacing(held[0], answer)
+            asks.withdraw(*(record.id for record in held))
+            return replaced
+        return self.resume(held, answer)
 
     def replacing(self, held: Approval, answer: Answer) -> "Admission":
         """Decides steps for which a yes to `held` stands, such as a person's own edit of a call."""

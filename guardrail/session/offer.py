@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
@@ -56,6 +56,15 @@ class Offer:
     step: RouteStep
     verdict: Verdict
     added: list[str] = field(default_factory=list)  # by misses, since the turn began
+
+    @classmethod
+    def without_request(cls, guard: Decider, step: RouteStep, added: list[str]) -> Self:
+        """Offers only the tools of `route.always`, and those that have been added. The model is not asked."""
+        offered = [tool.name for tool in step.tools if tool.name in guard.policy.route.always]
+        verdict = Verdict(
+            gate="route", action="narrow", decided_by="rule", cause=Cause.RULE, reason="", offered=offered
+        )
+        return cls(guard, step, verdict, added)
 
     @property
     def shown(self) -> list[str]:
