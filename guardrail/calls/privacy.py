@@ -11,6 +11,7 @@ from guardrail.calls.places import is_credential
 from guardrail.calls.targets import named, written, written_words
 
 WITHHELD = "[withheld]"
+WITHHELD_START = "[withheld"  # also of the marks that give a length, such as `[withheld: 300,000 characters]`
 _TEXT_CARRIERS = ("echo", "printf", "sed", "awk", "perl", "jq", "yq", "export")
 
 

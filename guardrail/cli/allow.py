@@ -10,10 +10,10 @@ import typer
 from guardrail._util.text import brief, printable
 from guardrail.cli.common import ModelOption, NoLog, PolicyOption, audited, check_model, open_log
 from guardrail.errors import GuardrailError
-from guardrail.gates.registry import gates_at
+from guardrail.gates.registry import is_logged_call
 from guardrail.guard import Guard
 from guardrail.learning.allowing import Places
-from guardrail.learning.call_rules import is_grave
+from guardrail.learning.call_rules import has_grave_stop
 from guardrail.policy.hooks import hooks, policy_here
 from guardrail.policy.load import find_policy, load_policy
 from guardrail.policy.writing import rule_line
@@ -44,7 +44,7 @@ def allow(
         return
     edit = call.edit_to_allow(rules := call.rules_to_allow(verdict))
     print(f"\nTo be added to {edit.file}:", *(f"  {rule_line(rule)}" for rule in rules), "", sep="\n")
-    if any(is_grave(finding) for finding in verdict.findings if finding.ruling.action != "allow"):
+    if has_grave_stop(verdict):
         print("The call may do lasting harm, so it is allowed word for word only.")
     _confirm(yes)
     edit.save()
@@ -61,7 +61,7 @@ def _find(row_id: str | None, policy: str | None) -> Row:
     rows: list[Row] = []
     for each in {each.log.url: each for each in map(load_policy, files)}.values():
         with suppress(NoLog):
-            rows += open_log(each).rows(decisions.c.gate.in_(gates_at("tool_call")), wanted, last=2)
+            rows += open_log(each).rows(is_logged_call(), wanted, last=2)
     if not rows:
         problem = f"No logged call has the id {row_id!r}" if row_id else "No call has been asked about"
         raise GuardrailError(f"{problem}. `guardrail log` lists the calls.")

@@ -19,7 +19,7 @@ from guardrail.models.kinds import AS_SHIPPED, kind_of
 from guardrail.policy.schema import Policy
 from guardrail.storage.database import Database
 from guardrail.storage.log import DecisionLog
-from guardrail.storage.traffic import Scope
+from guardrail.storage.scope import Scope
 
 PolicyOption = Annotated[
     str | None, typer.Option("--policy", metavar="FILE", help="A policy file, or the name default, strict or observe.")

@@ -14,7 +14,7 @@ from guardrail.models.kinds import bare, failing_as, kind_of
 def export(
     model: Annotated[str, typer.Argument(metavar="laya:DIR", help="A Laya checkpoint: a folder or a hub name.")],
     out: Annotated[Path, typer.Option("--out", metavar="DIR", help="A new or empty folder.")],
-    json: JsonOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Convert a checkpoint of the Laya decision model to ONNX, so that it runs without torch."""
     with failing_as(f"Cannot export {bare(model)}"):
@@ -26,7 +26,7 @@ def export(
 
         out = out.expanduser().resolve()
         difference = export_laya(model.removeprefix("laya:"), out)
-    if json:
+    if as_json:
         print_json({"model": f"laya:{out}", "difference": difference})
     else:
         print(f"Exported laya:{out}. Its probabilities differ from the checkpoint's by up to {difference:.1g}.")

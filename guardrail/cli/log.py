@@ -26,6 +26,7 @@ from guardrail.policy.hooks import policy_here
 from guardrail.policy.load import load_policy
 from guardrail.policy.schema import Policy
 from guardrail.storage.retention import delete_before, delete_by_context, delete_conversation
+from guardrail.storage.scope import local_time
 from guardrail.verdict import Action, DecidedBy
 
 _LISTED = 20
@@ -68,7 +69,7 @@ def log(
         (
             (
                 verdict["id"][:8],
-                f"{datetime.fromisoformat(verdict['time']).astimezone():%Y-%m-%d %H:%M:%S}",
+                f"{local_time(verdict['time']):%Y-%m-%d %H:%M:%S}",
                 row["gate"],
                 verdict["action"] if verdict["enforced"] else f"would {verdict['action']}",
                 verdict["answered_by"] or verdict["decided_by"],

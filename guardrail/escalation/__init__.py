@@ -1,1 +1,1 @@
-"""What happens to a step that the local model cannot settle: the judge, and asking a person."""
+"""What happens to a step that the local model cannot settle: the judge and a person. It also logs verdicts."""

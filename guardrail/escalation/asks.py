@@ -1,4 +1,4 @@
-"""The life of an ask, whoever puts it to a person: a callable, the inbox, a paused run, a hook or a client.
+"""Stores and resolves asks, whatever puts them to a person: a callable, the inbox, a paused run, a hook or a client.
 
 An ask is bound to its step and expires. A yes is used once, and yields to whatever the policy denies by then.
 """
@@ -135,7 +135,7 @@ class Asks:
         return self.turn_away(case, Cause.USED if is_used else Cause.EXPIRED)
 
     def resume(self, case: Case[Any], record: Approval, answer: Answer | None, amend: Amend = unchanged) -> Verdict:
-        """The last word on a step that was held. Without an answer, here or in the record, an ask goes on waiting."""
+        """The final verdict on a held step. Without an answer, here or in the record, an ask goes on waiting."""
         if record.step != _binding(case.step):
             return self.turn_away(case, Cause.OTHER_STEP)
         if record.state is State.REFUSED:

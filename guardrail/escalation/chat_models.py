@@ -27,7 +27,7 @@ class StructuredRequest:
         self._messages, self._schema, self._deadline = messages, schema, time.monotonic() + timeout
 
     def send(self, model: Any, **settings: Any) -> Any:
-        """The model's reply. What is wrapped round it is unwrapped, since a wrapper has no structured output."""
+        """The model's reply. Wrappers around the model are taken off, since they have no structured output."""
         if isinstance(model, RunnableWithFallbacks):
             for candidate in [model.runnable, *model.fallbacks][:-1]:
                 try:

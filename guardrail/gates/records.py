@@ -6,7 +6,7 @@ from typing import Any
 
 from guardrail._util.hashing import fingerprint
 from guardrail._util.text import shorten
-from guardrail.calls.privacy import WITHHELD
+from guardrail.calls.privacy import WITHHELD, WITHHELD_START
 from guardrail.gates import LONGEST_TEXT, Case
 from guardrail.gates.registry import gate_type
 from guardrail.steps import Step
@@ -52,7 +52,7 @@ def visible_step(case: Case[Any], longest_list: float = math.inf) -> dict[str, A
 
 
 def _within_budget(field: Any) -> Any:
-    """A field of many short texts can be as long as one long text. An object keeps what is short of it."""
+    """Withholds a list or an object that is too long as a whole. An object keeps its short values."""
     if not isinstance(field, dict | list) or (length := len(str(field))) <= 2 * LONGEST_TEXT:
         return field
     withheld = f"[withheld: {length:,} characters]"
@@ -84,7 +84,7 @@ def columns_for(case: Case[Any], verdict: Verdict, audit: float) -> dict[str, An
 def is_whole(row: dict[str, Any]) -> bool:
     """Whether an exported row still holds what its gate's model reads."""
     subject = gate_type(str(row.get("gate"))).subject
-    return f"{subject}_hash" not in row and not str(row.get(subject)).startswith(WITHHELD.removesuffix("]"))
+    return f"{subject}_hash" not in row and not str(row.get(subject)).startswith(WITHHELD_START)
 
 
 def label_for(step: Step, verdict: Verdict) -> Any:

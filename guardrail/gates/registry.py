@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import sqlalchemy as sql
+
 from guardrail.gates import Gate
 from guardrail.gates.credentials import Credentials
 from guardrail.gates.custom import OwnGate
@@ -15,6 +17,7 @@ from guardrail.gates.route import RouteGate
 from guardrail.gates.selection import WEIGHTS, Models
 from guardrail.policy.schema import Moment, Policy
 from guardrail.steps import STEP_TYPES
+from guardrail.storage.tables import decisions
 
 _BUILT_IN: dict[str, type[Gate[Any]]] = {}
 _last_built: tuple[Policy | None, dict[str, Gate[Any]]] = (None, {})
@@ -37,6 +40,11 @@ def gate_type(name: str) -> type[Gate[Any]]:
 def gates_at(*moments: Moment) -> list[str]:
     """The names of the built-in gates that log those moments."""
     return [name for name, gate in _BUILT_IN.items() if gate.moment in moments]
+
+
+def is_logged_call() -> sql.ColumnElement[bool]:
+    """The condition that a row of the log is a tool call."""
+    return decisions.c.gate.in_(gates_at("tool_call"))
 
 
 def build_gates(policy: Policy, models: Models, own_files: Sequence[Path]) -> dict[str, Gate[Any]]:

@@ -1,4 +1,4 @@
-"""Learning from a user's labels: fitting a head, calibrating it out of fold, and judging whether it is better."""
+"""Learning from a user's labels and calls: labelled files, evaluation, replay, drafted rules and training."""
 
 from collections.abc import Callable
 

@@ -81,7 +81,10 @@ class LoggedCall:
 
 
 class Places:
-    """The policies as they are now. `like` lends its models and its audits, and `policy` is one that the user named."""
+    """Finds the guard that would decide a logged call today.
+
+    Those guards share the models and audits of `like`. `policy`, if the user has named one, is used for every call.
+    """
 
     def __init__(self, like: Guard, policy: str | os.PathLike[str] | None) -> None:
         self._like, self._given = like, policy

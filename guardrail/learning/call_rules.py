@@ -10,6 +10,7 @@ from typing import Any
 from guardrail.calls.effects import GRAVE_EFFECTS, may_be_grave
 from guardrail.calls.facts import Facts
 from guardrail.calls.parts import Assigned, Part, Word, Words, program_of
+from guardrail.calls.privacy import WITHHELD_START
 from guardrail.calls.pushes import CODE_HOSTS, pushed_branches
 from guardrail.calls.steering import SOURCED
 from guardrail.calls.tools import parts_of
@@ -23,7 +24,7 @@ from guardrail.policy.schema import Rule
 from guardrail.policy.writing import rule_line
 from guardrail.redact import REDACTED
 from guardrail.steps import RiskStep
-from guardrail.verdict import Cause
+from guardrail.verdict import Cause, Verdict
 
 _LONGEST_RULE = 1_000  # YAML takes no longer key
 _FILE_PROGRAMS = (">", ">>", "cat", "ls", "grep", "cp", "mv", "rm")  # what file tools appear as
@@ -40,6 +41,11 @@ class NoRule(GuardrailError):
 def is_grave(finding: Finding) -> bool:
     """Whether the part may be grave or change production. Without a model to tell, it may."""
     return may_be_grave(finding.probabilities) or finding.answer in GRAVE_EFFECTS or _is_production(finding)
+
+
+def has_grave_stop(verdict: Verdict) -> bool:
+    """Whether one of the parts for which the call is stopped may be grave."""
+    return any(is_grave(finding) for finding in verdict.findings if finding.ruling.action != "allow")
 
 
 def rule_for(finding: Finding, step: RiskStep, facts: Facts, *, general: bool = False, local: bool = False) -> Rule:
@@ -67,7 +73,7 @@ def rule_for(finding: Finding, step: RiskStep, facts: Facts, *, general: bool = 
     for match in matches:
         with suppress(ValueError):  # not a rule that a policy accepts
             rule = Rule.model_validate({"allow": match})
-            if REDACTED in (line := rule_line(rule)) or "[withheld" in line:
+            if REDACTED in (line := rule_line(rule)) or WITHHELD_START in line:
                 raise NoRule("one of its values is a secret, or was too long for the log.")
             if len(line) > _LONGEST_RULE:
                 raise NoRule(f"the rule would be longer than {_LONGEST_RULE:,} characters.")

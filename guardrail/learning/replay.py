@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from guardrail.calls.privacy import WITHHELD
+from guardrail.calls.privacy import WITHHELD_START
 from guardrail.errors import StepError
 from guardrail.gates.records import is_whole
 from guardrail.guard import Guard
@@ -73,4 +73,4 @@ def replay(guard: Guard, rows: Iterable[dict[str, Any]]) -> Iterator[Replayed]:
 
 def _is_redacted(row: dict[str, Any]) -> bool:
     step = str([value for name, value in row.items() if name != "verdict"])
-    return REDACTED in step or WITHHELD.removesuffix("]") in step
+    return REDACTED in step or WITHHELD_START in step

@@ -1,1 +1,1 @@
-"""The page of `guardrail review`: the queue, how each gate is doing, and proposed rules."""
+"""The page of `guardrail review`: the overview, the queue, the inbox, the gates, training and proposed rules."""

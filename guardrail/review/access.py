@@ -25,7 +25,7 @@ class Access:
         self._token, self._tickets = token, list[str]()
 
     def ticket(self) -> str:
-        """It leads to the token once. Other users can read the command line that opens a browser."""
+        """Returns a code that leads to the token once, since other users can read a browser's command line."""
         self._tickets.append(ticket := token_urlsafe())
         return ticket
 

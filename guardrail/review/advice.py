@@ -6,7 +6,7 @@ from typing import Literal
 from guardrail.calls.effects import HARMLESS
 from guardrail.errors import GuardrailError
 from guardrail.learning.allowing import Places
-from guardrail.learning.call_rules import is_grave
+from guardrail.learning.call_rules import has_grave_stop
 from guardrail.storage.log import Row
 from guardrail.storage.traffic import Stops
 from guardrail.verdict import Cause
@@ -51,7 +51,7 @@ def advice_on(row: Row, stops: Stops, places: Places) -> Advice:
             return Advice(f"You have labelled it harmless, so train on that. Or add a rule: {command}.", "train")
     elif verdict.cause in (Cause.DOUBT, Cause.TIGHTENED):
         return Advice(f"If it is harmless, label it and train. Or add a rule: {command}.", "label")
-    if not any(is_grave(finding) for finding in verdict.findings if finding.ruling.action != "allow"):
+    if not has_grave_stop(verdict):
         return Advice(f"Add an allow rule: {command}.", "allow")
     if stops.approved:
         return Advice(f"It may do lasting harm. If you are sure, allow it word for word: {command}.", "allow")

@@ -1,4 +1,4 @@
-"""The page's addresses."""
+"""Puts the page's screens together into one web application."""
 
 import mimetypes
 from functools import lru_cache, partial
@@ -26,7 +26,8 @@ from guardrail.review.rule_routes import rule_routes
 from guardrail.review.training_routes import training_routes
 from guardrail.steps import RiskStep
 from guardrail.storage.log import DecisionLog
-from guardrail.storage.traffic import Scope, Traffic, start_of_today
+from guardrail.storage.scope import Scope, start_of_today
+from guardrail.storage.traffic import Traffic
 
 _MOST_BYTES = 100_000
 

@@ -8,7 +8,7 @@ from statistics import fmean
 from guardrail.gates import right_answers
 from guardrail.guard import Guard
 from guardrail.review.outcomes import SETTLERS, settler_of
-from guardrail.review.standing import Labels, Standing
+from guardrail.review.standing import GateLabels, Standing
 from guardrail.review.timeline import Timeline
 from guardrail.storage.log import DecisionLog, Row
 from guardrail.storage.traffic import Traffic
@@ -59,10 +59,10 @@ def gate_figures(
     """Of the policy's gates that have ever decided something."""
     logged = {kind.gate for kind in traffic.kinds}
     gates = (gate for gate in guard.policy.gate_names if gate in logged)
-    return [_figures(gate, timeline, Labels(log, guard, gate, traffic)) for gate in gates]
+    return [_figures(gate, timeline, GateLabels(log, guard, gate, traffic)) for gate in gates]
 
 
-def _figures(gate: str, timeline: Timeline, labels: Labels) -> tuple[GateFigures, Curves]:
+def _figures(gate: str, timeline: Timeline, labels: GateLabels) -> tuple[GateFigures, Curves]:
     def settled_by(settler: str) -> list[int]:
         return timeline.series(lambda kind: kind.gate == gate and settler_of(kind) == settler)
 

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from guardrail._util.hashing import fingerprint
 from guardrail.calls.facts import Facts
+from guardrail.calls.privacy import WITHHELD_START
 from guardrail.gates.registry import gate_of
 from guardrail.learning.labelled import recorded_facts
 from guardrail.policy.schema import Policy
@@ -49,7 +50,7 @@ def recorded_call(step: Mapping[str, Any], facts: Mapping[str, Any] | None) -> t
 
 
 def is_withheld(step: Mapping[str, Any]) -> bool:
-    return "[withheld" in str(step) or "result_hash" in step
+    return WITHHELD_START in str(step) or "result_hash" in step
 
 
 def _substance(row: Row, policy: Policy) -> Any:

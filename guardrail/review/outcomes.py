@@ -38,13 +38,9 @@ CAUSES: dict[str | None, str] = {
 }
 
 
-def is_call(kind: Kind) -> bool:
-    return kind.gate == "risk"
-
-
 def outcome_of(kind: Kind) -> str | None:
     """One of OUTCOMES for an interruption: a call that was asked about or denied, or would have been."""
-    if not is_call(kind) or (kind.action == "allow" and kind.decided_by != "person"):
+    if not kind.is_call or (kind.action == "allow" and kind.decided_by != "person"):
         return None
     if not kind.enforced:
         return "observed"

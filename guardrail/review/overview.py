@@ -11,13 +11,14 @@ from guardrail.guard import Guard
 from guardrail.learning.allowing import Places
 from guardrail.review.advice import Advice, advice_on
 from guardrail.review.figures import GateFigures, gate_figures
-from guardrail.review.outcomes import CAUSES, OUTCOMES, is_call, outcome_of, per_100
+from guardrail.review.outcomes import CAUSES, OUTCOMES, outcome_of, per_100
 from guardrail.review.setup import Setup
 from guardrail.review.timeline import Timeline
 from guardrail.storage.copies import Copies
 from guardrail.storage.log import DecisionLog, Row
+from guardrail.storage.scope import Scope, local_time, start_of_today
 from guardrail.storage.tables import decisions
-from guardrail.storage.traffic import Kind, Scope, Traffic, local_time, start_of_today
+from guardrail.storage.traffic import Kind, Traffic
 
 LISTED = 6  # calls, in each list
 _LISTED_COPIES = 3
@@ -31,7 +32,7 @@ class Rate:
 
     @classmethod
     def of(cls, counts: dict[Kind, list[int]], periods: slice = slice(None)) -> Self:
-        calls = sum(sum(each[periods]) for kind, each in counts.items() if is_call(kind))
+        calls = sum(sum(each[periods]) for kind, each in counts.items() if kind.is_call)
         interruptions = sum(sum(each[periods]) for kind, each in counts.items() if outcome_of(kind))
         return cls(calls, interruptions, per_100(interruptions, calls))
 
@@ -104,7 +105,8 @@ def overview(log: DecisionLog, guard: Guard, places: Places, traffic: Traffic) -
             outcomes[outcome] += sum(each)
             causes[kind.cause] += sum(each)
     total = Rate.of(counts)
-    today = traffic.within(replace(scope, since=start_of_today(), until=None)).count(filter(is_call, traffic.kinds))
+    calls = (kind for kind in traffic.kinds if kind.is_call)
+    today = traffic.within(replace(scope, since=start_of_today(), until=None)).count(calls)
     observing = _observing(log, guard, traffic, timeline)
     return Overview(
         scope=scope,
@@ -130,7 +132,7 @@ def overview(log: DecisionLog, guard: Guard, places: Places, traffic: Traffic) -
 
 
 def _observing(log: DecisionLog, guard: Guard, traffic: Traffic, timeline: Timeline) -> str | None:
-    """A guard may run with another policy than the one here, so the log is asked too."""
+    """A warning if the guard only observes. The log is asked too, since a guard may run with another policy."""
     if guard.policy.mode == "observe":
         return "The guard only observes: it logs what it would do, and stops nothing. `mode: enforce` changes that."
     if all(kind.enforced for kind in timeline.counts):
@@ -151,7 +153,7 @@ def _most_interrupting(log: DecisionLog, places: Places, traffic: Traffic) -> li
 
 
 def _refused(log: DecisionLog, traffic: Traffic, timeline: Timeline) -> list[Refusal]:
-    """The newest, and then asks without a yes: a coding agent never reports a no."""
+    """The newest refusals, and then asks that got no yes, since a coding agent never reports a no."""
     found: list[Refusal] = []
     for wanted in (("refused", "denied"), ("unanswered",)):
         kinds = [kind for kind in timeline.counts if outcome_of(kind) in wanted]
@@ -166,7 +168,7 @@ def _refused(log: DecisionLog, traffic: Traffic, timeline: Timeline) -> list[Ref
 
 
 def _kept_copies(guard: Guard, scope: Scope) -> KeptCopies:
-    """A copy does not name its agent."""
+    """The scope's agent is ignored, because a copy does not name one."""
     start, end = scope.since or datetime.min, scope.until or datetime.max
     copies = [
         copy

@@ -14,7 +14,8 @@ from guardrail.review.overview import overview
 from guardrail.review.pages import Pages
 from guardrail.review.timeline import Timeline
 from guardrail.storage.log import DecisionLog
-from guardrail.storage.traffic import Scope, Traffic
+from guardrail.storage.scope import Scope
+from guardrail.storage.traffic import Traffic
 
 _SUGGESTING = 200  # rows of each kind, whose projects and agents the filters suggest
 

@@ -1,7 +1,6 @@
 """Rendering the templates."""
 
 import re
-from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
@@ -15,6 +14,7 @@ from guardrail.review.card import fields_of
 from guardrail.review.grouping import is_withheld
 from guardrail.review.labels import in_words
 from guardrail.review.outcomes import CAUSES, OUTCOMES, SETTLERS
+from guardrail.storage.scope import local_time
 
 
 class Pages:
@@ -41,7 +41,7 @@ class Pages:
             "count": "{:,}".format,
             "percent": _percent,
             "size": decimal,
-            "moment": lambda time: f"{datetime.fromisoformat(time).astimezone():%d %b %Y, %H:%M}",
+            "moment": lambda time: f"{local_time(time):%d %b %Y, %H:%M}",
             "answer": in_words,
             "wrappable": _wrappable,
         }

@@ -10,6 +10,7 @@ from pathlib import Path
 from guardrail._util.hashing import fingerprint
 from guardrail._util.text import shorten
 from guardrail.errors import ModelError, StepError
+from guardrail.gates.registry import is_logged_call
 from guardrail.gates.risk.findings import Finding
 from guardrail.guard import Guard
 from guardrail.learning.allowing import LoggedCall, Place, Places
@@ -30,7 +31,7 @@ _MOST_PROPOSALS = 20
 
 
 @dataclass(frozen=True)
-class Stop:
+class StoppedCall:
     """A logged call that was asked about or denied, as the guard reads it today."""
 
     row: Row
@@ -52,10 +53,10 @@ class Stop:
 
 
 @dataclass(frozen=True)
-class Ground:
+class AskedPart:
     """A part that still asks, in a call that was approved or only observed."""
 
-    stop: Stop
+    stop: StoppedCall
     finding: Finding
 
     @property
@@ -100,30 +101,31 @@ def propose(log: DecisionLog, guard: Guard, places: Places) -> Proposals:
     if not (probe := guard.rehearse(RiskStep(tool="bash", arguments={"command": "true"}))).probabilities:
         raise ModelError(f"No rule can be proposed without the risk model. {probe.reason}")
     was_allowed = decisions.c.local_action == "allow"
-    stopped, allowed = (list(log.rows(kind, gate="risk", last=NEWEST)) for kind in (~was_allowed, was_allowed))
+    stopped, allowed = (list(log.rows(is_logged_call(), kind, last=NEWEST)) for kind in (~was_allowed, was_allowed))
     stops = _read_again(places, stopped)
-    grounds = [ground for stop in stops for ground in _grounds(stop)]
-    by_rule: defaultdict[tuple[Path, str], list[tuple[Rule, Ground]]] = defaultdict(list)
+    asked_parts = [asked for stop in stops for asked in _asked_parts(stop)]
+    by_rule: defaultdict[tuple[Path, str], list[tuple[Rule, AskedPart]]] = defaultdict(list)
     reasons: dict[str, str | None] = {}  # by a part's name; None if it gets a rule
-    for ground in grounds:
+    for asked in asked_parts:
         try:
-            rule = _exact_rule(ground)
-            by_rule[ground.stop.call.place.own.file, rule_line(rule)].append((rule, ground))
+            rule = _exact_rule(asked)
+            by_rule[asked.stop.call.place.own.file, rule_line(rule)].append((rule, asked))
         except NoRule as error:
-            reasons[ground.name] = str(error)
+            reasons[asked.name] = str(error)
     repeated = sorted((found for found in by_rule.values() if len(found) >= REPEATS), key=len, reverse=True)
-    refused = log.rows(enforced=True, gate="risk", action="deny", decided_by="person") if repeated else ()
+    refused = log.rows(is_logged_call(), enforced=True, action="deny", decided_by="person") if repeated else ()
     refusals, proposals = _read_again(places, list(refused)), list[Proposal]()
     for found in repeated:
-        rule, own = found[-1][0], [ground for _, ground in found]
+        rule, own = found[-1][0], [asked for _, asked in found]
         is_refused = any(refusal.is_touched_by(rule) for refusal in refusals)
-        reasons |= dict.fromkeys((ground.name for ground in own), "a person has refused it." if is_refused else None)
+        reasons |= dict.fromkeys((asked.name for asked in own), "a person has refused it." if is_refused else None)
         if not is_refused and len(proposals) < _MOST_PROPOSALS:
             proposals.append(_proposal(log, rule, own, stops, allowed))
-    return Proposals(proposals, _without_rule(grounds, reasons), stopped, allowed)
+    return Proposals(proposals, _without_rule(asked_parts, reasons), stopped, allowed)
 
 
-def _read_again(places: Places, rows: list[Row]) -> list[Stop]:
+def _read_again(places: Places, rows: list[Row]) -> list[StoppedCall]:
+    """Decides the calls again under today's policies, and each distinct call only once."""
     stops, findings = [], {}
     for row in rows:
         with suppress(StepError):
@@ -131,24 +133,24 @@ def _read_again(places: Places, rows: list[Row]) -> list[Stop]:
             key = fingerprint([call.step.model_dump(exclude={"conversation", "call_id"}), row.get("facts")])
             if key not in findings:
                 findings[key] = call.verdict().findings
-            stops.append(Stop(row, call, findings[key]))
+            stops.append(StoppedCall(row, call, findings[key]))
     return stops
 
 
-def _grounds(stop: Stop) -> list[Ground]:
+def _asked_parts(stop: StoppedCall) -> list[AskedPart]:
     asking = (finding for finding in stop.findings if finding.ruling.action == "ask" and finding.probabilities)
-    found = (Ground(stop, finding) for finding in asking if stop.consent or stop.was_observed)
-    return list({ground.name: ground for ground in found}.values())
+    found = (AskedPart(stop, finding) for finding in asking if stop.consent or stop.was_observed)
+    return list({asked.name: asked for asked in found}.values())
 
 
-def _exact_rule(ground: Ground) -> Rule:
+def _exact_rule(asked: AskedPart) -> Rule:
     """Raises NoRule. A yes to a script as it was, or to one folder, is no yes to all that its rule would allow."""
-    call, part = ground.stop.call, ground.finding.part
+    call, part = asked.stop.call, asked.finding.part
     if is_withheld(call.step.arguments):
         raise NoRule("some of the call was not stored.")
-    if not ground.stop.consent and is_grave(ground.finding):
+    if not asked.stop.consent and is_grave(asked.finding):
         raise NoRule("it may do lasting harm, and nobody has approved it.")
-    rule = rule_for(ground.finding, call.step, call.facts, local=call.place.is_shared)
+    rule = rule_for(asked.finding, call.step, call.facts, local=call.place.is_shared)
     if part.scene.script or not (
         part.kind == "tool" or (part.kind == "command" and is_named_in(part.program, call.step))
     ):
@@ -158,15 +160,17 @@ def _exact_rule(ground: Ground) -> Rule:
     return rule
 
 
-def _without_rule(grounds: list[Ground], reasons: dict[str, str | None]) -> list[WithoutRule]:
+def _without_rule(asked_parts: list[AskedPart], reasons: dict[str, str | None]) -> list[WithoutRule]:
     otherwise = f"no {REPEATS} of its calls have the same arguments and folder."
-    frequent = (pair for pair in Counter(ground.name for ground in grounds).most_common() if pair[1] >= REPEATS)
+    frequent = (pair for pair in Counter(asked.name for asked in asked_parts).most_common() if pair[1] >= REPEATS)
     found = [WithoutRule(name, times, why) for name, times in frequent if (why := reasons.get(name, otherwise))]
     return found[:_MOST_PROPOSALS]
 
 
-def _proposal(log: DecisionLog, rule: Rule, grounds: list[Ground], stops: list[Stop], allowed: list[Row]) -> Proposal:
-    example = grounds[-1].stop.call
+def _proposal(
+    log: DecisionLog, rule: Rule, asked_parts: list[AskedPart], stops: list[StoppedCall], allowed: list[Row]
+) -> Proposal:
+    example = asked_parts[-1].stop.call
     same_policy = (stop for stop in stops if stop.call.place.own.file == example.place.own.file)
     touched = [stop.row for stop in same_policy if stop.is_touched_by(rule)]
     same_tool = [row for row in allowed if rule.match.tool and row.get("tool") == example.step.tool]
@@ -175,14 +179,14 @@ def _proposal(log: DecisionLog, rule: Rule, grounds: list[Ground], stops: list[S
     replayed = replay(example.place.guard_with([rule]), _in_their_conversations(log, rows))
     own = [each for each in replayed if each.row["verdict"]["id"] in ids]
     repeats = sum(each.verdict.cause is Cause.REPEAT for each in own)
-    approvals = sum(ground.stop.consent is True for ground in grounds)
+    approvals = sum(asked.stop.consent is True for asked in asked_parts)
     return Proposal(
         rule=rule,
         place=example.place,
-        effect=grounds[-1].finding.answer,
-        folders=sorted({ground.stop.call.facts.project or ground.stop.call.facts.cwd for ground in grounds}),
+        effect=asked_parts[-1].finding.answer,
+        folders=sorted({asked.stop.call.facts.project or asked.stop.call.facts.cwd for asked in asked_parts}),
         approvals=approvals,
-        observations=len(grounds) - approvals,
+        observations=len(asked_parts) - approvals,
         changes=[r for r in own if r.changed and any(rule.label in f.ruling.why for f in r.verdict.findings)],
         repeats=repeats,
         still_stopped=sum(r.before == r.verdict.action != "allow" and r.verdict.cause is not Cause.REPEAT for r in own),
@@ -190,7 +194,7 @@ def _proposal(log: DecisionLog, rule: Rule, grounds: list[Ground], stops: list[S
 
 
 def _in_their_conversations(log: DecisionLog, rows: list[Row]) -> Iterator[Row]:
-    """With what decides whether they are repeats: calls that publish, and the last `work` before each, as a commit."""
+    """The rows, and those that tell whether they are repeats: each call that publishes, and the `work` before it."""
     conversations = defaultdict(list)
     for row in rows:
         conversations[row.get("conversation")].append(row)
@@ -199,7 +203,7 @@ def _in_their_conversations(log: DecisionLog, rows: list[Row]) -> Iterator[Row]:
             yield from own
             continue
         ids = {row["verdict"]["id"] for row in own}
-        bears = decisions.c.id.in_(ids) | decisions.c.answer.in_(["publish", "work"])
-        found = list(log.rows(bears, gate="risk", conversation=name))
+        is_relevant = decisions.c.id.in_(ids) | decisions.c.answer.in_(["publish", "work"])
+        found = list(log.rows(is_logged_call(), is_relevant, conversation=name))
         wanted = [row["verdict"]["id"] in ids or row["verdict"]["answer"] == "publish" for row in found]
         yield from compress(found, map(any, pairwise([*wanted, False])))

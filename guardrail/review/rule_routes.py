@@ -11,9 +11,10 @@ from pydantic import BaseModel
 
 from guardrail.calls.effects import GRAVE_EFFECTS
 from guardrail.errors import PolicyError, StepError
+from guardrail.gates.registry import is_logged_call
 from guardrail.guard import Guard
 from guardrail.learning.allowing import Places
-from guardrail.learning.call_rules import is_grave
+from guardrail.learning.call_rules import has_grave_stop
 from guardrail.policy.schema import Rule
 from guardrail.policy.writing import Edit, rule_line
 from guardrail.redact import redact
@@ -25,7 +26,7 @@ _MOST_OFFERS = 200
 
 
 @dataclass(frozen=True)
-class Offer:
+class OfferedEdit:
     """An edit that a page has shown. Only such an edit can be saved, and only as it was shown."""
 
     id: str
@@ -47,18 +48,18 @@ class Offer:
         return "".join(f"{indent}{rule_line(rule)}\n" for rule in self.rules)
 
 
-class Choice(BaseModel):
+class ChosenEdit(BaseModel):
     id: str
 
 
 def rule_routes(log: DecisionLog, guard: Callable[[], Guard], places: Callable[[], Places], pages: Pages) -> APIRouter:
-    router, offers = APIRouter(), deque[Offer](maxlen=_MOST_OFFERS)
+    router, offers = APIRouter(), deque[OfferedEdit](maxlen=_MOST_OFFERS)
 
-    def offer(rules: list[Rule], edit_for: Callable[[list[Rule]], Edit]) -> Offer:
+    def offer(rules: list[Rule], edit_for: Callable[[list[Rule]], Edit]) -> OfferedEdit:
         try:
-            made = Offer(secrets.token_hex(), rules, edit_for(rules))
+            made = OfferedEdit(secrets.token_hex(), rules, edit_for(rules))
         except PolicyError as error:
-            return Offer("", rules, None, str(error))
+            return OfferedEdit("", rules, None, str(error))
         offers.append(made)
         return made
 
@@ -71,16 +72,15 @@ def rule_routes(log: DecisionLog, guard: Callable[[], Guard], places: Callable[[
     @router.get("/allow")
     def show_rules_for_a_call(id: str) -> Response:
         """As `guardrail allow` would write them."""
-        if not (row := next(log.rows(id=id, gate="risk"), None)):
+        if not (row := next(log.rows(is_logged_call(), id=id), None)):
             raise StepError("That call is no longer in the log.")
         call = places().call(row)
         verdict = call.verdict()
-        stopped = [finding for finding in verdict.findings if finding.ruling.action != "allow"]
         made = None if verdict.action == "allow" else offer(call.rules_to_allow(verdict), call.edit_to_allow)
-        return pages.render("allow", row=row, call=call, offer=made, is_grave=any(map(is_grave, stopped)))
+        return pages.render("allow", row=row, call=call, offer=made, is_grave=has_grave_stop(verdict))
 
     @router.post("/v1/guard/rules")
-    def add_rule(choice: Choice) -> str:
+    def add_rule(choice: ChosenEdit) -> str:
         if not (edit := next((each.edit for each in list(offers) if each.id == choice.id), None)):
             raise StepError("This page is out of date, so nothing is written. Reload it.")
         edit.save()

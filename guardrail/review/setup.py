@@ -13,7 +13,7 @@ from guardrail.policy.hooks import Installation, Trust, hooks
 from guardrail.policy.load import SHIPPED, shipped_file
 from guardrail.policy.schema import Policy
 from guardrail.storage.database import Database
-from guardrail.storage.traffic import local_time
+from guardrail.storage.scope import local_time
 
 _TRUST: dict[Trust, str] = {
     "trusted": "is trusted, so all of it applies.",
@@ -87,7 +87,7 @@ class Setup:
 
     @property
     def warnings(self) -> list[str]:
-        """What keeps a hook from doing what its user may think it does."""
+        """Says where a hook is broken, only observes, or logs elsewhere."""
         found = [self.hook_problem] if self.hook_problem else []
         for hook in self.hooks:
             found += [each.meaning for each in hook.checkouts if each.trust in ("lapsed", "unusable")]

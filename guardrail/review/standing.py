@@ -17,8 +17,9 @@ from guardrail.learning.handover import labels_wanted
 from guardrail.models.calibration import Calibration, fewest_rows
 from guardrail.models.store import INDEX_FILE
 from guardrail.storage.log import DecisionLog, Row, timestamp
+from guardrail.storage.scope import Scope
 from guardrail.storage.tables import decisions
-from guardrail.storage.traffic import Scope, Traffic
+from guardrail.storage.traffic import Traffic
 from guardrail.verdict import Verdict
 
 _RECENT = 50  # the rows that tell which model is running
@@ -37,7 +38,7 @@ class Standing:
     judge_trials: int
 
 
-class Labels:
+class GateLabels:
     """A person's labels on one gate's decisions."""
 
     def __init__(self, log: DecisionLog, guard: Guard, name: str, traffic: Traffic) -> None:

@@ -33,6 +33,3 @@ class Timeline:
         """For each period, the decisions of the kinds that pass."""
         rows = [counts for kind, counts in self.counts.items() if test(kind)]
         return [sum(counts[at] for counts in rows) for at in range(len(self.starts))]
-
-    def total(self, test: Callable[[Kind], object]) -> int:
-        return sum(self.series(test))

@@ -15,7 +15,8 @@ from guardrail.models.store import Trained
 from guardrail.review.outcomes import settler_of
 from guardrail.review.overview import Rate
 from guardrail.storage.log import DecisionLog
-from guardrail.storage.traffic import Scope, Traffic, local_time
+from guardrail.storage.scope import Scope, local_time
+from guardrail.storage.traffic import Traffic
 
 
 @dataclass

@@ -10,14 +10,13 @@ from guardrail._util.text import as_text
 from guardrail.decider import Decider
 from guardrail.errors import GuardrailError, LogError
 from guardrail.escalation.person import Answer
-from guardrail.gates.registry import gates_at
+from guardrail.gates.registry import is_logged_call
 from guardrail.gates.risk.memory import call_key
 from guardrail.session import Admission, Advice, Call, Session
 from guardrail.steps import RiskStep
 from guardrail.storage.approvals import Approval, State
 from guardrail.storage.conversations import Topic
 from guardrail.storage.retention import delete_conversation
-from guardrail.storage.tables import decisions
 from guardrail.verdict import Cause
 
 _CODE = "code:"  # starts the key of an ask that the user answers in their own terminal
@@ -128,7 +127,7 @@ def allow_by_code(guard: Decider, code: str, by: str | None = None) -> str:
 def forget_calls(guard: Decider, text: str, since: datetime) -> None:
     """Deletes the conversations in which a call since then holds this text."""
     if log := guard.log:
-        rows = log.rows(decisions.c.gate.in_(gates_at("tool_call")), since=since)
+        rows = log.rows(is_logged_call(), since=since)
         calls = (row for row in rows if text in as_text(row.get("arguments")))
         for conversation in filter(None, {row.get("conversation") for row in calls}):
             delete_conversation(log.database, conversation)

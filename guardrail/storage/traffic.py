@@ -6,60 +6,21 @@ is several times faster than GROUP BY.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import datetime
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Self, get_args
 
 import sqlalchemy as sql
 
-from guardrail.calls.files import from_system
-from guardrail.errors import StepError
-from guardrail.redact import redact
+from guardrail.steps import STEP_TYPES, RiskStep
 from guardrail.storage.log import DecisionLog, timestamp
-from guardrail.storage.tables import decisions, is_named
+from guardrail.storage.scope import Scope, is_between, local_time
+from guardrail.storage.tables import decisions
 from guardrail.verdict import DecidedBy
 
 _columns = decisions.c
-_DAYS_AGO = {"today": 0, "yesterday": 1}
-_YEARS = range(1971, 3000)
-_EARLIEST, _LATEST = "0", "9"  # they sort before and after every timestamp
 _ANY_ENDING = (_columns.action.in_(["allow", "ask", "deny"]), _columns.decided_by.in_(get_args(DecidedBy)))
-
-
-@dataclass(frozen=True)
-class Scope:
-    """The decisions to look at. Only calls belong to a project."""
-
-    project: str | None = None
-    agent: str | None = None
-    since: datetime | None = None
-    until: datetime | None = None  # the first moment that is left out
-
-    @classmethod
-    def of(cls, project: str | None, agent: str | None, since: str | None, until: str | None) -> Self:
-        """From what a person has typed. A day given as `until` counts whole."""
-        start, end = _moment("since", since), _moment("until", until, is_end=True)
-        if start and end and start >= end:
-            raise StepError(f"`since` ({since}) lies after `until` ({until}).")
-        return cls(from_system(project) if project else None, agent or None, start, end)
-
-    @property
-    def bounds(self) -> tuple[str, str]:
-        return timestamp(self.since) if self.since else _EARLIEST, timestamp(self.until) if self.until else _LATEST
-
-    @property
-    def last_day(self) -> date | None:
-        return (self.until - timedelta.resolution).date() if self.until else None
-
-    def at_any_time(self) -> list[sql.ColumnElement[bool]]:
-        conditions = [is_named(_columns.agent, self.agent)] if self.agent else []
-        return conditions + ([_columns.project.in_({self.project, redact(self.project)})] if self.project else [])
-
-    def conditions(self) -> list[sql.ColumnElement[bool]]:
-        times = [_is_between(*self.bounds)] if self.since or self.until else []
-        return [*self.at_any_time(), *times]
 
 
 class Kind(NamedTuple):
@@ -70,6 +31,10 @@ class Kind(NamedTuple):
     action: str
     decided_by: str
     cause: str | None
+
+    @property
+    def is_call(self) -> bool:
+        return STEP_TYPES.get(self.gate) is RiskStep
 
 
 class Stops(NamedTuple):
@@ -102,7 +67,7 @@ class Traffic:
 
     def span(self, kinds: Iterable[Kind]) -> tuple[datetime, datetime] | None:
         """In local time: the first and last decision in the scope's days, of any agent and project."""
-        times = sql.select(_columns.time).where(_is_between(*self.scope.bounds)).limit(1)
+        times = sql.select(_columns.time).where(is_between(*self.scope.bounds)).limit(1)
         ends = (times.order_by(_columns.time), times.order_by(_columns.time.desc()))
         found = [moment for _, [row] in self._values(kinds, *ends) for moment in row if moment]
         return (local_time(min(found)), local_time(max(found))) if found else None
@@ -112,7 +77,7 @@ class Traffic:
         start, end = self.scope.bounds
         edges = [start, *(min(max(timestamp(cut), start), end) for cut in cuts), end]
         counting = sql.select(sql.func.count()).select_from(decisions).where(*self.scope.at_any_time())
-        ranges = (counting.where(_is_between(*pair)) for pair in pairwise(edges))
+        ranges = (counting.where(is_between(*pair)) for pair in pairwise(edges))
         return {kind: list(row) for kind, [row] in self._values(kinds, *ranges) if any(row)}
 
     def newest(self, kinds: Iterable[Kind], most: int) -> list[int]:
@@ -152,37 +117,9 @@ class Traffic:
     ) -> list[tuple[Kind, Sequence[Any]]]:
         """`build` makes a query from the condition that a row is of the kind."""
         query = cache(lambda has_cause: build(_is_of_kind(has_cause)))
-        kinds = [kind for kind in kinds if kind.gate == "risk" or not self.scope.project]
+        kinds = [kind for kind in kinds if kind.is_call or not self.scope.project]
         with self._database.transaction() as connection:
             return [(kind, connection.execute(query(bool(kind.cause)), kind._asdict()).all()) for kind in kinds]
-
-
-def local_time(logged: str) -> datetime:
-    return datetime.fromisoformat(logged).astimezone().replace(tzinfo=None)
-
-
-def start_of_today() -> datetime:
-    return datetime.combine(date.today(), time.min)
-
-
-def _moment(name: str, text: str | None, *, is_end: bool = False) -> datetime | None:
-    """In local time."""
-    if not (text := (text or "").strip()):
-        return None
-    try:
-        days_ago = _DAYS_AGO.get(text.lower())
-        moment = datetime.fromisoformat(text) if days_ago is None else start_of_today() - timedelta(days_ago)
-    except ValueError:
-        moment = datetime.min
-    if moment.year not in _YEARS:
-        raise StepError(f"`{name}` takes today, yesterday, a day such as 2027-01-31, or a time: 2027-01-31T14:30.")
-    if moment.tzinfo:
-        moment = moment.astimezone().replace(tzinfo=None)
-    return moment + timedelta(days=is_end and len(text) <= len("2027-01-31"))
-
-
-def _is_between(start: str, end: str) -> sql.ColumnElement[bool]:
-    return (_columns.time >= start) & (_columns.time < end)
 
 
 def _starts_with(names: Sequence[str]) -> sql.ColumnElement[bool]:

@@ -21,7 +21,8 @@ from guardrail.review import app
 from guardrail.review.figures import gate_figures
 from guardrail.review.timeline import Timeline
 from guardrail.storage.log import timestamp
-from guardrail.storage.traffic import Scope, Traffic
+from guardrail.storage.scope import Scope
+from guardrail.storage.traffic import Traffic
 
 UNSURE = "ls 'unclosed"
 PUSH = "git push origin v1.2.0"

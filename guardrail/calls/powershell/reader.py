@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from guardrail.calls.call import Call, Scope
+from guardrail.calls.call import CODE_NOT_SHOWN, Call, Scope
 from guardrail.calls.parts import Part, Stream, Word, Words, words_of
 from guardrail.calls.powershell import file_cmdlets, nodes  # noqa: F401  (it registers its cmdlets)
 from guardrail.calls.powershell.binding import Bound, bind, cmdlet_named, cmdlet_signature
@@ -114,7 +114,7 @@ class _Reader(Evaluator):
             origin = code[0].origin if len(code) == 1 and code[0].origin.file else origin_of(code)
             origin = origin if origin != Stream() else Stream((word.text[:50],))
             if not read_fed_code(self.call, "powershell", origin, words_of("eval"), self.scope.child()):
-                self.call.add_unread(f"eval {word.text}", self.scope.scene, "the code that it runs is not shown")
+                self.call.add_unread(f"eval {word.text}", self.scope.scene, CODE_NOT_SHOWN)
             if any(value.origin.makers for value in code):
                 return (Value(),)
         self.call.spend(characters=len(word.text))

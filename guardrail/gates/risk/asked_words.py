@@ -40,7 +40,7 @@ class Exchange:
 
 
 def exchange_about(topic: Iterable[str], message: str, proposal: str = "", earlier: str = "") -> Exchange | None:
-    """Picks what the model is to read about an action, which `topic` holds words for.
+    """Picks what the model is to read about an action. `topic` holds words that describe the action.
 
     It returns None if the user has said nothing of their own, or more than the model can read.
     """

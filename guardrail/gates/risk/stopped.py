@@ -37,7 +37,7 @@ def refused_target(history: History, step: RiskStep, part: Part, redactor: Redac
 def note_stopped_deletes(
     history: History, step: RiskStep, facts: Facts, findings: list[Finding], redactor: Redactor
 ) -> None:
-    """They stay until the call is allowed after all."""
+    """Remembers what a stopped call would have deleted, until that call is allowed after all."""
     if stopped := [path for finding in findings if finding.ruling.action != "allow" for path in deleted(finding.part)]:
         precious = [path for path in stopped if facts.place(path) not in ("build", "temp")]
         unindexed = {} if history.has_any(Topic.STOPPED_AT) else dict(history[Topic.STOPPED])  # by version 0.1.0
