@@ -21,14 +21,12 @@ from guardrail.questions import Question
 from guardrail.session import Session
 from guardrail.steps import Tool
 
-Policy = Guard | str | os.PathLike[str] | None
-
-RECENT_TURNS = 4  # that the route gate reads
+PolicyLike = Guard | str | os.PathLike[str] | None
 
 caller: ContextVar[Session | None] = ContextVar("guardrail_caller", default=None)  # set while one of its tools runs
 
 
-def guard_for(policy: Policy, guard: Guard | None, judge: Any, approver: ApproverLike | None) -> Guard:
+def guard_for(policy: PolicyLike, guard: Guard | None, judge: Any, approver: ApproverLike | None) -> Guard:
     """Returns the ready guard that an adapter was given, or builds one from its other arguments."""
     if isinstance(policy, Guard) and not (guard or judge or approver):
         return policy

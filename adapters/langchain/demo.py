@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from langchain.agents import create_agent
-from langchain.chat_models import init_chat_model
-from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool, tool
 
 from guardrail.adapters.langchain.middleware import GuardrailMiddleware
 from guardrail.adapters.langchain.scripted import ScriptedModel, answers, calls
 from guardrail.calls.effects import HARMLESS
-from guardrail.errors import GuardrailError
+from guardrail.escalation.judge import chat_model
 from guardrail.gates import Case
 from guardrail.guard import Guard
 from guardrail.steps import RiskStep
@@ -56,13 +54,10 @@ def run_demo(judge_name: str | None, policy: str, model: str | None) -> None:
         print(f"\nAgent: {reply.text}\nThe notes are {'still there' if notes.exists() else 'gone'}.")
 
 
-def _judge(name: str | None) -> BaseChatModel:
+def _judge(name: str | None) -> Any:
     if name is None:
         return ScriptedModel(replies=[answers("read") for _ in _COMMANDS], judges=True)
-    try:
-        return init_chat_model(name)
-    except Exception as error:  # each provider has errors of its own
-        raise GuardrailError(f"Cannot set up the judge {name}: {error}") from None
+    return chat_model(name)
 
 
 def _pretend_shell(notes: Path) -> BaseTool:

@@ -15,7 +15,7 @@ from langchain_core.tools import BaseTool
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from guardrail._util.threads import off_loop
-from guardrail.adapters.hosting import Policy, give_notice, guard_for, shared_fields
+from guardrail.adapters.hosting import PolicyLike, give_notice, guard_for, shared_fields
 from guardrail.adapters.langchain import deep_agents
 from guardrail.adapters.langchain.hook import Hook
 from guardrail.adapters.langchain.model_calls import AsyncHandler, Handler, ModelCall
@@ -50,7 +50,7 @@ class GuardrailMiddleware(AgentMiddleware[GuardrailState, Any]):
 
     def __init__(
         self,
-        policy: Policy = None,
+        policy: PolicyLike = None,
         *,
         guard: Guard | None = None,
         judge: "JudgeLike | None" = None,

@@ -14,7 +14,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 
 from guardrail._util.threads import off_loop
-from guardrail.adapters.hosting import Policy, give_notice, guard_for, require_private, setting, shared_fields
+from guardrail.adapters.hosting import PolicyLike, give_notice, guard_for, require_private, setting, shared_fields
 from guardrail.adapters.langchain.hook import Hook
 from guardrail.adapters.langchain.routing import describe
 from guardrail.adapters.langchain.tool_calls import GuardedCall, admit
@@ -38,7 +38,7 @@ class GuardedToolNode(ToolNode):
     def __init__(
         self,
         tools: Sequence[BaseTool | Callable[..., Any]],
-        policy: Policy = None,
+        policy: PolicyLike = None,
         *,
         guard: Guard | None = None,
         judge: "JudgeLike | None" = None,

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
 
-from guardrail.adapters.hosting import RECENT_TURNS
+from guardrail.gates.route.scores import RECENT_TURNS
 from guardrail.session import NOTE, Advice, Call
 from guardrail.verdict import DirectCall
 

@@ -63,7 +63,7 @@ class GuardedCalls:
                 if (approved := await self._consent(call, admission)) is None:
                     return await self._give_up(call, admission, elicitation.NO_ANSWER)
                 admission = await threads.off_loop(lambda: admission.settle(approved=approved))
-                call = _afresh(call)
+                call = _with_resume_fields(call)
         except Exception as error:
             cause = self.report(error)
             if self._guard.policy.mode == "enforce":
@@ -102,7 +102,7 @@ class GuardedCalls:
             await threads.off_loop(self._session.new_turn)
         fields = {"description": as_text(inside(tool).get("description") or "") or None}
         listed = replace(_as_call(call), fields=fields, amend=partial(with_suspicion, self._guard.policy, tool))
-        return await self._session.aadmit(listed), _afresh(call)
+        return await self._session.aadmit(listed), _with_resume_fields(call)
 
     async def _consent(self, call: Json, admission: Admission) -> bool | None:
         if envelope(call):
@@ -128,7 +128,9 @@ class GuardedCalls:
         answers = inside(call, "params", "inputResponses")
         if paused.admission.waits:
             answers = {_QUESTION: inside(answers, _QUESTION)}
-        return paused.admission, _afresh(call, requestState=paused.servers_state, inputResponses=answers or None)
+        return paused.admission, _with_resume_fields(
+            call, requestState=paused.servers_state, inputResponses=answers or None
+        )
 
     async def _forward(self, call: Json) -> Json:
         return await self._connection.server.exchange(call, self._connection.headers_for(call))
@@ -172,8 +174,8 @@ def _identity(call: Json) -> str:
     return fingerprint([call["params"]["name"], inside(call, "params", "arguments")])
 
 
-def _afresh(call: Json, **resuming: Any) -> Json:
-    """Returns the call with `resuming` in place of the answers and the state that it came with."""
+def _with_resume_fields(call: Json, **resuming: Any) -> Json:
+    """Returns the call with `resuming` in place of its own `requestState` and `inputResponses`."""
     params = {name: value for name, value in call["params"].items() if name not in _RESUMING}
     return {**call, "params": params | {name: value for name, value in resuming.items() if value is not None}}
 

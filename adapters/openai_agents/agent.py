@@ -19,7 +19,7 @@ from agents import (
 )
 
 from guardrail._util.threads import off_loop
-from guardrail.adapters.hosting import Policy, give_notice, guard_for, require_private, shared_fields
+from guardrail.adapters.hosting import PolicyLike, give_notice, guard_for, require_private, shared_fields
 from guardrail.adapters.openai_agents.native import guarded_native
 from guardrail.adapters.openai_agents.routing import describe, narrow, note_misses
 from guardrail.adapters.openai_agents.run import AgentTurn, Settings, memory_of
@@ -38,7 +38,7 @@ _CALLS = """function_call custom_tool_call shell_call local_shell_call apply_pat
 
 def guard_agent(
     agent: AgentT,
-    policy: Policy = None,
+    policy: PolicyLike = None,
     *,
     guard: Guard | None = None,
     judge: "Model | JudgeLike | None" = None,

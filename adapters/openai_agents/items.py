@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from guardrail.adapters.hosting import RECENT_TURNS
+from guardrail.gates.route.scores import RECENT_TURNS
 
 
 def text_of(content: Any) -> str:

@@ -26,10 +26,10 @@ def narrow(
 ) -> tuple[list[Tool], list[Tool]]:
     """Returns the two tools that fetch, and the agent's tools to show.
 
-    Once offered, the former stay, since the model may call them again.
+    Once they have been offered, the two stay, since the model may call them again.
     """
     policy = turn.guard.policy
-    # Where any tool's result can be the final output, that of a way out could be.
+    # If any tool's result can end the run, a fetch could end it too, so nothing is hidden.
     goes_on = agent.tool_use_behavior == "run_llm_again" or isinstance(agent.tool_use_behavior, dict)
     offer = _offer(turn, agent, ctx, tools) if goes_on else None
     if not (goes_on and policy.mode == "enforce" and policy.route.narrows(len(tools))):

@@ -18,7 +18,7 @@ from guardrail.errors import Refused
 from guardrail.guard import Guard
 from guardrail.session import Admission, Advice, Call, Offer, Session
 
-running: ContextVar[tuple[Admission, ...]] = ContextVar("guardrail_running", default=())  # the calls round this one
+running: ContextVar[tuple[Admission, ...]] = ContextVar("guardrail_running", default=())  # the enclosing calls
 
 
 @dataclass(frozen=True)

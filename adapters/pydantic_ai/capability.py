@@ -17,7 +17,7 @@ from pydantic_ai.tools import ToolDefinition
 from pydantic_graph import End
 
 from guardrail._util.threads import off_loop
-from guardrail.adapters.hosting import HostJudge, Policy, caller, give_notice, guard_for, setting, shared_fields
+from guardrail.adapters.hosting import HostJudge, PolicyLike, caller, give_notice, guard_for, setting, shared_fields
 from guardrail.adapters.pydantic_ai.routing import describe, ways_out
 from guardrail.adapters.pydantic_ai.run import GuardedRun
 from guardrail.adapters.pydantic_ai.transcript import note, result_text
@@ -43,7 +43,7 @@ class Guardrail(AbstractCapability[Any]):
 
     def __init__(
         self,
-        policy: Policy = None,
+        policy: PolicyLike = None,
         *,
         guard: Guard | None = None,
         judge: "Model | JudgeLike | None" = None,

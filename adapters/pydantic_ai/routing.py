@@ -19,7 +19,7 @@ def describe(tool: ToolDefinition) -> steps.Tool:
 
 
 def ways_out(toolset_id: str) -> FunctionToolset[Any]:
-    """Registers the two tools that fetch. The capability defines the first for each request, and answers it itself."""
+    """The two tools that fetch hidden ones. The capability defines the first for each request, and answers it."""
     fetch = Tool[Any].from_schema(lambda **_: show_all_tools(), FETCH_TOOLS, None, {"type": "object"})
     return FunctionToolset([fetch, show_all_tools], id=toolset_id)
 

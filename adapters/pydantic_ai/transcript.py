@@ -14,7 +14,7 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from guardrail.adapters.hosting import RECENT_TURNS
+from guardrail.gates.route.scores import RECENT_TURNS
 from guardrail.session import NOTE
 
 _MARK = "guardrail"

@@ -18,7 +18,7 @@ class Access:
         self._second, self._requests = 0, Counter[str]()
 
     def check(self, headers: Mapping[str, str], client: str, *, needs: Credential | None) -> None:
-        # A page can send neither header falsely. Only by DNS rebinding can it avoid both.
+        # A web page cannot forge these headers. It avoids them only by DNS rebinding, which the next check stops.
         if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
             raise Problem(403, "forbidden", "Web pages may not call this server.")
         if not self._key and not is_local_host(headers.get("host", "")):

@@ -15,7 +15,7 @@ from guardrail.adapters.server.access import Access
 from guardrail.adapters.server.bodies import parse_body, receive_body
 from guardrail.adapters.server.endpoints import ENDPOINTS, Endpoint
 from guardrail.adapters.server.problems import Problem
-from guardrail.adapters.server.turns import Turns
+from guardrail.adapters.server.work_queue import WorkQueue
 from guardrail.guard import Guard
 
 MAX_WAITING = 512
@@ -26,7 +26,7 @@ _logger = logging.getLogger("uvicorn.error")
 class Api:
     def __init__(self, guard: Guard, key: str | None, rate_limit: int, approver_key: str | None = None) -> None:
         self._guard, self._access = guard, Access(key, rate_limit, approver_key)
-        self._turns, self._waiting = Turns(), 0
+        self._work, self._waiting = WorkQueue(), 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -64,7 +64,7 @@ class Api:
                 counts.count_decision(given, answer, self._guard.redact)
             return answer
 
-        answer = await self._turns.run(tracing.continuing(work, headers))
+        answer = await self._work.run(tracing.continuing(work, headers))
         if isinstance(answer, bytes):
             return Response(answer, media_type="text/plain; version=0.0.4")
         return _json(200, answer)
@@ -79,7 +79,7 @@ class Api:
         await receive()
         await send({"type": "lifespan.startup.complete"})
         await receive()
-        await self._turns.run(self._guard.recorder.flush)  # a worker ends by a signal, without running exit handlers
+        await self._work.run(self._guard.recorder.flush)  # a worker ends by a signal, without running exit handlers
         await send({"type": "lifespan.shutdown.complete"})
 
 

@@ -50,7 +50,7 @@ def as_judge(given: "JudgeLike | None", load: Callable[[str], CalibratedModel], 
     if given is None or isinstance(given, ChatJudge | ModelJudge | _OwnJudge):
         return given
     if isinstance(given, str) and ":" in given:
-        return ModelJudge(given, load, threshold) if kind_of(given) else ChatJudge(_chat_model(given))
+        return ModelJudge(given, load, threshold) if kind_of(given) else ChatJudge(chat_model(given))
     if hasattr(type(given), "invoke") or hasattr(type(given), "with_structured_output"):
         return ChatJudge(given)
     if isinstance(given, Judge):
@@ -131,8 +131,8 @@ class _OwnJudge:
         return _listed(in_time(timeout, lambda: self.judge.ask(question, evidence, timeout)), question)
 
 
-def _chat_model(name: str) -> Any:
-    """`chat:` before the name tells an OpenAI chat model from `openai:MODEL`, which is the Decisions API."""
+def chat_model(name: str) -> Any:
+    """Sets up `provider:model`. A leading `chat:` tells an OpenAI chat model from the Decisions API."""
     require("langchain", "langchain")
     from langchain.chat_models import init_chat_model
 

@@ -15,8 +15,10 @@ from guardrail.models.language import may_be_foreign
 from guardrail.questions import Array
 from guardrail.steps import RouteStep
 
+RECENT_TURNS = 4  # the earlier messages that the gate reads
+
 _REQUEST_CHARACTERS = 6000
-_TURNS, _TURN_CHARACTERS = 4, 400
+_TURN_CHARACTERS = 400
 _MAX_CLAUSES, _CLAUSE_WORDS = 8, 3
 _CLAUSE_BREAK = re.compile(
     r"(?<=[.?!;])\s+|\n|, and\b|(?:\band |, )(?:then|also|finally)\b|\band\b(?= \w+ (?:the|an?|my|me|it|them)\b)"
@@ -106,7 +108,7 @@ def _clauses(request: str) -> list[str]:
 
 def _recent_turns(step: RouteStep) -> list[str]:
     texts = (_text_of(turn).strip() for turn in reversed(step.history or []))
-    return [both_ends(text, _TURN_CHARACTERS) for text in [text for text in texts if text][:_TURNS]]
+    return [both_ends(text, _TURN_CHARACTERS) for text in [text for text in texts if text][:RECENT_TURNS]]
 
 
 def _text_of(turn: Any) -> str:

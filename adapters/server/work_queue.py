@@ -14,16 +14,16 @@ from typing import Any
 
 from guardrail._util import threads
 
-TURN_SECONDS = 0.02
+SLOW_SECONDS = 0.02  # after this long on one piece, a new thread takes over the queue
 MOST_THREADS = 64
 
 
-class Turns:
+class WorkQueue:
     def __init__(self) -> None:
         self._queue: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
         self._lock = threading.Lock()
         self._owner: object = None  # a token for the thread that works through the queue
-        self._turn_started, self._threads = 0.0, 0
+        self._piece_started, self._threads = 0.0, 0
         self._is_watched = False
 
     async def run(self, work: Callable[[], Any]) -> Any:
@@ -34,14 +34,14 @@ class Turns:
 
     def _keep_moving(self, *, is_timer: bool = False) -> None:
         with self._lock:
-            is_stuck = self._owner is None or time.monotonic() - self._turn_started > TURN_SECONDS
+            is_stuck = self._owner is None or time.monotonic() - self._piece_started > SLOW_SECONDS
             if self._queue and is_stuck and self._threads < MOST_THREADS:
-                self._owner, self._turn_started, self._threads = object(), time.monotonic(), self._threads + 1
+                self._owner, self._piece_started, self._threads = object(), time.monotonic(), self._threads + 1
                 threads.start(partial(self._work, self._owner))
         self._is_watched = self._is_watched and not is_timer
         if self._queue and not self._is_watched:
             self._is_watched = True
-            asyncio.get_running_loop().call_later(TURN_SECONDS, partial(self._keep_moving, is_timer=True))
+            asyncio.get_running_loop().call_later(SLOW_SECONDS, partial(self._keep_moving, is_timer=True))
 
     def _work(self, token: object) -> None:
         while True:
@@ -49,7 +49,7 @@ class Turns:
                 if self._owner is not token or not self._queue:
                     self._owner, self._threads = None if self._owner is token else self._owner, self._threads - 1
                     return
-                (work, answer), self._turn_started = self._queue.popleft(), time.monotonic()
+                (work, answer), self._piece_started = self._queue.popleft(), time.monotonic()
             try:
                 report = partial(answer.set_result, work())
             except Exception as error:
