@@ -11,7 +11,8 @@ import typer
 from guardrail._util.text import printable
 from guardrail.calls.credentials import holds_secrets
 from guardrail.cli.common import JsonOption, PolicyOption, print_json, print_table
-from guardrail.policy.load import find_policy, load_policy
+from guardrail.policy.hooks import policy_here
+from guardrail.policy.load import load_policy
 from guardrail.storage.copies import Copies, Copy, CopyError, holds
 
 
@@ -28,7 +29,7 @@ def restore(
 
     Without a path, the copies are listed. The content that a copy replaces is kept too.
     """
-    store = Copies(load_policy(find_policy(policy)).copies)
+    store = Copies(load_policy(policy_here(policy)).copies)
     copies = [copy for copy in store.listed() if copy.id.startswith(id or "")]
     if wanted := path and path.expanduser().resolve():
         copies = [copy for copy in copies if Path(copy.path).resolve().is_relative_to(wanted)]

@@ -42,6 +42,17 @@ def test_an_edit_is_undone_and_the_undoing_too(agent, project, run):
     assert (project / "draft.md").read_text() == "ruined"
 
 
+def test_restoring_keeps_other_copies_for_as_long_as_the_hooks_policy_says(agent, project, home, run):
+    agent("Edit", **EDIT)
+    (home / "policy.yaml").write_text("copies: {keep_days: 90}")
+    month_ago = time.time() - 30 * 86_400
+    for file in (home / "copies").iterdir():
+        os.utime(file, (month_ago, month_ago))
+    (project / "draft.md").write_text("ruined")
+    assert run("restore", "draft.md").returncode == 0
+    assert kept() == [("draft.md", WORK), ("draft.md", "ruined")]
+
+
 def test_an_earlier_copy_is_chosen_by_its_id(agent, project, run):
     for text in ("second", "third"):
         agent("Edit", **EDIT)
