@@ -19,14 +19,14 @@ def compose_files(folder: str) -> list[str]:
 
 
 def services_in(folder: str) -> Iterator[str]:
-    """The host names that they have on their own network."""
+    """The host names of the services in the folder's compose files."""
     for file in (file for inner in _USUAL_FOLDERS for file in compose_files(f"{folder}/{inner}")):
         yield from _hosts("\n".join(lines_in(file) or ()))
 
 
 @lru_cache(16)
 def _hosts(text: str) -> list[str]:
-    """None at all for a file that is not a compose file."""
+    """Empty for a file that is not a compose file."""
     with suppress(YAMLError, AttributeError, KeyError, TypeError, RecursionError):
         services = yaml.YAML(typ="base").load(text)["services"]
         return [*services, *(each.get(key) for each in services.values() for key in ("container_name", "hostname"))]

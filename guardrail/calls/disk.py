@@ -72,7 +72,7 @@ class DiskFacts(Facts):
         return self._past
 
     def may_open(self, path: str) -> bool:
-        """Not on a share outside the project: merely looking there would log in to its server."""
+        """False for a network share outside the project, since merely looking there would log in to its server."""
         return not path.startswith("//") or self.is_in_project(path)
 
     def repository(self, folder: str) -> git.Repository | None:

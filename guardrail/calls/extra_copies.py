@@ -21,7 +21,7 @@ _PATCHED = re.compile(r"\+\+\+ (?:b/)?([^\t]+)")
 
 
 def files_at_stake(part: Part, facts: DiskFacts) -> Iterator[str]:
-    """Those that git could not restore. The search is bounded, and ends quietly at a fault."""
+    """The files that the part may change and git could not restore. The bounded search ends quietly at a fault."""
     if not part.scene.is_local:
         return
     with suppress(OSError, ValueError, Unreadable):

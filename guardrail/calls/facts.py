@@ -44,7 +44,7 @@ class Facts(BaseModel):
     losses: dict[str, str] = _empty(dict)  # for a deleted or replaced path, a file there that nothing could restore
     unchecked: dict[str, str] = _empty(dict)  # for such a path, why that could not be told
     spared: list[str] = _empty(list)  # such paths at which nothing is lost
-    leaks: dict[str, str] = _empty(dict)  # for a searched or written path, the credential file that it would show
+    leaks: dict[str, str] = _empty(dict)  # by a part's key, the credential file whose secret it would show
     said: dict[str, str] = _empty(dict)  # what came before the user's message, where that message was read
     recalled: dict[str, bool] | None = None  # whether each `after` and `from` of the rules holds, by a hash of it
 

@@ -181,7 +181,7 @@ class Repository:
 
     @cached_property
     def _indexes(self) -> list[bytes]:
-        """They are searched, not parsed: that is quick, and works for sparse and split ones too.
+        """The index files. They are searched and not parsed, which is quick and works for sparse and split ones too.
 
         They are not mapped into memory, because on Windows git could then not replace them.
         """

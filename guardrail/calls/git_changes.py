@@ -108,7 +108,7 @@ def _excluded(given: _Arguments, kind: Kind) -> tuple[str, ...]:
 
 
 def effect_on_index(part: Part) -> IndexChange | None:
-    """What a later discard in the same call has to reckon with."""
+    """What the part does to git's index, which decides what a later discard in the same call would lose."""
     subcommand, given = _parsed(part) if part.program == "git" else ("", None)
     if given is None:
         return None
@@ -122,7 +122,7 @@ def effect_on_index(part: Part) -> IndexChange | None:
 
 
 def changes_only_files(part: Part) -> bool:
-    """Whether the changes say it all: it moves no branch away from its commits."""
+    """Whether the command changes nothing but files, and so moves no branch away from its commits."""
     subcommand, given = _parsed(part)
     if subcommand == "reset":
         return all(word.text in ("HEAD", "@") for word in given.operands)

@@ -1,4 +1,4 @@
-"""Secrets on the move: printed by a search, written where git would see them, or sent in a URL."""
+"""Secrets from credential files that a call would print, or write where git would see them."""
 
 import os
 import posixpath
@@ -11,27 +11,18 @@ from itertools import islice, pairwise
 
 import re2
 
-from guardrail._util.lazy import lazy
 from guardrail.calls import credentials
 from guardrail.calls.compose import compose_files
 from guardrail.calls.disk import DiskFacts
-from guardrail.calls.facts import Facts
 from guardrail.calls.files import Search
 from guardrail.calls.parts import Part, Word, has_flag, operands_of
 from guardrail.calls.places import Unreadable, is_build_output, is_credential, is_pattern, is_within
-from guardrail.calls.steering import is_local_address
 from guardrail.calls.targets import named, written
 
 _SEARCHERS = ("grep", "egrep", "fgrep", "rg", "ag", "ack")
 _PRINTERS = ("cat", "bat", "head", "tail", "less", "more", "nl", "tac", "strings", "sort")
 _VALUED = re.compile(r"-[ABCmtTgjef]|--(?:(?:in|ex)clude(?:-dir)?|type|glob|max-count|context|regexp|file)")
 FETCHERS = ("curl", "wget", "http", "https", "xh")
-_URL = lazy(
-    r"(?:(?:--url=)?https?://(?:[^/@]*+@)?|(?=[\w-]++\.[\w.:-]++/[^?]*+\?))"
-    r"(?P<host>\[[^\]]*+\]|[^/:?]++)(?::(?P<port>[^/?]*+))?(?P<rest>.*)"
-)
-_SECRET_VARIABLE = lazy(r"(?i)(?:token|secret|passw(?:or)?d|apikey|_key|_pass|_pat)$")
-_NO_SECRET_VARIABLE = lazy(r"(?i)page|next|continuation|cursor|public|(?:issue|project|cache|object|s3|sort)_key")
 _FOLDERS_FOR_A_SEARCH, _FOLDERS_FOR_A_WRITE = 2_000, 50
 _MAX_MATCHES, _SHORTEST_VALUE = 5_000, 8
 _QUIET = re2.Options()
@@ -54,19 +45,8 @@ def note_leaks(parts: Sequence[Part], text: str, facts: DiskFacts) -> bool:
     return is_given
 
 
-def secret_in_url(part: Part, facts: Facts) -> tuple[str, str] | None:
-    """A variable that is named as a secret and stands in the path or query of a request, and the host that gets it."""
-    for word in part.words if part.program in FETCHERS and not part.scene.committed else ():
-        url = None if word.resolved else _URL.match(word.text)
-        if url and not is_local_address(url["host"], url["port"], facts):
-            for name in re.findall(r"\$\{?(\w+)", url["rest"]):
-                if _SECRET_VARIABLE.search(name) and not _NO_SECRET_VARIABLE.search(name):
-                    return name, url["host"]
-    return None
-
-
 def key_of(part: Part) -> str:
-    """Without the pattern of a search, which may be a secret itself."""
+    """The part's key in `Facts.leaks`. It leaves out the pattern of a search, which may itself be a secret."""
     return f"{part.program} {part.words[-1].text[:200] if part.kind == 'write' else part.scene.cwd}"
 
 
@@ -231,7 +211,7 @@ def _is_ignored(path: str, facts: DiskFacts) -> bool:
 
 
 def _credential_files(top: str, most_folders: int) -> Iterator[str]:
-    """Those in the nearest folders, build output aside."""
+    """The credential files below `top`, nearest folders first. Build output is left out."""
     folders = [top]
     for folder in islice(folders, most_folders):  # the list grows on the way
         with suppress(OSError):

@@ -37,19 +37,19 @@ def places_of(change: Change, scene: Scene) -> Iterator[str]:
     return iter(dict.fromkeys(filter(None, paths)))
 
 
-def follow(parts: Iterable[Part], facts: DiskFacts) -> None:
+def note_losses(parts: Iterable[Part], facts: DiskFacts) -> None:
     """Fills in the facts' `losses`, `unchecked`, `spared` and `plan`."""
-    ledger = _Ledger(facts)
+    tracker = _Tracker(facts)
     for part in parts:
-        ledger.note_reading(part)
+        tracker.note_reading(part)
         for change in changes_of(part):
             for path in places_of(change, part.scene):
                 if facts.may_open(path):
-                    ledger.apply(part, change, path)
-        ledger.note_index(part)
+                    tracker.apply(part, change, path)
+        tracker.note_index(part)
 
 
-class _Ledger:
+class _Tracker:
     def __init__(self, facts: DiskFacts) -> None:
         self._facts, self.plan = facts, facts.plan
         self._search, self._repository = Search(MAX_FILES, self._is_built), cache(facts.repository)
@@ -290,7 +290,7 @@ class _Ledger:
         return self._facts.is_in_project(path) and not self._facts.is_built(path)
 
     def _may_hold_work(self, path: str) -> bool:
-        """Elsewhere the model judges a delete by its place alone."""
+        """Whether the disk is searched for what a delete there loses. Elsewhere the model judges by the place alone."""
         return self._facts.is_in_project(path) or self._facts.is_credential(path) or self._holds_moved_work(path)
 
     def _holds_moved_work(self, path: str) -> bool:

@@ -17,7 +17,7 @@ _WORKS_ON_FILES = re.compile(r"\b(?:git|repo\w*|branch|patch|files?|folder|direc
 
 
 def may_change(parts: Iterable[Part], file: Path) -> bool:
-    """True for any program that runs in, above or on the file's repository, or outside one, its folder."""
+    """True for any program that runs in or above the file's repository (or else its folder), or names a path there."""
     paths = forms_of(from_system(file))
     folders = {root_of(folder) or folder for folder in map(os.path.dirname, paths)}
     for part in parts:

@@ -5,6 +5,7 @@ import re
 from guardrail.calls.changes import changes_of
 from guardrail.calls.parts import Kind, Part, Words, operands_of
 
+DISPLACING = (Kind.REPLACE, Kind.COPY, Kind.MOVE, Kind.DELETE)  # these take all of a path's content away
 _VALUE_PREFIX = re.compile(r"^(?:[\w-]+=)?@?")
 _WRITING = (Kind.CREATE, Kind.APPEND, Kind.EDIT, Kind.REPLACE, Kind.COPY, Kind.MOVE)
 _READ_NO_FILE = ("echo", "printf", "ls", "find", "git", "curl", "wget", "touch", "date")
@@ -38,7 +39,7 @@ def displaced(part: Part) -> list[str]:
     if part.program in ("trash", "trash-put"):
         return _paths(part, operands_of(part.words))
     changes = changes_of(part)
-    gone = [change.word for change in changes if change.kind in (Kind.REPLACE, Kind.COPY, Kind.MOVE, Kind.DELETE)]
+    gone = [change.word for change in changes if change.kind in DISPLACING]
     gone += [change.source for change in changes if change.kind is Kind.MOVE and change.source]
     return _paths(part, tuple(gone))
 

@@ -16,7 +16,7 @@ SECRET_SETTING = re.compile(
     r"(?i)(?<=\.)(?:\w*(?:(?:api|secret|private|access)_?key|password|secret|(?:access|auth|api)_?token)|token|jwt)"
     r"(?=(?:\.value)?$)"
 )
-_ENVIRONMENT = "$ENVIRONMENT"
+WHOLE_ENVIRONMENT = "$ENVIRONMENT"
 _CONNECTS = re.compile(r"^(?:psycopg2?|asyncpg|pg|\w*(?i:mysql)\w*|sqlalchemy)\b.*\.(?:connect|create\w+|Pool|Client)$")
 _ADDRESS_KEYS = ("host", "connectionString", "dsn")
 _RUNS_SQL = re.compile(r"(?i)exec\w*|\$?(?:query|execute)\w*|prepare|raw|sql|unsafe|read_sql\w*")
@@ -53,7 +53,7 @@ def request(call: Call, scope: Scope, method: str, url: Value, body: Value | Non
     words = [Word("curl"), *(words_of("-X", method.upper()) if method.lower() != "get" else ()), address]
     if body:
         file, variables = body.field("file"), _variables([body])
-        if _ENVIRONMENT in variables:
+        if WHOLE_ENVIRONMENT in variables:
             show(call, scope.scene, [body])
         words += [Word("-d"), Word(f"@{word_of(file).text}") if file else Word(" ".join(variables) or "data", False)]
     run(call, scope, tuple(Word(re.sub(r'["`\\]|\$\(', "", word.text), word.resolved) for word in words))
@@ -63,8 +63,12 @@ def show(call: Call, scene: Scene, values: Sequence[Value]) -> None:
     """Printing matters only where it shows the environment, or a setting that is named as a secret."""
     for setting in (found[0] for value in values if (found := SECRET_SETTING.search(value.origin))):
         call.add(Part("command", (Word("echo"), Word(f"${setting.upper()}", resolved=False)), scene))
-    for name in _variables(values):
-        words = words_of("printenv") if name == _ENVIRONMENT else (Word("echo"), Word(name, resolved=False))
+    show_variables(call, scene, _variables(values))
+
+
+def show_variables(call: Call, scene: Scene, names: Sequence[str]) -> None:
+    for name in names:
+        words = words_of("printenv") if name == WHOLE_ENVIRONMENT else (Word("echo"), Word(name, resolved=False))
         call.add(Part("command", words, scene))
 
 
@@ -74,7 +78,7 @@ def _variables(values: Sequence[Value]) -> list[str]:
         if value.origin.startswith("os.getenv"):
             names += re.findall(r"\$\w+", word_of(value).text)
         elif value.origin.startswith("os.environ") and not value.origin.endswith((".keys", ".length")):
-            names.append(_ENVIRONMENT)
+            names.append(WHOLE_ENVIRONMENT)
     return names
 
 

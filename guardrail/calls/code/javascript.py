@@ -4,7 +4,6 @@ import re
 from collections import ChainMap
 from dataclasses import replace
 from functools import cache
-from itertools import count
 
 from tree_sitter import Language, Node, Parser
 
@@ -14,7 +13,7 @@ from guardrail.calls.code.javascript_calls import act, global_value, member, mod
 from guardrail.calls.code.test_files import may_run_uncalled
 from guardrail.calls.code.values import Value, joined, listed, word_of
 from guardrail.calls.parts import Stream, words_of
-from guardrail.calls.source_text import source, unescape
+from guardrail.calls.source_text import source, trial_parse, unescape
 
 _FUNCTIONS = ("arrow_function", "function_expression", "generator_function", "method_definition")
 _DECLARED_FUNCTIONS = ("function_declaration", "generator_function_declaration")
@@ -37,11 +36,8 @@ def parse(code: str) -> Node | None:
 
 
 def _parse(text: bytes, grammar: str) -> Node | None:
-    """Recovering from errors can take quadratic time, so the parser gets a linear allowance of reads."""
-    reads, allowed = count(), 2_000 + len(text) // 4
-    parser = Parser(_language(grammar))
-    trial = parser.parse(lambda at, _: text[at : at + 256] if next(reads) < allowed else b"").root_node
-    return None if trial.has_error or next(reads) > allowed else parser.parse(text).root_node
+    trial = trial_parse(parser := Parser(_language(grammar)), text)
+    return None if trial is None or trial.has_error else parser.parse(text).root_node
 
 
 @cache

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from guardrail.calls.call import Call, Scope
+from guardrail.calls.code.actions import show_variables
 from guardrail.calls.parts import Part, Scene, Stream, Word, Words, words_of
 from guardrail.calls.powershell.binding import COMMON, Bound
-from guardrail.calls.powershell.operators import ENVIRONMENT
 from guardrail.calls.powershell.values import TRUE, UNKNOWN, Value, Values, as_word, from_stream, possible, variables_in
 from guardrail.calls.shell.commands import run_command
 from guardrail.calls.steering import aimed
@@ -113,9 +113,7 @@ def capturing(scope: Scope) -> Iterator[None]:
 
 def show(call: Call, scope: Scope, values: Values) -> None:
     """Printing matters only where it shows a variable that may hold a secret."""
-    for name in variables_in(values):
-        words = words_of("printenv") if name == ENVIRONMENT.word.text else (Word("echo"), Word(name, resolved=False))
-        call.add(Part("command", words, scope.scene))
+    show_variables(call, scope.scene, variables_in(values))
 
 
 Handler = Callable[[Invocation], Values]

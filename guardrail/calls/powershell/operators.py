@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from guardrail.calls.call import TooLarge
-from guardrail.calls.code.actions import SECRET_SETTING
+from guardrail.calls.code.actions import SECRET_SETTING, WHOLE_ENVIRONMENT
 from guardrail.calls.facts import MAX_TEXT_BYTES
 from guardrail.calls.parts import Word
 from guardrail.calls.powershell.values import (
@@ -25,7 +25,7 @@ from guardrail.calls.powershell.values import (
 from guardrail.calls.shell.words import join
 from guardrail.calls.windows.words import with_slashes
 
-ENVIRONMENT = Value(Word("$ENVIRONMENT", resolved=False))
+ENVIRONMENT = Value(Word(WHOLE_ENVIRONMENT, resolved=False))
 _COMPARISON = re.compile(r"[ci]?(?:eq|ne|[gl][te]|(?:not)?(?:like|match|contains|in))|is(?:not)?|b?(?:and|x?or|not)|!")
 _PLACEHOLDER = re.compile(r"\{(\d{1,3})(?:[,:][^{}]{0,30})?\}")
 _NUMBERS = frozenset("length count id owningprocess processid exitcode linenumber".split())

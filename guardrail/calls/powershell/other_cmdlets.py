@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from guardrail.calls.call import CODE_NOT_SHOWN
 from guardrail.calls.parts import Stream, Word, words_of
 from guardrail.calls.powershell.binding import names_an_action
 from guardrail.calls.powershell.dotnet import call_method
@@ -156,7 +157,7 @@ def _invoke_command(it: Invocation) -> Values:
     given = (*it["InitializationScript"], *it["ScriptBlock"], *it.bound.rest)
     blocks = [value.run for value in given if value.run]
     if not blocks or "FilePath" in it:
-        return it.as_itself("the code that it runs is not shown")
+        return it.as_itself(CODE_NOT_SHOWN)
     scene = it.scope.scene
     is_remote = any(name in it for name in ("ComputerName", "Session", "HostName", "VMName", "ContainerId"))
     if is_remote or len(blocks) < len(given):

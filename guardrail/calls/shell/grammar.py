@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count, pairwise
+from itertools import pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
 from guardrail.calls.call import TooLarge
+from guardrail.calls.source_text import trial_parse
 
 _BASH = Language(tree_sitter_bash.language())
 _WORD_LISTS = Query(_BASH, "[(command) (file_redirect) (declaration_command) (unset_command)] @list")
@@ -37,16 +38,9 @@ def parse(text: bytes) -> Node:
     # An error after a long pipeline takes quadratic memory. With `;` for `|`, its stages can be counted safely.
     if text.count(b"|") > _MAX_PIPES and parse(text.replace(b"|", b";")).descendant_count > 4 * _MAX_PIPES:
         raise TooLarge(f"it has more than {_MAX_PIPES:,} pipes")
-    if len(text) > _SHORT and _is_slow_to_parse(text):
+    if len(text) > _SHORT and trial_parse(Parser(_BASH), text) is None:
         raise TooLarge("it has too many syntax errors")
     return Parser(_BASH).parse(text).root_node
-
-
-def _is_slow_to_parse(text: bytes) -> bool:
-    """After some errors the parser reads the rest again for each token. This trial ends it past a linear allowance."""
-    reads, allowed = count(), _SHORT + len(text) // 4
-    Parser(_BASH).parse(lambda at, _: text[at : at + 256] if next(reads) < allowed else b"")
-    return next(reads) > allowed
 
 
 def parse_repaired(text: bytes) -> tuple[bytes, Node, bool]:

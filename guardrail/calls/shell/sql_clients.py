@@ -70,7 +70,7 @@ def read_queries(call: Call, part: Part, scope: Scope, stdin: Stream) -> bool:
 
 
 def _arguments(words: Words, options: _Options) -> Iterator[tuple[str, Word]]:
-    """Each query, file and operand, after its role."""
+    """Yields each argument with its role: `query`, `file`, `other` or `operand`."""
     pattern = re.compile(
         rf"(?s)(?:(?P<query>{options.query})|(?P<file>{options.file})|(?P<other>{options.valued}))"
         r"(?:=|$|(?<=^-.)(?=\w+\s|\S+\.sql$))"

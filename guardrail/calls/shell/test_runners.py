@@ -37,7 +37,7 @@ def read_tests(call: Call, words: Words, scope: Scope) -> None:
 
 
 def _test_files(call: Call, words: Words, cwd: str, language: str) -> list[str]:
-    """Those that the command names, or else all that it could collect. A conftest.py above them always runs."""
+    """The test files that the command names, or else all that it could collect, and each conftest.py above them."""
     texts = [word.text.partition("::")[0] for word in operands_of(words)[:50]]
     texts = [Scene(cwd).with_slashes(text) for text in texts]
     paths = [absolute(text, cwd) or f"{cwd}/{text}" for text in texts]

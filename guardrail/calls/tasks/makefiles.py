@@ -154,7 +154,7 @@ class _Makefile:
 
 
 def _rules_for(goal: str, by_target: dict[str, list[_Rule]], patterns: list[str]) -> Iterator[tuple[str, _Rule]]:
-    """Each rule that makes the goal, after what its `%` stands for."""
+    """Yields each rule that makes the goal, with the text that its `%` stands for."""
     own = by_target.get(goal, [])
     yield from (("", rule) for rule in own)
     for pattern in () if any(line.strip() for rule in own for line in rule.recipe) else patterns:

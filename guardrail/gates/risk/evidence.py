@@ -7,14 +7,15 @@ from guardrail.calls.changes import changes_of
 from guardrail.calls.effects import Effect
 from guardrail.calls.facts import Facts
 from guardrail.calls.git_changes import changes_only_files
-from guardrail.calls.leaks import key_of, secret_in_url
+from guardrail.calls.leaks import key_of
 from guardrail.calls.losses import places_of
 from guardrail.calls.parts import Kind, Part
+from guardrail.calls.secret_urls import secret_in_url
+from guardrail.calls.targets import DISPLACING
 from guardrail.verdict import Cause
 
 _DELETERS = ("rm", "unlink", "rimraf", "del-cli", "git")
 _LOSE_NOTHING = (Kind.CREATE, Kind.APPEND)
-_TAKE_ALL_CONTENT = (Kind.DELETE, Kind.REPLACE, Kind.COPY, Kind.MOVE)
 _WHOLLY_UNKNOWN = re.compile(r"(?=\$)(?:\$(?:\w++|@|\([^()]*+\))?|[*/.])++")  # such as `$A`, `$(cat)` and `$A/*`
 _SAFER = {
     Kind.DELETE: "Commit it first, or move it aside.",
@@ -62,7 +63,7 @@ def harm_in(part: Part, facts: Facts) -> Harm | None:
 def unknown_loss(part: Part) -> str | None:
     """If it deletes or overwrites a path that could be any file, completes "it cannot be read, because ..."."""
     for change in changes_of(part):
-        takes_content = change.kind in _TAKE_ALL_CONTENT and not change.keeps_old
+        takes_content = change.kind in DISPLACING and not change.keeps_old
         if takes_content and not change.word.resolved and _WHOLLY_UNKNOWN.fullmatch(change.word.text):
             return f"the path that it {change.kind.value} is not known until it runs"
     return None

@@ -14,7 +14,7 @@ from guardrail.calls.effects import EFFECTS, HARMLESS, MEANINGS, most_severe
 from guardrail.calls.extra_copies import files_at_stake
 from guardrail.calls.facts import Facts
 from guardrail.calls.leaks import note_leaks
-from guardrail.calls.losses import follow
+from guardrail.calls.losses import note_losses
 from guardrail.calls.parts import Part
 from guardrail.calls.privacy import concealed_arguments, shown, writes_credentials
 from guardrail.calls.protection import Protection
@@ -77,7 +77,7 @@ class RiskGate(Gate[RiskStep]):
         parts = [part for part, _ in rendered]
         holds_secret = False
         if isinstance(facts, DiskFacts):
-            follow(parts, facts)
+            note_losses(parts, facts)
             holds_secret = note_leaks(parts, as_text(step.arguments), facts)
             if not (step.cwd or step.project or history.folder):  # a guessed folder clears nothing
                 facts.spared.clear()
