@@ -24,6 +24,15 @@ def test_replay_shows_what_a_policy_would_change_and_logs_nothing(run, policy, l
     assert len(logged()) == 5
 
 
+def test_since_takes_the_same_days_as_the_log(run):
+    Guard("observe").decide(bash("ls"))
+    for since, steps in (("yesterday", [1]), ("2999-01-01", [])):
+        assert [
+            gate["steps"] for gate in json.loads(run("replay", "--since", since, "--json").stdout)["gates"]
+        ] == steps
+    assert "`since` takes today" in run("replay", "--since", "soon").stderr
+
+
 def test_an_approval_is_no_change_and_hashed_results_are_skipped(run, policy):
     guard = Guard(policy("audit: 0"), approver=lambda request: True)
     guard.decide(bash("git push --force"))
