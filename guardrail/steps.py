@@ -26,7 +26,7 @@ from pydantic import (
 )
 from pydantic_core import to_jsonable_python
 
-from guardrail._util.text import as_text
+from guardrail._util.text import as_text, encodable
 from guardrail.errors import StepError
 
 _MAX_NESTING, _MAX_VALUES = 100, 1_000_000
@@ -36,7 +36,7 @@ _JSON_TYPES = {dict, list, str, int, float, bool, type(None)}
 
 def _as_name(value: Any) -> Any:
     """Paths and UUIDs as text that a database can store."""
-    return str(value).encode(errors="replace").decode() if isinstance(value, str | PathLike | UUID) else value
+    return encodable(str(value)) if isinstance(value, str | PathLike | UUID) else value
 
 
 Name = Annotated[str, BeforeValidator(_as_name)]

@@ -23,7 +23,12 @@ def was_ever_trusted(policy: Path) -> bool:
 
 def trust(policy: Path, content: bytes) -> None:
     """Holds for this content in this place."""
-    _write(_trust_file(policy), sha256(content).digest())
+    file = _trust_file(policy)
+    try:
+        make_private(file.parent)
+        file.write_bytes(sha256(content).digest())
+    except OSError as error:
+        raise GuardrailError(f"Cannot write to {file.parent}: {error.strerror}") from None
 
 
 def distrust(policy: Path) -> None:
@@ -38,16 +43,5 @@ def make_private(folder: Path) -> Path:
 
 
 def _trust_file(policy: Path) -> Path:
-    return _folder() / f"{sha256(os.fsencode(policy.parent.resolve() / policy.name)).hexdigest()}.trusted"
-
-
-def _write(file: Path, content: bytes) -> None:
-    try:
-        make_private(file.parent)
-        file.write_bytes(content)
-    except OSError as error:
-        raise GuardrailError(f"Cannot write to {file.parent}: {error.strerror}") from None
-
-
-def _folder() -> Path:
-    return guardrail_home() / HOOK_FOLDER
+    name = sha256(os.fsencode(policy.parent.resolve() / policy.name)).hexdigest()
+    return guardrail_home() / HOOK_FOLDER / f"{name}.trusted"

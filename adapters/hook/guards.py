@@ -1,4 +1,4 @@
-"""The guards that the background process keeps loaded."""
+"""The guard and the policies that the hook would use in a folder. The core finds this module as an entry point."""
 
 import os
 from collections.abc import Iterator
@@ -6,15 +6,12 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from guardrail._util.hashing import fingerprint
 from guardrail._util.home import USER_POLICY, guardrail_home
 from guardrail.adapters.hook import settings
 from guardrail.adapters.hook.hosts import DEFAULT_HOST, HOSTS, Host
-from guardrail.adapters.hook.policies import checkout_layers, host_layer, layered, trust_in, user_layer
-from guardrail.adapters.hook.watch import Watch
+from guardrail.adapters.hook.policies import checkout_layers, host_layer, layered, protected_files, trust_in, user_layer
 from guardrail.adapters.hook.workspace import additional_folders
-from guardrail.errors import GuardrailError, LogError
-from guardrail.gates.selection import Models
+from guardrail.errors import GuardrailError
 from guardrail.guard import Guard
 from guardrail.policy.hooks import Installation
 from guardrail.policy.load import Layer
@@ -31,7 +28,7 @@ def installed_guard(folder: Path, model: str | None = None, *, log: bool = False
 
 def guard_for_transcripts(folder: Path, model: str | None) -> Guard:
     """What the hook would use in the folder, even before it is installed. Its steps name tools as Claude Code does."""
-    return _guard_of(DEFAULT_HOST, next((options for *_, options in _installed(folder)), {}), folder, model, log=False)
+    return _guard_of(DEFAULT_HOST, _installed_options(folder), folder, model, log=False)
 
 
 def _guard_of(host: Host, options: dict[str, str], folder: Path, model: str | None, log: bool) -> Guard:
@@ -39,7 +36,9 @@ def _guard_of(host: Host, options: dict[str, str], folder: Path, model: str | No
     policy = layered([user, host_layer(host)], checkout_layers(user, folder, folder))
     risk = policy.risk.model_copy(update={"workspace": [*policy.risk.workspace, *additional_folders(host, folder)]})
     policy = policy.model_copy(update={"risk": risk})
-    return Guard(policy, model=model or options.get("model"), log=log, approver="interrupt", protect=_protected(user))
+    return Guard(
+        policy, model=model or options.get("model"), log=log, approver="interrupt", protect=protected_files(user)
+    )
 
 
 def installations(folder: Path) -> Iterator[Installation]:
@@ -53,7 +52,7 @@ def installations(folder: Path) -> Iterator[Installation]:
 
 def policy_file(folder: Path) -> Path:
     """The user's policy that the hook uses in the folder, or would if it were installed."""
-    return _user_layer(next((options for *_, options in _installed(folder)), {}), folder).file
+    return _user_layer(_installed_options(folder), folder).file
 
 
 def own_policy(agent: str | None, project: Path) -> str | None:
@@ -81,6 +80,10 @@ def _user_layer(options: dict[str, str], folder: Path) -> Layer:
     return user_layer(options.get("policy") or os.environ.get("GUARDRAIL_POLICY"), folder)
 
 
+def _installed_options(folder: Path) -> dict[str, str]:
+    return next((options for *_, options in _installed(folder)), {})
+
+
 def _installed(folder: Path) -> Iterator[tuple[Host, Path, dict[str, str]]]:
     """Each host that has the hook here, with its settings and the options of its command."""
     for host in HOSTS.values():
@@ -88,35 +91,3 @@ def _installed(folder: Path) -> Iterator[tuple[Host, Path, dict[str, str]]]:
             with suppress(GuardrailError):
                 if command := settings.installed(file).get(host.call_event):
                     yield host, file, command.options
-
-
-def _protected(user: Layer) -> list[Path]:
-    return [user.file, *(host.settings_file() for host in HOSTS.values())]
-
-
-class Guards:
-    """Files are read for every event, and a guard is built for every new content. Guards share their models."""
-
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
-        self._models: dict[str, Models] = {}
-        self.get = lru_cache(32)(self._build)
-
-    def _build(self, model: str | None, user: Layer, host_rules: Layer, *checkouts: Layer) -> Guard:
-        policy = layered([user, host_rules], checkouts)
-        models = self._models_for(policy, model)
-        guard = Guard(policy, model=models, approver="interrupt", protect=_protected(user))
-        with suppress(LogError):
-            if file := guard.recorder.check():
-                self._watch.add_open(file)
-        return guard
-
-    def _models_for(self, policy: Policy, model: str | None) -> Models:
-        gates = [(gate, policy.model_for(gate), policy.question_key(gate)) for gate in policy.gate_names]
-        key = fingerprint([model, gates, policy.log.redact.model_dump()])
-        if key not in self._models:
-            models = Models(policy, model)
-            for folder in models.folders:
-                self._watch.add_model(folder)
-            self._models.setdefault(key, models)
-        return self._models[key]

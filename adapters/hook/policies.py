@@ -9,7 +9,7 @@ from pathlib import Path
 
 from guardrail._util.home import USER_POLICY, guardrail_home
 from guardrail.adapters.hook import consent
-from guardrail.adapters.hook.hosts import Host
+from guardrail.adapters.hook.hosts import HOSTS, Host
 from guardrail.adapters.hook.workspace import note_patterns
 from guardrail.calls.files import from_system
 from guardrail.calls.git import root_of, worktrees_of
@@ -37,6 +37,11 @@ def user_layer(given: str | None, folder: Path) -> Layer:
     own = guardrail_home() / USER_POLICY
     choice = given or (str(own) if os.path.lexists(own) else "default")
     return Layer.read(find_policy(choice if choice in SHIPPED else folder / os.path.expanduser(choice)))
+
+
+def protected_files(user: Layer) -> list[Path]:
+    """Returns the user's policy and every host's settings. A call that changes one of them changes the guard."""
+    return [user.file, *(host.settings_file() for host in HOSTS.values())]
 
 
 def host_layer(host: Host, environment: Mapping[str, str] = os.environ) -> Layer:

@@ -11,8 +11,8 @@ from guardrail._util.hashing import fingerprint
 from guardrail.adapters.hook.client import Reply
 from guardrail.adapters.hook.consoles import opens_console
 from guardrail.adapters.hook.events import Event, failure, parse_event
-from guardrail.adapters.hook.guards import Guards
 from guardrail.adapters.hook.hosts.base import SILENCE, say, text_in
+from guardrail.adapters.hook.loaded import Guards
 from guardrail.adapters.hook.policies import asking_always, checkout_layers, host_layer, user_layer
 from guardrail.adapters.hook.watch import Watch
 from guardrail.adapters.hook.workspace import additional_folders

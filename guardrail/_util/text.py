@@ -20,6 +20,11 @@ def decoded(content: bytes, errors: str = "strict") -> str:
     return content.decode(json.detect_encoding(content), errors)
 
 
+def encodable(text: str) -> str:
+    """Replaces lone surrogates, which tokenizers, databases and HTTP clients reject."""
+    return text.encode(errors="replace").decode()
+
+
 def name_in_words(name: str) -> str:
     """`getUser_by-id` as `get user by id`."""
     return " ".join(re.split(r"[\s_.\-/]+", _CAMEL_HUMP.sub(" ", name))).strip().lower()

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from guardrail._util.text import as_text, name_in_words
+from guardrail._util.text import as_text, encodable, name_in_words
 from guardrail.errors import ModelError
 from guardrail.models import Reading
 from guardrail.models.calibrated import SHIPPED
 from guardrail.models.slot import TOKENIZER_FILE, Manifest, identity_of, open_graph
+from guardrail.models.text import MAX_CHARACTERS_PER_TOKEN
 from guardrail.questions import Array, Question
 
 FOLDER, GRAPH = "joint", "encoder.onnx"
 _LONGEST_CLAIM = 128  # tokens
 _OVERLAP = 24  # tokens
-_MAX_CHARACTERS_PER_TOKEN = 16
 _loaded: dict[str, "JointModel"] = {}  # by identity
 
 
@@ -43,12 +43,11 @@ class PairTokenizer:
         self._window, self._max_windows = window, max_windows
 
     def ids(self, text: str) -> list[int]:
-        readable = text.encode(errors="replace").decode()  # the tokenizer rejects lone surrogates
-        return list(self._tokenizer.encode(readable, add_special_tokens=False).ids)
+        return list(self._tokenizer.encode(encodable(text), add_special_tokens=False).ids)
 
     def pairs(self, state: str, texts: Sequence[str]) -> tuple[list[list[list[int]]], bool]:
         """For each window, its pair with each claim; and whether they hold all of the state and the claims."""
-        limit = self._window * self._max_windows * _MAX_CHARACTERS_PER_TOKEN
+        limit = self._window * self._max_windows * MAX_CHARACTERS_PER_TOKEN
         ids, asked = self.ids(state[:limit]), [self.ids(text[:limit]) for text in texts]
         longest = max(map(len, asked))
         width = self._window - 3 - min(longest, _LONGEST_CLAIM)

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from guardrail._util.text import as_text, name_in_words
+from guardrail._util.text import as_text, encodable, name_in_words
 from guardrail.questions import Question
 
-_MAX_CHARACTERS_PER_TOKEN = 16
+MAX_CHARACTERS_PER_TOKEN = 16
 
 
 def is_latin(text: str) -> bool:
@@ -44,9 +44,8 @@ class WindowTokenizer:
 
     def windows(self, text: str) -> tuple[list[list[int]], bool]:
         """The windows, and whether they hold all of the text."""
-        limit = self._size * self._max_windows * _MAX_CHARACTERS_PER_TOKEN
-        readable = text[:limit].encode(errors="replace").decode()  # the tokenizer rejects lone surrogates
-        ids = self._tokenizer.encode(readable, add_special_tokens=False).ids
+        limit = self._size * self._max_windows * MAX_CHARACTERS_PER_TOKEN
+        ids = self._tokenizer.encode(encodable(text[:limit]), add_special_tokens=False).ids
         lead, overlap = self._size // 6, self._size // 8
         width = self._size - lead
         starts = range(lead, max(len(ids) - overlap, lead + 1), width - overlap)

@@ -44,8 +44,10 @@ def canonical(value: Any) -> Any:
 
 def lookup(values: Mapping[str, Any] | None, name: str) -> Any:
     """Returns the value of a name, or None. Dots in the name reach into objects."""
-    if not isinstance(values, Mapping) or name in values or "." not in name:
-        return values.get(name) if isinstance(values, Mapping) else None
+    if not isinstance(values, Mapping):
+        return None
+    if name in values or "." not in name:
+        return values.get(name)
     first, _, rest = name.partition(".")
     return lookup(values.get(first), rest)
 

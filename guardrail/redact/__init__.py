@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from guardrail._util.hashing import fingerprint
+from guardrail._util.text import encodable
 from guardrail.redact.names import LONGEST_NAME, Secrecy, is_secret, words_in
 from guardrail.redact.search import Search
 from guardrail.redact.values import Span
@@ -41,7 +42,7 @@ class Redactor:
 
     def identifier(self, name: str | None) -> str | None:
         """An agent's, conversation's or call's name as it may be stored: a pseudonym, if it holds a secret."""
-        return pseudonym(name) if name and any(self._search.spans(name.encode(errors="replace").decode())) else name
+        return pseudonym(name) if name and any(self._search.spans(encodable(name))) else name
 
 
 redact = Redactor()
@@ -150,7 +151,7 @@ class _Copier:
 
     def _text(self, text: str, *, is_key: bool = False, guesses: bool = True) -> str:
         if not text.isascii():
-            text = text.encode(errors="replace").decode()
+            text = encodable(text)
         spans, guessed = self._search.spans(text)
         if spans:
             self.found.update(text[start:end] for start, end in spans)

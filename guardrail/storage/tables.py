@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sql
 
 from guardrail._util.hashing import fingerprint
+from guardrail._util.text import encodable
 from guardrail.redact import pseudonym
 
 SCHEMA_VERSION = 2
@@ -19,7 +20,7 @@ class Text(sql.TypeDecorator[str]):
     impl, cache_ok = sql.Text, True
 
     def process_bind_param(self, value: str | None, dialect: sql.Dialect) -> str | None:
-        return value and value.replace("\0", "\N{SYMBOL FOR NULL}").encode(errors="replace").decode()
+        return value and encodable(value.replace("\0", "\N{SYMBOL FOR NULL}"))
 
 
 class Key(Text):

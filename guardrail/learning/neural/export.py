@@ -62,7 +62,7 @@ def write_manifest(manifest: Manifest, folder: Path, load: Callable[[], Callable
 
 def onnx_graph(module: torch.nn.Module, inputs: dict[str, torch.Tensor], outputs: list[str]) -> onnx.ModelProto:
     """A graph for one text at a time, of any length."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns of every package that it could export from
     graph = torch.onnx.export(
         module,
         tuple(inputs.values()),

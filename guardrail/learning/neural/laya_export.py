@@ -1,6 +1,5 @@
 """A Laya checkpoint as float32 ONNX, which then runs without torch."""
 
-import logging
 import shutil
 import tempfile
 from pathlib import Path
@@ -29,7 +28,6 @@ def export_laya(source: str, out: Path) -> float:
     laya = Laya(*LayaOptions.split(source))
     if laya.settings.graph_hash:
         raise ModelError("it is an export already.")
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns of every package that it could export from
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         draft = Path(scratch, "export")

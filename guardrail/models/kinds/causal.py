@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM
 
+from guardrail._util.text import encodable
 from guardrail.models import Reading
 from guardrail.models.kinds import pretrained, prompt
 from guardrail.models.kinds.folders import hash_of, model_files
 from guardrail.models.kinds.prompt import LocalOptions
-from guardrail.models.kinds.scoring import character_limit, encodable
+from guardrail.models.kinds.scoring import character_limit
 from guardrail.models.kinds.shortlist import TooManyAnswers
 from guardrail.questions import Question
 

@@ -8,12 +8,13 @@ import numpy as np
 from pydantic import Field
 
 from guardrail._util.extras import require
+from guardrail._util.text import encodable
 from guardrail.models import DecisionModel, Reading
 from guardrail.models.head import unit_length
 from guardrail.models.kinds import Kind
 from guardrail.models.kinds.folders import CONFIG_FILE, find_folder, hash_of, model_files
 from guardrail.models.kinds.options import Dtype, Options
-from guardrail.models.kinds.scoring import character_limit, encodable
+from guardrail.models.kinds.scoring import character_limit
 from guardrail.models.kinds.shortlist import Shortlisted
 from guardrail.models.text import slot_texts
 from guardrail.questions import Array, Question

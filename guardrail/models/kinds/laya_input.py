@@ -10,8 +10,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 from tokenizers import Tokenizer
 
-from guardrail._util.text import as_text
-from guardrail.models.kinds.scoring import character_limit, encodable
+from guardrail._util.text import as_text, encodable
+from guardrail.models.kinds.scoring import character_limit
 from guardrail.models.kinds.shortlist import TooManyAnswers
 from guardrail.questions import Question
 

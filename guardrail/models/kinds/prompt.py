@@ -8,9 +8,10 @@ from typing import Annotated
 from pydantic import Field
 
 from guardrail._util.events import emit
+from guardrail._util.text import encodable
 from guardrail.models import Reading
 from guardrail.models.kinds.options import Dtype, Options
-from guardrail.models.kinds.scoring import as_scores, encodable
+from guardrail.models.kinds.scoring import as_scores
 from guardrail.questions import Array, Question
 
 VERSION = "readout-1"  # part of every readout's identity: other words give other scores

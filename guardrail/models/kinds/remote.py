@@ -11,11 +11,10 @@ from pydantic import Field
 
 from guardrail._util import threads
 from guardrail._util.extras import require
-from guardrail._util.text import as_text
+from guardrail._util.text import as_text, encodable
 from guardrail.errors import ModelError
 from guardrail.models import Reading
 from guardrail.models.kinds.options import Options
-from guardrail.models.kinds.scoring import encodable
 from guardrail.questions import Question
 from guardrail.redact import REDACTED, Redactor
 

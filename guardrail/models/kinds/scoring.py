@@ -15,11 +15,6 @@ def as_scores(probabilities: Array) -> Array:
     return scores
 
 
-def encodable(text: str) -> str:
-    """Replaces lone surrogates, which tokenizers and HTTP clients reject."""
-    return text.encode(errors="replace").decode()
-
-
 def character_limit(tokens: int) -> int:
     """Returns the most text that could fit in this many tokens. The rest need not be tokenised."""
     return tokens * _MOST_CHARACTERS_PER_TOKEN
