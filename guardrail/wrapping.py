@@ -103,7 +103,7 @@ def _after(check: Callable[..., Any], function: Callable[..., Any]) -> Callable[
 
 
 def _reporting(function: Callable[..., Any], report: Report, guard: Decider) -> Callable[..., Any]:
-    """Where rules have a memory, tells `report` what the function has returned or raised."""
+    """Wraps the function to tell `report` what it returned or raised, if a rule has `after`, `from` or `budget`."""
 
     def reported(*args: Any, **kwargs: Any) -> Any:
         if not guard.policy.risk.has_memory:

@@ -35,7 +35,7 @@ Reply = tuple[int, str, str]  # exit code, stdout, stderr
 
 
 def parse_options(arguments: list[str]) -> dict[str, object] | None:
-    """None for whatever the full command line has to handle: subcommands, help and mistakes."""
+    """Returns None for what is left to the full command line: subcommands, help and mistakes."""
     options: dict[str, object] = {}
     words = iter(arguments)
     try:
@@ -90,13 +90,13 @@ def run(options: dict[str, object]) -> None:
 
 
 def hook_folder() -> str:
-    """`guardrail_home() / HOOK_FOLDER`, without the libraries that that takes."""
+    """Returns the same as `guardrail_home() / HOOK_FOLDER`, without its slow imports."""
     home = os.environ.get("GUARDRAIL_HOME") or f"{system.data_folder()}/guardrail"
     return os.path.abspath(os.path.expanduser(home) + "/hook")
 
 
 def address() -> str:
-    """One for each installation and environment. It is relative, since a socket's path has 108 bytes at most."""
+    """Names a socket for this installation and environment. It is relative, as a path may have only 108 bytes."""
     variables = sorted((name, os.environ[name]) for name in os.environ if name.startswith(_INHERITED))
     return _imp.source_hash(0, ascii((sys.prefix, __file__, variables)).encode()).hex() + ".sock"
 

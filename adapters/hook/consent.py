@@ -17,12 +17,12 @@ def is_trusted(policy: Path, content: bytes) -> bool:
 
 
 def was_ever_trusted(policy: Path) -> bool:
-    """With any content, and not revoked since."""
+    """Whether the file was trusted with any content, and that trust has not been revoked."""
     return _trust_file(policy).exists()
 
 
 def trust(policy: Path, content: bytes) -> None:
-    """Holds for this content in this place."""
+    """Trusts the file for as long as it has this content and this path."""
     file = _trust_file(policy)
     try:
         make_private(file.parent)

@@ -31,7 +31,7 @@ class Check(NamedTuple):
 
 
 def examine(only: Host | None, program: str | None, policy: str | None) -> Iterator[Check]:
-    """Every host that has the hook, unless one is named. `policy` serves where its command names none."""
+    """Checks one host, or every host that has the hook. `policy` is used if the hook's command names none."""
     commands: dict[str, Invocation] = {}
     for host in [only] if only else HOSTS.values():
         for file in dict.fromkeys((host.settings_file(), host.settings_file(Path.cwd()))):
@@ -83,7 +83,7 @@ def _policy_loads(policy: str | None, model: str | None) -> str:
 
 
 def _hook_refuses(host: Host, command: Invocation, mark: str) -> str:
-    """As the host would start it. A single stray line before the reply makes a host run the call."""
+    """Runs the hook as the host would, and wants a clean refusal: one stray line makes a host run the call."""
     call = {"tool_name": "Bash", "tool_input": {"command": f"mkdir {mark}-{CANARY}"}}
     try:
         done = command.run(json.dumps({"hook_event_name": host.call_event, "session_id": mark, **call}))

@@ -62,6 +62,6 @@ def failure(content: bytes, host_name: str | None, cause: str) -> Reply:
 
 
 def _sender(event: str, fields: dict[str, Any], named: str | None) -> Host:
-    """The event's name counts first, since one host can take over another's settings, command and all."""
+    """Tells which host sent an event. Its name outranks `--host`, since a host can import another's settings."""
     senders = [host for host in HOSTS.values() if event in host.events] or [DEFAULT_HOST]
     return max(senders, key=lambda host: (host.name == named, host.telltale in fields))

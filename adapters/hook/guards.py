@@ -19,7 +19,7 @@ from guardrail.policy.schema import Policy
 
 
 def installed_guard(folder: Path, model: str | None = None, *, log: bool = False) -> Guard | None:
-    """What the hook would use in the folder. None without a hook or a policy of the user's own."""
+    """Returns the guard that the hook would use in the folder, or None if the user has neither hook nor policy."""
     if not (installed := next(_installed(folder), None)) and not os.path.lexists(guardrail_home() / USER_POLICY):
         return None
     host, _, options = installed or (DEFAULT_HOST, None, {})
@@ -27,7 +27,7 @@ def installed_guard(folder: Path, model: str | None = None, *, log: bool = False
 
 
 def guard_for_transcripts(folder: Path, model: str | None) -> Guard:
-    """What the hook would use in the folder, even before it is installed. Its steps name tools as Claude Code does."""
+    """Returns the hook's guard for the folder, even before it is installed. Tools are named as in Claude Code."""
     return _guard_of(DEFAULT_HOST, _installed_options(folder), folder, model, log=False)
 
 

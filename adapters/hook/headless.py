@@ -25,7 +25,7 @@ def shell_call(host: Host, command: str) -> Turn:
 
 
 def run_host(host: Host, program: str, prompt: str, turns: Sequence[Turn], scratch: Path, *options: str) -> Run:
-    """The host itself permits `mkdir` in `scratch`, so that only a hook can stop it."""
+    """Runs the host through `turns`. It is permitted to `mkdir` in `scratch`, so only a hook can stop that."""
     with mock_api(turns) as api:
         arguments, variables = host.launch(api.url, scratch)
         environment = os.environ | variables | dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1")

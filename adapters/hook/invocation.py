@@ -26,7 +26,7 @@ class Invocation(NamedTuple):
 
     @classmethod
     def in_shell(cls, words: list[str], *, blocks: bool, powershell: bool = system.IS_WINDOWS) -> Self:
-        """With `blocks`, any failure of the hook blocks the call."""
+        """Quotes the words for the host's shell. With `blocks`, any failure of the hook blocks the call."""
         if not powershell:
             return cls(shlex.join(words) + _OR_BLOCK * blocks)
         quoted = ("'" + re.sub(_POWERSHELL_QUOTE, r"\g<0>\g<0>", word) + "'" for word in words)
@@ -34,7 +34,7 @@ class Invocation(NamedTuple):
 
     @classmethod
     def in_settings(cls, hook: Any) -> Self | None:
-        """None unless this entry of a host's settings starts our hook."""
+        """Reads an entry of a host's settings. Returns None unless it starts our hook."""
         match hook:
             case {"command": str(command), "args": list(args)}:
                 found = cls(command, tuple(map(str, args)))
@@ -62,7 +62,7 @@ class Invocation(NamedTuple):
         return any(not word.strip(";&|") for word in self._words())
 
     def run(self, event: str) -> subprocess.CompletedProcess[str]:
-        """As a host would."""
+        """Runs the command as a host would, with the event on standard input."""
         if self.args is not None:
             command = [self.command, *self.args]
         elif system.IS_WINDOWS:

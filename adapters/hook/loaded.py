@@ -14,7 +14,7 @@ from guardrail.policy.schema import Policy
 
 
 class Guards:
-    """Files are read for every event, and a guard is built for every new content. Guards share their models."""
+    """Caches a guard for each combination of a model and the policy files' contents. Guards share their models."""
 
     def __init__(self, watch: Watch) -> None:
         self._watch = watch

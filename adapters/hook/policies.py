@@ -22,7 +22,7 @@ CANARY = "guardrail-doctor-canary"  # a folder that every policy refuses to make
 
 
 def layered(own: Sequence[Layer], checkouts: Sequence[Layer]) -> Policy:
-    """A checkout's policy that cannot be used makes every call ask."""
+    """Merges the checkouts' policies over `own`. One that cannot be used makes every call ask."""
     layers, policy = [*own], load_layers(own)
     for layer in checkouts:
         try:
@@ -45,7 +45,11 @@ def protected_files(user: Layer) -> list[Path]:
 
 
 def host_layer(host: Host, environment: Mapping[str, str] = os.environ) -> Layer:
-    """The user owns the machine, so their request clears a call. Unattended, a prompt may be anybody's."""
+    """Returns the host's own rules.
+
+    The user owns the machine, so their request clears a `publish` or `system` call. That does not hold in an
+    unattended run, where anybody may have written the prompt.
+    """
     is_unattended = "CI" in environment or host.is_unattended(environment)
     return _host_layer(host, *note_patterns(host))._replace(asked_for=() if is_unattended else ("publish", "system"))
 
@@ -65,7 +69,7 @@ def _host_layer(host: Host, *notes: str) -> Layer:
 
 
 def checkout_policies(folder: Path) -> list[Path]:
-    """Those from the repository's root down to the folder. Outside a repository, the nearest one."""
+    """Finds the policy files from the repository's root down to the folder. Outside one, it finds the nearest."""
     found = []
     for place in (folder, *folder.parents):
         if os.path.lexists(place / LOCAL_FILE):
@@ -117,7 +121,7 @@ def trust_in(layer: Layer) -> Trust:
 
 
 def asking_always(file: Path, reason: str) -> Layer:
-    """It is untrusted, so the user's own denials go on holding."""
+    """Returns a layer that makes every call ask. It is untrusted, so the user's own denials still hold."""
     return Layer.of_rules(file, [{"ask": {"tool": "*"}, "reason": reason}])._replace(trusted=False)
 
 

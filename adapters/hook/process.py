@@ -34,13 +34,13 @@ def start(folder: str) -> int:
 
 
 def stop(folder: Path) -> None:
-    """A process ends once its address is gone."""
+    """Ends every background process by deleting its address, which it watches."""
     for file in folder.glob("*.sock"):
         file.unlink(missing_ok=True)
 
 
 def retire(folder: str) -> None:
-    """Has the next event replace a process that gave no answer, unless it may still be starting."""
+    """Stops a process that gave no answer, so that the next event starts another. One still starting is spared."""
     with suppress(OSError):
         file = Path(folder, address())
         if (folder / _ready_mark()).exists() or time.time() - file.stat().st_mtime > _PATIENCE_SECONDS:
@@ -54,7 +54,7 @@ def _ready_mark() -> Path:
 def serve(
     listener: system.Listener, answer: Callable[[dict[str, object]], Reply], watch: Watch, idle: float = IDLE_SECONDS
 ) -> None:
-    """Until it is idle or a watched file changes. A client that is then left unanswered starts the successor."""
+    """Answers clients until it is idle or a watched file changes. An unanswered client starts the next process."""
     from guardrail._util import threads
 
     working: list[Future[None]] = []

@@ -200,11 +200,11 @@ class Exchange:
         return max(0.01, round(self.request.deadline - time.time() - _SECONDS_TO_LOG, 2))
 
     def _call_name(self) -> str:
-        """The same before and after the call. Gemini gives calls no id."""
+        """Returns a key that is the same before and after the call runs. Gemini gives calls no id."""
         return fingerprint([self.conversation, self.call_id or [self.event.tool, self.event.arguments]])
 
     def _skips_prompt(self, verdict: Verdict) -> bool:
-        """Never a prompt that is the tool's whole purpose, nor for a tool that was judged by its bare name."""
+        """Whether to skip the host's prompt. It stays for the host's own tools, and for one judged by name alone."""
         event, host = self.event, self.host
         if not (self.request.skip_prompts and host.can_skip_prompts):
             return False

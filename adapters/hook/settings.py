@@ -40,7 +40,7 @@ def uninstall(file: Path) -> bool:
 
 
 def installed(file: Path) -> dict[str, Invocation]:
-    """Our command, by event."""
+    """Returns our hook's command for each event that has it."""
     hooks = [(event, hook) for event, groups in _events(read(file)).items() for g in groups for hook in _hooks(g)]
     return {event: ours for event, hook in hooks if (ours := Invocation.in_settings(hook))}
 
@@ -62,7 +62,7 @@ def read(file: Path) -> Settings:
 
 
 def _without_ours(settings: Settings) -> Settings:
-    """Only what held nothing but our hook goes with it."""
+    """Returns the settings without our hook, and without any group or event that held nothing else."""
     hooks = dict(settings.get("hooks", {}))
     for event, groups in _events(settings).items():
         kept = []
@@ -114,7 +114,7 @@ def _save(file: Path, before: Settings, after: Settings) -> bool:
 
 
 def _executable() -> str:
-    """By its full path, since a host's PATH may lack this environment."""
+    """Returns the full path of `guardrail`, since a host's PATH may lack this environment."""
     folders = [sysconfig.get_path("scripts"), *os.get_exec_path()]
     name = "guardrail" + sysconfig.get_config_var("EXE")
     found = (shutil.which(os.path.join(folder, name)) for folder in folders)  # Windows would try this folder first

@@ -24,7 +24,7 @@ _DAMAGE = (OSError, EOFError, zlib.error, zstandard.ZstdError)
 
 
 def read_steps(path: Path | None) -> Iterator[Json] | None:
-    """None unless the path is a transcript or a folder with some. Without a path, all of the user's."""
+    """Reads a transcript, a folder of them, or by default all of the user's. Returns None if `path` has none."""
     places = [path] if path else [at for host in HOSTS.values() for at in host.transcript_folders()]
     found = [(host, file) for place in places for file in _files(place) if (host := _writer_of(file))]
     seen: set[str] = set()  # a resumed session repeats the calls of the one before it

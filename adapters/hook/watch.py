@@ -11,16 +11,16 @@ class Watch:
         self._stamps: dict[str, tuple[int, ...]] = {}
 
     def add(self, paths: Iterable[Path]) -> None:
-        """They need not exist."""
+        """Watches the paths, which need not exist yet."""
         for file in map(str, paths):
             self._stamps.setdefault(file, _stamp(file))
 
     def add_open(self, file: Path) -> None:
-        """It may be written to, but once it is deleted or replaced, what is written would be lost."""
+        """Watches a file that this process writes to. Only its deletion or replacement counts as a change."""
         self._stamps.setdefault(str(file), _stamp(str(file))[:1])
 
     def add_installation(self) -> None:
-        """The files themselves, since a version number stays the same across a `git pull`."""
+        """Watches Guardrail's own code and policies, since its version number stays the same across a `git pull`."""
         for package in ("guardrail", "guardrail.adapters", "guardrail.policies"):
             for pattern in ("*.py", "*.yaml"):
                 self.add(Path(str(files(package))).rglob(pattern))

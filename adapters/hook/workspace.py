@@ -13,7 +13,7 @@ from guardrail.calls.places import Unreadable
 
 
 def additional_folders(host: Host, project: Path) -> list[str]:
-    """Those of the user's settings, and of project settings that did not come with the checkout."""
+    """Returns the folders that the user's settings add, and those of project settings that git does not track."""
     users = [host.user_folder() / name for name in host.workspace_files[:1]]
     folders = []
     for file in [*users, *(host.project_folder(project) / name for name in host.workspace_files)]:

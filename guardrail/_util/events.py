@@ -29,7 +29,7 @@ def is_heard(level: int) -> bool:
 
 
 def _sink(level: int) -> Any:
-    """None where nobody listens. structlog is slow to import, and a host that has configured it has imported it."""
+    """Returns the logger, or None if nobody listens. structlog is slow to import, so that is put off."""
     if "structlog" in sys.modules:
         import structlog
 

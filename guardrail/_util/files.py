@@ -8,7 +8,7 @@ from guardrail.errors import GuardrailError
 
 
 def replace_file(file: Path, content: bytes) -> None:
-    """Whole or not at all, through any link, and with the file's own permissions."""
+    """Replaces the file in one step. It follows any link, and keeps the file's permissions."""
     target = file.resolve()
     draft = target.with_name(f".guardrail-{uuid4().hex}")  # beside it, to inherit what a new file there would
     try:

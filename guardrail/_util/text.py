@@ -11,7 +11,7 @@ _JOINERS_AND_MARKS = "\u00ad\u061c\u200b\u200c\u200d\u200e\u200f\u2060"
 
 
 def as_text(value: Any) -> str:
-    """Text as it is; anything else as JSON."""
+    """Returns text as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
@@ -26,7 +26,7 @@ def encodable(text: str) -> str:
 
 
 def name_in_words(name: str) -> str:
-    """`getUser_by-id` as `get user by id`."""
+    """Turns `getUser_by-id` into `get user by id`."""
     return " ".join(re.split(r"[\s_.\-/]+", _CAMEL_HUMP.sub(" ", name))).strip().lower()
 
 

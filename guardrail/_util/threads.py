@@ -22,7 +22,7 @@ _callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("guardr
 
 
 def start(work: Callable[[], T], context: Context | None = None) -> Future[T]:
-    """Runs at once on an idle thread or a new one. Unlike a pool's, they have no limit and keep no process alive."""
+    """Runs the work at once, on an idle thread or a new one. The threads are unlimited, and never delay an exit."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 

@@ -35,7 +35,7 @@ def span(name: str, attributes: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def continuing(work: Callable[[], T], headers: Mapping[str, str] | None = None) -> Callable[[], T]:
-    """The work, to be run on another thread under the present span, or else the one that a request's headers name."""
+    """Wraps the work so that on another thread it runs under the span that `headers` name, or the current one."""
     if not is_on():
         return work
     from opentelemetry import context, propagate

@@ -30,7 +30,7 @@ def suits_joint_model(question: Question) -> bool:
 
 
 def blended(prose: CalibratedModel, folder: Path) -> CalibratedModel:
-    """The weights are fitted at the slot model's temperatures, so those still hold."""
+    """Adds the joint model in `folder`. The blend was fitted at the slot model's temperatures, so they stay."""
     try:
         weights = TypeAdapter(Weights).validate_json((folder / WEIGHTS_FILE).read_bytes())
     except (OSError, ValueError) as error:
@@ -77,7 +77,11 @@ class Blend:
 
 
 def _meaning(question: Question, of_slots: Array, of_joint: Array) -> Array:
-    """A choice is mostly about topic. The joint model's vector follows form too, and makes strangers of rewordings."""
+    """Returns the vector that a head learns from.
+
+    A choice is mostly about topic, so it uses the slot model's alone. The joint model's vector also follows form, and
+    would make a reworded state look unfamiliar.
+    """
     if question.type == "choice":
         return of_slots
     return np.concatenate(

@@ -27,7 +27,7 @@ class CalibratedModel:
 
     @classmethod
     def load(cls, folder: Path, reusing: Iterable["CalibratedModel"] = ()) -> "CalibratedModel":
-        """A copy of weights that are already loaded takes no more memory."""
+        """Loads the folder's model. If one in `reusing` has the same weights, they are shared."""
         slots = next((other.slots for other in reusing if other.slots and other.slots.is_in(folder)), None)
         slots = slots or SlotModel(folder)
         model: DecisionModel = WithNgrams(slots, folder)

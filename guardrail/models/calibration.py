@@ -114,14 +114,14 @@ class Calibration(BaseModel):
         return sum(map(len, self.scores.values()))
 
     def refitted(self, temperature: float, **scores: Iterable[float]) -> "Calibration":
-        """With these weights, and another temperature and scores."""
+        """Returns a calibration with the same `spelling`, `bias` and `need`, and a new temperature and scores."""
         lists = {name: sorted(float(f"{score:.9g}") for score in values) for name, values in scores.items()}
         kept = {name: each for name, each in lists.items() if each}
         return Calibration(temperature=temperature, spelling=self.spelling, bias=self.bias, need=self.need, scores=kept)
 
     @cached_property
     def error_threshold(self) -> Callable[[float], float]:
-        """By `max_error`: the probability from which held-out answers were wrong within it."""
+        """A cached function from `max_error` to the lowest probability at which held-out answers kept within it."""
         return cache(partial(error_threshold, self.scores.get("right", []), self.scores.get("wrong", [])))
 
     @cached_property
@@ -131,7 +131,7 @@ class Calibration(BaseModel):
 
     @cached_property
     def miss_threshold(self) -> Callable[[str, float], float]:
-        """By a list's name and a bound: the score that so few of that list exceed."""
+        """A cached function from a list's name and a bound to the score that at most that share of it exceeds."""
         scores = self.scores
         return cache(lambda name, max_miss: miss_threshold(scores.get(name, []), max_miss))
 
@@ -157,7 +157,7 @@ class Calibrations:
         self._entries[self._key(question, rendering)] = calibration
 
     def copy_for(self, identity: str) -> "Calibrations":
-        """For a model that was refitted on the rows that were held out."""
+        """Returns the same entries for another model, such as one that was refitted on the held-out rows too."""
         copy = Calibrations(None, identity)
         copy._entries = {identity + key.removeprefix(self._identity): entry for key, entry in self._entries.items()}
         return copy

@@ -115,7 +115,7 @@ class Head:
         return self.adjust(reading, pull, question, is_stranger=self.vectors[near.argmax()] @ vector < self.cut)
 
     def adjust(self, reading: Reading, pull: Array, question: Question, *, is_stranger: bool) -> Reading:
-        """A label on a call says nothing about the later windows of a longer one."""
+        """Adds the pull to the reading's scores. For a call, it reaches only the first window."""
         padded, scores = np.append(pull, 0.0), self.own_weight * reading.scores.astype(np.float64)
         scores[: None if self.keys is None else 1] += padded[[self._columns.get(a, -1) for a in question.answers]]
         return replace(reading, scores=scores, doubt=reading.doubt or (STRANGER if is_stranger else None))

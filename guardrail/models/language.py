@@ -43,7 +43,7 @@ def weighted_words(text: str) -> list[tuple[str, float]]:
 
 
 def buckets_of(word: str) -> list[int]:
-    """Those of the word itself, of its runs of two to four characters, and of an accent in what is no name."""
+    """Hashes the word, its runs of two to four characters, and whether it is in lower case with an accent."""
     marked = f"<{word.lower()}>"
     grams = [marked[at : at + size] for size in (2, 3, 4) for at in range(len(marked) + 1 - size)]
     accent = ["with an accent"] if word.islower() and not word.isascii() else []
@@ -51,7 +51,7 @@ def buckets_of(word: str) -> list[int]:
 
 
 def _odds_of_foreign(text: str) -> float:
-    """As log odds."""
+    """Returns the log odds that the text is not in English."""
     return STEP * (_table()[-1] + sum(weight * _word_score(word) for word, weight in weighted_words(text)))
 
 

@@ -91,7 +91,7 @@ class WithNgrams:
 
 
 def table_scores(model: DecisionModel, state: str, question: Question) -> Array | None:
-    """None for a model that has no table, or whose trained head may have something to say about this state."""
+    """Returns the n-gram table's scores, or None if the model has no table or a trained head reaches the state."""
     own: Callable[[str, Question], Array | None] | None = getattr(model, "table_scores", None)
     return own(state, question) if own else None
 

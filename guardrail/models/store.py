@@ -54,7 +54,7 @@ class Store:
 
     @property
     def in_use(self) -> list[Trained]:
-        """Oldest first."""
+        """The trainings of the latest version, oldest first."""
         return [trained for version in self._index().versions[-1:] for trained in version]
 
     def find(self, gate: str, question: str | None, source: str | None = None) -> Trained | None:
@@ -64,7 +64,7 @@ class Store:
         return None
 
     def resolve(self, base: str) -> str:
-        """A base as `Models` names it."""
+        """Returns the name under which `Models` loads a base. A folder in the store gets its full path."""
         kind, colon, folder = base.partition(":")
         if base.startswith(_BASES):
             return str(self.path / base)

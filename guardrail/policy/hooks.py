@@ -28,14 +28,14 @@ class Installation:
 
 @cache
 def hooks() -> list[ModuleType]:
-    """The modules that know a coding agent's policy. They register, since the core imports no adapter."""
+    """Returns the modules that know a coding agent's policy. They are entry points: the core imports no adapter."""
     from importlib.metadata import entry_points  # slow to import
 
     return [import_module(entry.module) for entry in entry_points(group="guardrail.hooks")]
 
 
 def policy_here(given: str | os.PathLike[str] | None = None) -> Path:
-    """The policy of the commands that read the log: as `find_policy` has it, but the hook's before the default."""
+    """Finds the policy as `find_policy` does, but prefers the hook's policy to the default."""
     if given or os.environ.get("GUARDRAIL_POLICY") or os.path.lexists(LOCAL_FILE):
         return find_policy(given)
     return next((hook.policy_file(Path.cwd()) for hook in hooks()), find_policy())

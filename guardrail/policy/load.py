@@ -36,7 +36,7 @@ def find_policy(given: str | os.PathLike[str] | None = None) -> Path:
 
 
 class Layer(NamedTuple):
-    """A policy file as it was read. Of one that is not trusted, only the ask and deny rules and `production` count."""
+    """A policy file as it was read. Of an untrusted one, only `production` and the rules that stop calls count."""
 
     file: Path
     content: bytes

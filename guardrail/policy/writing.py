@@ -52,7 +52,7 @@ class Edit(NamedTuple):
 
 
 def read_or_new(file: Path) -> Layer:
-    """A policy that does not exist yet changes nothing of the default."""
+    """Reads the policy, or returns an empty one if the file does not exist yet."""
     return Layer.read(file) if os.path.lexists(file) else Layer(file, _NEW_POLICY)
 
 
@@ -62,7 +62,7 @@ def rule_line(rule: Rule) -> str:
 
 
 def as_yaml(value: Any) -> str:
-    """On one line. JSON's own escapes will not do: YAML does not join surrogate pairs."""
+    """Writes the value on one line. JSON's own escapes will not do, because YAML does not join surrogate pairs."""
     if isinstance(value, dict):
         pairs = (f"{key if key.isidentifier() else as_yaml(key)}: {as_yaml(item)}" for key, item in value.items())
         return f"{{{', '.join(pairs)}}}"

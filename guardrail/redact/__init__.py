@@ -75,7 +75,7 @@ class _Copier:
         return REDACTED if secrecy is Secrecy.FIELD else value
 
     def _container(self, value: Any, secrecy: Secrecy, depth: int) -> Any:
-        """Each is copied once, however often it is held. One that holds itself finds REDACTED there."""
+        """Copies a map or a list once, however often it appears. Where it holds itself, the copy has REDACTED."""
         if (identity := (id(value), secrecy)) not in self._copies:
             self._copies[identity] = value, REDACTED
             copy = (self._map if isinstance(value, dict) else self._list)(value, secrecy, depth)

@@ -20,7 +20,7 @@ _GUESS = Form(GENERATED_LEAD, generated)
 
 
 class Spans(NamedTuple):
-    """They may overlap."""
+    """The places of the secrets in a text. They may overlap."""
 
     known: tuple[Span, ...]  # by a name, a position or a shape
     guessed: tuple[Span, ...]  # only by looking generated

@@ -143,7 +143,7 @@ def _is_no_assignment(lead: Lead, sign: str) -> bool:
 
 
 def _bracketed(lead: Lead) -> list[Span]:
-    """All of a user's field; otherwise the strings of a flat list or object, or ODBC's `{value};`."""
+    """Reads a value in brackets: all of a user's field, else a flat list's or object's strings, or ODBC's `{x}`."""
     if lead.secrecy is Secrecy.FIELD:
         depth = 0
         for mark in _BRACKET.finditer(lead.text, lead.end):

@@ -31,14 +31,14 @@ def objects_in(value: Any) -> list[Json]:
 
 
 def text_of(content: Any) -> str:
-    """Of a message's content, which is text or a list of blocks."""
+    """Returns the text of a message's content, which is a string or a list of blocks."""
     if isinstance(content, str):
         return content
     return "\n".join(filter(None, (text_in(block, "text") for block in objects_in(content))))
 
 
 class Host:
-    name: str  # its module's, and its program's
+    name: str  # of its module here, and of its executable
     title: str
 
     # Settings
@@ -73,7 +73,7 @@ class Host:
         return [(self.user_folder() / pattern).as_posix() for pattern in self.notes]
 
     def describe(self, tool: str, arguments: Json) -> str | None:
-        """Events do not describe their tool, and some names alone mislead the model."""
+        """Returns a description for a tool whose name alone would mislead the model. Events carry none."""
         return None
 
     def with_defaults(self, tool: str, arguments: Json) -> Json:
@@ -97,7 +97,7 @@ class Host:
         return next(event for event, moment in self.events.items() if moment == "tool_call")
 
     def tool_of(self, fields: Json) -> str:
-        """An MCP tool is `mcp__server__tool` in every host, so that one policy serves all."""
+        """Returns the tool's name. An MCP tool is `mcp__server__tool` in every host, so one policy serves all."""
         return text_in(fields, "tool_name") or ""
 
     def outcome(self, fields: Json) -> tuple[Any, int | None]:

@@ -74,11 +74,11 @@ class ClaudeCode(Host):
         return super().outcome(fields)
 
     def is_from_the_user(self, prompt: str) -> bool:
-        """The end of background work is reported as a prompt too."""
+        """Claude Code also sends the end of background work as a prompt, which the user did not write."""
         return not prompt.startswith("<task-notification>")
 
     def is_unattended(self, environment: Mapping[str, str]) -> bool:
-        """With `--print`, or under the Agent SDK."""
+        """Whether it runs with `--print` or under the Agent SDK."""
         return environment.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk-")
 
     def awaits_background_work(self, fields: Json) -> bool:
@@ -88,7 +88,7 @@ class ClaudeCode(Host):
         return fields.get("permission_mode") == "plan" or bool(fields["tool_input"].get("dangerouslyDisableSandbox"))
 
     def withhold(self, fields: Json, reason: str) -> Reply:
-        """A blocked result is shown all the same, unless one of the same shape takes its place. An error has none."""
+        """Replaces the result with a blank one, since a block alone still shows it. An error cannot be replaced."""
         if fields["hook_event_name"] == _FAILURE:
             return self.block(reason)
         if self.tool_of(fields) in ("Bash", "PowerShell"):  # their optional fields hold enums

@@ -75,7 +75,7 @@ class Codex(Host):
 
 
 def _items(entries: Iterable[Json]) -> Iterator[Json]:
-    """Today each line wraps an item. Before that it was the item, and before that one object held them all."""
+    """Yields the items of Codex's three formats: a wrapped item per line, a bare one, or all in one object."""
     for entry in entries:
         match entry:
             case {"payload": {"type": "item_completed", "item": dict(item)}} | {"payload": dict(item)}:

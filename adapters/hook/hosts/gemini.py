@@ -71,7 +71,7 @@ class Gemini(Host):
         return say(decision="deny", reason=reason)
 
     def launch(self, url: str, scratch: Path) -> tuple[list[str], dict[str, str]]:
-        """Only its settings can choose how it signs in, so it gets a copy of them."""
+        """Only Gemini's settings can choose how it signs in, so the run gets an edited copy of them."""
         from guardrail.adapters.hook import settings
 
         own = settings.read(self.settings_file())

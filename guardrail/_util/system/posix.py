@@ -54,7 +54,7 @@ def replace(source: "str | Path", target: "str | Path") -> None:
 
 
 def peak_memory() -> int:
-    """This process's, in bytes."""
+    """Returns the most memory that this process has used, in bytes."""
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -72,7 +72,7 @@ def _tool_text(name: str, summary: str, arguments: list[str]) -> str:
 
 
 def _tool_pieces(part: Part, facts: Facts) -> tuple[str, str, list[str], list[str]]:
-    """Its name, its description, its short arguments, and those that are prose."""
+    """Returns a tool call's name, its description, its short arguments, and the arguments that are prose."""
     name, summary, *pairs = part.words
     terse: dict[str, None] = {}
     prose: dict[str, None] = {}

@@ -78,7 +78,7 @@ def calibration_of(risk: CalibratedModel, family: Family) -> Calibration:
 
 
 def bounding_family(family: Family) -> Family:
-    """The one whose held-out scores set the threshold."""
+    """Returns the family whose held-out scores set this family's threshold."""
     return "tools" if family == "tools" else "shell"
 
 
@@ -113,7 +113,7 @@ class Estimate:
         return float(self.probabilities[EFFECTS.index(effect)])
 
     def tightened(self, floor: float) -> "Estimate":
-        """With the threshold that audits require."""
+        """Returns the estimate with its threshold raised to `floor`, which audits require."""
         if floor <= self.threshold:
             return self
         return replace(self, threshold=floor, is_held_back=self.threshold < self.harmless <= floor)

@@ -1,4 +1,4 @@
-"""Text is not action: messages, patterns and edit scripts shrink to a marker, but for what could leak a secret."""
+"""Replaces messages, search patterns and edit scripts with a marker, unless they could act or leak a secret."""
 
 import re
 from collections.abc import Iterator
@@ -75,7 +75,7 @@ def _takes_text(flag: str, has_message: bool) -> bool:
 
 
 def _is_sentence(before: Word, word: Word) -> bool:
-    """Prose that any program is given. What may be code or SQL stays."""
+    """Whether the word is a sentence of prose, whatever the program. What may be code or SQL does not count."""
     is_code = before.text in ("-e", "-c", "--eval", "--command") or not word.resolved or is_sql(word.text[:200])
     return word.text.count(" ") >= _WORDS_OF_A_SENTENCE and bool(_SENTENCE.match(word.text)) and not is_code
 

@@ -57,7 +57,7 @@ class TrainableRiskGate(RiskGate):
             raise StepError(f"Malformed `facts`: {describe(error)}") from None
 
     def gist(self, step: Mapping[str, Any], facts: Any) -> Any:
-        """What the model reads of each part, and whether a file would be lost. Else the whole step."""
+        """Returns the parts' renderings and whether a file would be lost, or the whole step if it cannot be read."""
         if len(str([step.get("arguments"), facts])) <= _LONGEST_PARSED:
             try:
                 call = RiskStep.model_validate(step)
