@@ -34,7 +34,7 @@ from recipe.risk.material import Material
 
 LAYERS, WINDOW, MAX_WINDOWS = 3, 64, 96
 PRETRAINING, TEACHER, STUDENT = (6, 2e-4), (4, 1.5e-4), (5, 4e-4)  # epochs, and the learning rate
-CONTINUED = 2, 1.5e-4
+CONTINUED = 1, 1.5e-4  # meant for a CPU, where hardened lessons would take more than twice as long
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _BATCH_TOKENS = 7000 if DEVICE == "cuda" else 1400
 _HEAD_RATE, _MAX_DISAGREEMENT = 1e-3, 0.02
@@ -142,7 +142,7 @@ class Trainer:
             ids = ids.masked_fill(self._some_tokens(ids, _HIDDEN), self._mask_id)
             return _with_worst_nudge(network.encoder.transformer.embeddings, len(ids), lambda: loss(rows, ids))
 
-        self._fit(name, network, nn.Identity(), texts, hardened, *plan)
+        self._fit(name, network, nn.Identity(), texts, loss if plan is CONTINUED else hardened, *plan)
         return network
 
     def scores(self, network: SlotNetwork, texts: Texts) -> Tensor:
