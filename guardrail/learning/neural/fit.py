@@ -82,11 +82,16 @@ class Scorer:
         for run in runs:
             length = -(-len(self._ids(run[0])) // _PAD_TO) * _PAD_TO
             ids = torch.tensor([row + [0] * (length - len(row)) for row in map(self._ids, run)])
-            with torch.autocast("cpu", torch.bfloat16, enabled=self.network.training):
+            with torch.autocast("cpu", torch.bfloat16, enabled=self.network.training and has_bfloat16()):
                 each, whole = encoder(ids, (ids != 0).long())
             tokens |= {text: row[: len(self._ids(text))] for text, row in zip(run, each.float().unbind(), strict=True)}
             vectors |= zip(run, whole.float().unbind(), strict=True)
         return tokens, vectors
+
+
+def has_bfloat16() -> bool:
+    """Whether the CPU computes bfloat16 itself. Emulated, it is much slower than float32."""
+    return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def _numbered(texts: Iterable[str]) -> dict[str, int]:

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from guardrail._util.hashing import fingerprint
 from guardrail.errors import ModelError, StepError
-from guardrail.learning.neural.fit import Example, loss
+from guardrail.learning.neural.fit import Example, has_bfloat16, loss
 from guardrail.models.kinds import bare, failing_as
 from guardrail.models.kinds.adapter import Manifest, save_adapter, with_adapter
 from guardrail.models.kinds.causal import Asked, Readout
@@ -54,7 +54,7 @@ def train_lora(
             raise ModelError("LoRA needs the weights, and this model is on a server.")
         place, options = LocalOptions.split(source)
         folder = find_folder(place, CONFIG_FILE)
-        readout = Readout(folder, options.model_copy(update={"dtype": "bfloat16"}) if _has_bfloat16() else options)
+        readout = Readout(folder, options.model_copy(update={"dtype": "bfloat16"}) if has_bfloat16() else options)
         lessons = _lessons(readout, options.shortlist, question, states, labels)
         if not lessons:
             raise ModelError("there is no labelled row that it can read whole.")
@@ -68,11 +68,6 @@ def train_lora(
         stored = options.model_dump(exclude_unset=True)
         save_adapter(adapted, Manifest(base=base, base_weights=readout.weights, options=stored), out)
         checkpoint.unlink()
-
-
-def _has_bfloat16() -> bool:
-    """Whether the CPU computes bfloat16 itself. Emulated, it is much slower than float32."""
-    return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def _lessons(
@@ -123,7 +118,7 @@ def _cost(adapted: Any, lesson: _Lesson, longest: int) -> torch.Tensor:
     """The loss over the allowed answers, plus a term that moves the rest of the vocabulary's probability to them."""
     last = len(lesson.ids) - 1
     padded = (lesson.ids + [0] * (-len(lesson.ids) % _PAD_TO))[:longest]  # no token sees those after it
-    with torch.autocast("cpu", torch.bfloat16, enabled=_has_bfloat16()):
+    with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16()):
         [logits] = adapted(torch.tensor([padded]), use_cache=False, logits_to_keep=torch.tensor([last])).logits
     scores = lesson.asked.log_chances(logits[0 if len(logits) == 1 else last])  # some architectures keep them all
     return loss(scores[None], [lesson.example]) - scores.logsumexp(0)
