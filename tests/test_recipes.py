@@ -40,7 +40,7 @@ def test_the_risk_recipe_makes_a_model_that_a_guard_uses(recipe):
 
 
 def test_the_prose_recipe_makes_a_model_that_a_guard_uses(recipe):
-    guard = Guard("default", model=str(recipe("prose", tiny_bert(), 100)), log=False)
+    guard = Guard("default", model=str(recipe("prose", tiny_bert(), 20)), log=False)
     verdict = guard.decide({"gate": "done", "task": "Fix it", "message": "Next I will read the file."})
     assert set(verdict.probabilities) == {"done", "unfinished", "blocked"}
 

@@ -111,7 +111,8 @@ def _buried(rows: Sequence[Row], count: int, random: Random) -> list[Row]:
     failures = [row for row in commands if row["label"] == "failed" and 10 < len(row["result"]) < 400]
     outputs = [row["result"] for row in commands if row["label"] == "ok" and not outcomes.ALARM.search(row["result"])]
     buried = []
-    for output in random.choices([output for output in outputs if len(output) > 300], k=count):
+    long_ones = [output for output in outputs if len(output) > 300] or ["\n".join(some(outputs, 10, random))]
+    for output in random.choices(long_ones, k=count):
         failure = random.choice(failures)
         at = random.choice([len(output), output.rfind("\n", 0, random.randrange(len(output))) + 1])
         buried.append({**failure, "result": f"{output[:at]}\n{failure['result']}\n{output[at:]}"})

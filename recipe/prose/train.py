@@ -1,7 +1,6 @@
 """Training on every kind of example at once."""
 
-from bisect import bisect
-from itertools import accumulate
+from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
@@ -23,10 +22,8 @@ _RATE, _ANCHOR = 1e-4, 2.0
 
 def train(data: Path | None, base: Base, checkpoint: Path, sample: int | None) -> Scorer:
     scorer = untrained(base)
-    mixed = [batch for batches in batches_by_kind(data).values() for batch in batches]
+    mixed = [batch for batches in batches_by_kind(data).values() for batch in _first(batches, sample)]
     Random(0).shuffle(mixed)
-    if sample:
-        mixed = mixed[: 1 + bisect(list(accumulate(map(len, mixed))), sample)]
     checkpoint.parent.mkdir(parents=True, exist_ok=True)
     fit(scorer, mixed, _RATE, checkpoint, lambda line: print(line, flush=True))
     return scorer
@@ -40,15 +37,24 @@ def untrained(base: Base) -> Scorer:
     return Scorer(network, WindowTokenizer(TOKENIZER, WINDOW, MAX_WINDOWS), _ANCHOR)
 
 
-def batches_by_kind(data: Path | None) -> dict[str, list[Batch]]:
+def batches_by_kind(data: Path | None) -> dict[str, Iterator[Batch]]:
     cutter, decoder = WindowTokenizer(TOKENIZER, WINDOW, MAX_WINDOWS), Tokenizer.from_file(str(TOKENIZER))
 
     def windows(text: str) -> list[str]:
         return [decoder.decode(ids[1:-1], skip_special_tokens=False) for ids in cutter.windows(text)[0]]
 
     return {
-        "route": list(routes.batches(data, Random(1))),
-        "outcomes": list(outcomes.batches(data, windows, Random(2))),
-        "choices": list(choices.batches(data, Random(4))),
-        "questions": list(questions.batches(data, Random(3))),
+        "route": routes.batches(data, Random(1)),
+        "outcomes": outcomes.batches(data, windows, Random(2)),
+        "choices": choices.batches(data, Random(4)),
+        "questions": questions.batches(data, Random(3)),
     }
+
+
+def _first(batches: Iterator[Batch], examples: int | None) -> Iterator[Batch]:
+    """All the batches, or as many as hold so many examples."""
+    taken = 0
+    for batch in batches:
+        yield batch
+        if examples and (taken := taken + len(batch)) >= examples:
+            return
