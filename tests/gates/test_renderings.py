@@ -58,7 +58,7 @@ def test_a_tool_is_described_as_in_route_1():
 
 
 RISK = {
-    "2": [
+    "3": [
         ("git push -uf origin main", ["git push -u f origin main"]),
         ("cd ~/other && rm -r notes/a.md", ["cd ⟨text⟩", "in ⟨home⟩ : rm -r ⟨home⟩ a.md"]),
         (

@@ -15,7 +15,7 @@ from guardrail.gates.risk.render_path import FILE_NAME, FILE_PROGRAMS, render_pa
 from guardrail.gates.risk.text import NAME_TAKERS, TEXT, plain, without_text
 from guardrail.steps import RiskStep
 
-RENDERING = "2"  # raise it whenever the model's input changes: calibration is kept per rendering
+RENDERING = "3"  # raise it whenever the model's input changes: calibration is kept per rendering
 
 
 _URL = lazy(r"([a-z][a-z\d+.-]*)://(?:[^/@\s]*@)?(\[[^\]]*\]|[^/:?#\s]*)(?::(\d+))?([^?#]*).*", re.I | re.S)
