@@ -18,6 +18,8 @@ from guardrail.verdict import Verdict
 T = TypeVar("T")
 Report = Callable[..., None]  # takes a call's outcome, and then its arguments
 
+_PLAIN_VALUES = (str, int, float, bool, list, dict)
+
 
 def wrap(guard: Decider, tool: T, conversation: str | None) -> T:
     if guard.approver == "interrupt":
@@ -144,7 +146,7 @@ def _bound(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str
     for name, value in bound.arguments.items():
         if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
             arguments |= value
-        elif name not in ("self", "cls"):
+        elif name not in ("self", "cls") or type(value) in _PLAIN_VALUES:  # a method's own object is no argument
             arguments[name] = value
     return arguments
 

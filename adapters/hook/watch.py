@@ -26,7 +26,7 @@ class Watch:
                 self.add(Path(str(files(package))).rglob(pattern))
 
     def add_model(self, folder: Path) -> None:
-        for part in (folder / "risk", folder / "prose"):
+        for part in (folder / name for name in ("risk", "prose", "joint", "asked", "tokenizer.json", "language.npy")):
             self.add([part, *part.glob("*")])
 
     def has_changed(self) -> bool:

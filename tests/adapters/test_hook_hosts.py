@@ -381,3 +381,13 @@ def test_gemini_obeys(user, project):
     command("install", "--host", "gemini", *PATIENT)
     (user / ".gemini/trustedFolders.json").write_text(json.dumps({str(project): "TRUST_FOLDER"}))
     assert failures(HOSTS["gemini"], None) == {}
+
+
+@pytest.mark.parametrize("name", ["risk/encoder.onnx", "joint/encoder.onnx", "asked/calibration.json", "language.npy"])
+def test_a_change_to_any_of_the_weights_is_noticed(tmp_path, name):
+    (file := tmp_path / name).parent.mkdir(exist_ok=True)
+    file.write_text("old")
+    (watch := Watch()).add_model(tmp_path)
+    assert not watch.has_changed()
+    file.write_text("newer")
+    assert watch.has_changed()

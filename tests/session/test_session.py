@@ -82,6 +82,15 @@ def test_a_wrapped_call_is_judged_by_the_values_of_its_objects(ruled, path):
         write_file(path, "a")
 
 
+def test_an_argument_named_cls_is_judged_like_any_other(ruled):
+    @ruled({"deny": {"tool": "book", "where": {"cls": {"eq": "first"}}}, "reason": "Too dear."}).wrap
+    def book(cls):
+        return "ran"
+
+    with pytest.raises(Refused, match="Too dear"):
+        book("first")
+
+
 def test_rules_reach_into_a_wrapped_calls_dataclass(ruled):
     @dataclass
     class Order:
