@@ -3,6 +3,7 @@
 import runpy
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from conftest import bash
@@ -16,6 +17,8 @@ transformers = pytest.importorskip("transformers")
 
 @pytest.fixture
 def recipe(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent)  # the recipes are not installed
+
     def run(name, base, sample):
         base.save_pretrained(tmp_path / "base")
         shutil.copy(SHIPPED / "joint/tokenizer.json", tmp_path / "base")
