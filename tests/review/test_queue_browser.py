@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from browsing import POLICY, PUSH, press, shows
 from conftest import bash
 from playwright.sync_api import expect
 
@@ -11,25 +12,10 @@ from guardrail.gates.audits import set_review
 from guardrail.review import queue
 from guardrail.storage.retention import delete_conversation
 
-PUSH = "git push origin v1.2.0"
-MARKUP = "</pre>'\"><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
-TOPICS = ["refund", *(f"topic {n}" for n in range(75)), MARKUP]
-POLICY = {"audit": 1, "gates": {"topic": {"question": {"type": "choice", "criteria": dict.fromkeys(TOPICS)}}}}
-
 
 @pytest.fixture
 def guard(policy):
     return Guard(policy(json.dumps(POLICY)), approver=lambda request: True)
-
-
-def shows(page, text):
-    expect(page.locator("#card[aria-busy=false] .subject").first).to_contain_text(text)
-
-
-def press(page, key, showing):
-    """Presses a key once the card shows that text."""
-    shows(page, showing)
-    page.keyboard.press(key)
 
 
 def test_one_key_labels_a_group_and_undo_takes_it_back(guard, visit, logged):

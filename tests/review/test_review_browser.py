@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from browsing import MARKUP, POLICY, press
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -13,21 +14,10 @@ from guardrail import Guard
 from guardrail.adapters.langchain import GuardrailMiddleware
 from guardrail.adapters.langchain.scripted import ScriptedModel, calls
 
-PUSH = "git push origin v1.2.0"
-MARKUP = "</pre>'\"><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
-TOPICS = ["refund", *(f"topic {n}" for n in range(75)), MARKUP]
-POLICY = {"audit": 1, "gates": {"topic": {"question": {"type": "choice", "criteria": dict.fromkeys(TOPICS)}}}}
-
 
 @pytest.fixture
 def guard(policy):
     return Guard(policy(json.dumps(POLICY)), approver=lambda request: True)
-
-
-def press(page, key, showing):
-    """Presses a key once the card shows that text."""
-    expect(page.locator("#card[aria-busy=false] .subject").first).to_contain_text(showing)
-    page.keyboard.press(key)
 
 
 def test_logged_markup_stays_text_on_every_page(guard, visit, logged):
