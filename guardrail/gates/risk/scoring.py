@@ -160,9 +160,11 @@ class Scorer:
 
     def _estimate(self, family: Family, state: str, may_settle: bool) -> Estimate:
         calibration, threshold = self._calibrations[family], self._thresholds[family]
-        chances = first_look(self.risk, family, state) if may_settle and calibration.sure else None
-        if chances is not None and (settled := Estimate(chances, threshold)).harmless > (calibration.sure or 1):
-            return settled
+        cut = calibration.sure if may_settle else None
+        if cut and (chances := first_look(self.risk, family, state)) is not None:
+            settled = Estimate(chances, threshold)
+            if settled.harmless > cut:
+                return settled
         [reading] = self.risk.model.score([state], QUESTION)
         return Estimate(
             most_severe(softmax(reading.scores, calibration.temperature)),
